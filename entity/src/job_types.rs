@@ -1,0 +1,25 @@
+//! What the cluster knows of a job type, so that a node that does not define it can still end its jobs.
+
+use crate::Text;
+use sea_orm::entity::prelude::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
+#[sea_orm(table_name = "job_types")]
+pub struct Model {
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub name: Vec<u8>,
+    /// JSON, without secrets. Null if the type was paused before any node loaded it.
+    pub policy: Option<Text>,
+    pub paused: i64,
+    pub paused_at: Option<i64>,
+    pub resumed_at: Option<i64>,
+    /// Under `expect_success_within`: the last success, or when watching began.
+    pub quiet_since: Option<i64>,
+    /// The `quiet_since` for which an alert went out.
+    pub alerted_for: Option<i64>,
+}
+
+#[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
+pub enum Relation {}
+
+impl ActiveModelBehavior for ActiveModel {}

@@ -1,0 +1,73 @@
+//! One row of work, with its running or successful attempt.
+
+use crate::Text;
+use sea_orm::entity::prelude::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
+#[sea_orm(table_name = "jobs")]
+pub struct Model {
+    #[sea_orm(primary_key)]
+    pub id: i64,
+    #[sea_orm(column_name = "type")]
+    pub job_type: Text,
+    pub payload: Option<Text>,
+    /// Unix seconds. Applications write it; `ready_at` is its exact form.
+    pub run_at: Option<i64>,
+    pub priority: Option<i64>,
+    pub idempotency_key: Option<Text>,
+    /// The public state.
+    pub status: i64,
+    pub attempts: i64,
+    /// Unix seconds: the end of the running attempt's lease.
+    pub locked_until: Option<i64>,
+
+    /// `status`, with "pending" split by what the job waits for.
+    pub stage: i64,
+    /// The order within a stage: due time, rank or finishing time.
+    pub place: i64,
+    pub created_at: Option<i64>,
+    /// Null until the row has been admitted.
+    pub ready_at: Option<i64>,
+    pub finished_at: Option<i64>,
+    pub reason: Option<String>,
+    pub detail: Option<String>,
+    /// Attempts made before the last retry by an operator.
+    pub attempts_forgiven: i64,
+    pub cancel_requested: i64,
+
+    pub tick: Option<i64>,
+    /// How many ticks a skipped row stands for.
+    pub ticks: Option<i64>,
+    pub start_by: Option<i64>,
+    /// The only host that may run this job.
+    pub host: Option<String>,
+
+    pub idempotency_slot: Option<Vec<u8>>,
+    pub unique_key: Option<Vec<u8>>,
+    /// `unique_key` for as long as this job owns it, under a unique index.
+    pub unique_slot: Option<Vec<u8>>,
+    pub unique_expires_at: Option<i64>,
+    pub unique_until_started: i64,
+    pub lock_key: Option<Vec<u8>>,
+    pub limit_key: Option<Vec<u8>>,
+    /// `lock_key` while the job is due and waits, which puts it in line for that lock.
+    pub line: Option<Vec<u8>>,
+    /// The `cron_locks` row at which the job is parked.
+    pub gate: Option<Vec<u8>>,
+
+    pub token: Option<i64>,
+    pub fence: i64,
+    pub node_id: Option<i64>,
+    pub node: Option<String>,
+    pub started_at: Option<i64>,
+    pub exit_code: Option<i64>,
+    pub http_status: Option<i64>,
+    pub output: Option<Vec<u8>>,
+    /// How much was printed, which may be more than `output` keeps.
+    pub output_bytes: i64,
+}
+
+#[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
+pub enum Relation {}
+
+impl ActiveModelBehavior for ActiveModel {}

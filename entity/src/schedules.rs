@@ -1,0 +1,23 @@
+//! A schedule's cursor. It only moves forward, and outlives the jobs it made.
+
+use sea_orm::entity::prelude::*;
+
+#[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
+#[sea_orm(table_name = "job_schedules")]
+pub struct Model {
+    /// The type's name, with `@HOST` for a `per_host` schedule.
+    #[sea_orm(primary_key, auto_increment = false)]
+    pub name: Vec<u8>,
+    pub definition: String,
+    pub loaded_at: i64,
+    /// Every tick up to here is accounted for.
+    pub handled_until: i64,
+    /// The newest row of skipped ticks, while more may be added to it.
+    pub skip_job_id: Option<i64>,
+    pub skip_detail: Option<String>,
+}
+
+#[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
+pub enum Relation {}
+
+impl ActiveModelBehavior for ActiveModel {}

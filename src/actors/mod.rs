@@ -1,0 +1,15 @@
+//! The five actors. They know each other only as recipients of the types in [`messages`].
+
+mod dispatcher;
+mod lock_keeper;
+pub mod messages;
+mod reaper;
+mod scheduler;
+mod support;
+mod worker;
+
+pub use dispatcher::{Dispatcher, DispatcherPeers};
+pub use lock_keeper::LockKeeper;
+pub use reaper::{Reaper, ReaperSetup};
+pub use scheduler::Scheduler;
+pub use worker::Worker;

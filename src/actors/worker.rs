@@ -1,0 +1,205 @@
+//! The Worker runs attempts and reports their outcomes.
+
+use super::messages::{Finished, Interrupt, LeaseNews, Start};
+use super::support::{end_process, in_background};
+use crate::domain::attempt::{Claimed, Ending, Report};
+use crate::domain::ids::{JobId, Token};
+use crate::domain::{lease::Uptime, output::Output, state::Outcome, time::brief};
+use crate::runner::{Orders, Runner};
+use crate::store::{Result, Store};
+use crate::telemetry::{Metrics, Outage};
+use actix::prelude::*;
+use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
+use tokio::sync::watch;
+
+/// How often attempts that take a while have their output saved, and are checked for a cancel.
+const LOOK_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Worker {
+    runner: Rc<Runner>,
+    store: Store,
+    dispatcher: Recipient<Finished>,
+    metrics: Arc<Metrics>,
+    running: HashMap<Token, Running>,
+    is_interrupted: bool,
+    is_looking: bool,
+    outage: Outage,
+}
+
+struct Running {
+    id: JobId,
+    began: Uptime,
+    orders: watch::Sender<Orders>,
+    output: Rc<RefCell<Output>>,
+    saved_bytes: u64,
+}
+
+/// From an attempt's own task.
+struct Ended(Claimed, Ending);
+
+impl Message for Ended {
+    type Result = ();
+}
+
+impl Running {
+    /// The first reason to stop stands, except that a lost lease cuts any grace short.
+    fn stop(&self, outcome: Outcome) {
+        self.orders.send_modify(|orders| {
+            orders.stop = orders.stop.filter(|_| outcome != Outcome::Lost).or(Some(outcome))
+        });
+    }
+}
+
+impl Worker {
+    pub fn new(runner: Runner, store: Store, dispatcher: Recipient<Finished>, metrics: Arc<Metrics>) -> Self {
+        Self {
+            runner: Rc::new(runner),
+            store,
+            dispatcher,
+            metrics,
+            running: HashMap::new(),
+            is_interrupted: false,
+            is_looking: false,
+            outage: Outage::new("save live output or look for cancels"),
+        }
+    }
+
+    fn look(&mut self, ctx: &mut Context<Self>) {
+        self.runner.guardians.dismiss_idle();
+        let slow = || self.running.iter().filter(|(_, attempt)| attempt.began.elapsed() >= LOOK_EVERY);
+        let ids: Vec<JobId> = slow().map(|(_, attempt)| attempt.id).collect();
+        if self.is_looking || ids.is_empty() {
+            return;
+        }
+        let grown = slow().filter(|(_, attempt)| attempt.output.borrow().total() > attempt.saved_bytes);
+        let outputs: Vec<_> =
+            grown.map(|(token, attempt)| (attempt.id, *token, attempt.output.borrow().clone())).collect();
+        let store = self.store.clone();
+        let looking = async move {
+            let cancelled = store.cancelled(&ids).await?;
+            for (id, token, output) in &outputs {
+                store.save_output(*id, *token, output).await?;
+            }
+            Result::Ok((cancelled, outputs))
+        };
+        self.is_looking = true;
+        in_background(ctx, looking, |worker, looked: Result<_>, _| {
+            worker.is_looking = false;
+            worker.outage.note(&looked);
+            let (cancelled, saved) = looked.unwrap_or_default();
+            cancelled
+                .iter()
+                .filter_map(|token| worker.running.get(token))
+                .for_each(|it| it.stop(Outcome::Cancelled));
+            for (_, token, output) in saved {
+                worker.running.entry(token).and_modify(|attempt| attempt.saved_bytes = output.total());
+            }
+        });
+    }
+
+    fn account(&self, job: &Claimed, ending: &Ending, began: Uptime) {
+        let metrics = &self.metrics.worker;
+        let counter = match ending.outcome {
+            Outcome::Succeeded => &metrics.succeeded,
+            Outcome::Failed => &metrics.failed,
+            Outcome::TimedOut => &metrics.timed_out,
+            Outcome::Lost => &metrics.lost,
+            Outcome::Interrupted => &metrics.interrupted,
+            Outcome::Cancelled => &metrics.cancelled,
+        };
+        counter.add(1);
+        metrics.record(began, ending.outcome == Outcome::Succeeded);
+        metrics.backlog.set(self.running.len());
+        let (id, name, attempt, took) =
+            (job.id.0, job.job_type.name.as_str(), job.attempt, || brief(began.elapsed()));
+        match (ending.outcome, job.tick) {
+            (Outcome::Succeeded, Some(tick)) => {
+                tracing::info!(job = id, r#type = name, %tick, took = took(), "job succeeded")
+            }
+            // A busy queue would drown the log.
+            (Outcome::Succeeded, None) => {
+                tracing::debug!(job = id, r#type = name, attempt, took = took(), "job succeeded")
+            }
+            (outcome, _) => {
+                tracing::warn!(job = id, r#type = name, attempt, %outcome, error = ending.error, "attempt did not succeed");
+            }
+        }
+    }
+}
+
+impl Actor for Worker {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        ctx.run_interval(LOOK_EVERY, Self::look);
+    }
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        end_process("Worker");
+    }
+}
+
+impl Handler<Start> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, Start { jobs, since }: Start, ctx: &mut Context<Self>) {
+        let began = Uptime::now();
+        for mut job in jobs {
+            let (orders, obeyed) =
+                watch::channel(Orders { deadline: job.job_type.lease.deadline(since), stop: None });
+            let running = Running { id: job.id, began, orders, output: Rc::default(), saved_bytes: 0 };
+            if self.is_interrupted {
+                running.stop(Outcome::Interrupted);
+            }
+            let (runner, output, worker) = (self.runner.clone(), running.output.clone(), ctx.address());
+            self.running.insert(job.token, running);
+            actix::spawn(async move {
+                let ending = runner.run(&mut job, obeyed, &output).await;
+                worker.do_send(Ended(job, ending));
+            });
+        }
+        self.metrics.worker.backlog.set(self.running.len());
+    }
+}
+
+impl Handler<Ended> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, Ended(job, ending): Ended, _: &mut Context<Self>) {
+        if let Some(attempt) = self.running.remove(&job.token) {
+            self.account(&job, &ending, attempt.began);
+        }
+        let Claimed { id, token, job_type, gates, .. } = job;
+        self.dispatcher.do_send(Finished(Report {
+            id,
+            token,
+            job_type,
+            gates,
+            ending,
+            ended: Uptime::now(),
+        }));
+    }
+}
+
+impl Handler<LeaseNews> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, LeaseNews { token, deadline }: LeaseNews, _: &mut Context<Self>) {
+        match (self.running.get(&token), deadline) {
+            (Some(attempt), Some(deadline)) => {
+                attempt.orders.send_modify(|orders| orders.deadline = deadline)
+            }
+            (Some(attempt), None) => attempt.stop(Outcome::Lost),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Handler<Interrupt> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, _: Interrupt, _: &mut Context<Self>) {
+        self.is_interrupted = true;
+        self.running.values().for_each(|attempt| attempt.stop(Outcome::Interrupted));
+    }
+}

@@ -1,0 +1,147 @@
+//! `cronce lock`: one command, under a LockKeeper and a guardian.
+
+use super::{AppError, sentinel::Sentinel};
+use crate::actors::LockKeeper;
+use crate::actors::messages::{LeaseNews, ReleaseLock, TakeLock};
+use crate::domain::gate::GateName;
+use crate::domain::ids::{Fence, NodeId, Token};
+use crate::domain::lease::{Lease, Uptime};
+use crate::domain::{settings::Stores, state::Outcome};
+use crate::locks::{Locks, Taken};
+use crate::runner::children::Children;
+use crate::runner::{Exit, Guardians, Orders, Ran, Spec, Stdio, Watch};
+use crate::store::{LockRequest, Tables};
+use actix::prelude::*;
+use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+use std::{cell::RefCell, ffi::OsString, sync::Arc, time::Duration};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+
+pub struct Job {
+    pub key: String,
+    pub argv: Vec<OsString>,
+    pub wait: Duration,
+    pub hold: Duration,
+    pub lease: Lease,
+}
+
+/// Passes the LockKeeper's news on to the command's guardian.
+struct Holder(watch::Sender<Orders>);
+
+impl Actor for Holder {
+    type Context = Context<Self>;
+}
+
+impl Handler<LeaseNews> for Holder {
+    type Result = ();
+
+    fn handle(&mut self, LeaseNews { deadline, .. }: LeaseNews, _: &mut Context<Self>) {
+        self.0.send_modify(|orders| match deadline {
+            Some(deadline) => orders.deadline = deadline,
+            None => orders.stop = Some(Outcome::Lost),
+        });
+    }
+}
+
+/// Returns the command's exit code.
+pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, AppError> {
+    super::exit_on_panic();
+    let locks = Locks::open(&stores, Tables::CreateIfNone, NodeId::random()).await?;
+    // A lease as long as the hold, and no sentinel, keep the hold even if this process is killed.
+    let lease = Lease::new(job.hold).map_or(job.lease, |hold| hold.max(job.lease));
+    let children = Children::adopt()?;
+    let sentinel =
+        if job.hold.is_zero() { Sentinel::post(&children, stores, locks.node) } else { Sentinel::default() };
+    let holder =
+        format!("`cronce lock` on {} (pid {})", host.unwrap_or_else(super::host_name), std::process::id());
+    let request = LockRequest {
+        lock: GateName::lock(&job.key),
+        token: Token::random(),
+        node: locks.node,
+        holder,
+        lease,
+    };
+    let orders = watch::Sender::new(Orders { deadline: Uptime::default(), stop: None });
+    let keeper =
+        LockKeeper::new(locks.clone(), Holder(orders.clone()).start().recipient(), Arc::default()).start();
+
+    let (fence, since) = match take(&keeper, &request, job.wait).await {
+        Ok(taken) => taken,
+        Err(error) => {
+            // After a failure the lock may be ours all the same.
+            if matches!(error, AppError::Busy(_))
+                || locks.release(&request.holding(), Duration::ZERO).await.is_ok()
+            {
+                sentinel.dismiss();
+            }
+            return Err(error);
+        }
+    };
+    orders.send_modify(|orders| orders.deadline = orders.deadline.max(lease.deadline(since)));
+    let spec = Spec {
+        argv: job.argv,
+        cwd: None,
+        env: vec![("CRONCE_FENCE".to_owned(), fence.0.to_string())],
+        user: None,
+        stdio: Stdio::Inherited,
+        keep_children: false,
+        kill_grace: Duration::from_secs(10),
+    };
+    let (output, signals) = (RefCell::default(), &mut forwarded_signals()?);
+    let watch = Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), output: &output };
+    let ran = Guardians::new(children, sentinel.presence()).run(spec, watch).await;
+
+    match keeper
+        .send(ReleaseLock { holding: request.holding(), linger: (since + job.hold).remaining() })
+        .await?
+    {
+        Ok(()) => sentinel.dismiss(),
+        Err(error) => tracing::warn!(error = error.to_string(), "cannot release the lock, so it will expire"),
+    }
+    if let Some(store) = &locks.store {
+        store.close().await;
+    }
+    let Ran { exit, stopped } =
+        ran.map_err(|problem| AppError::Failed(format!("the command was stopped: {problem}")))?;
+    if stopped.is_some() {
+        tracing::error!("the lock could not be kept, so the command was killed");
+    }
+    Ok(match exit {
+        Exit::Code(code) => code as u8,
+        Exit::Signal(number) => 128 + number as u8,
+        Exit::NotStarted(code, problem) => return Err(AppError::NotStarted(code as u8, problem)),
+    })
+}
+
+async fn take(
+    keeper: &Addr<LockKeeper>,
+    request: &LockRequest,
+    wait: Duration,
+) -> Result<(Fence, Uptime), AppError> {
+    let give_up = Uptime::now() + wait;
+    loop {
+        let since = Uptime::now();
+        match keeper.send(TakeLock(request.clone())).await? {
+            Ok(Taken::Held(fence)) => return Ok((fence, since)),
+            Ok(Taken::Busy(holder)) if give_up.has_passed() => {
+                return Err(AppError::Busy(format!("{} is held by {holder}", request.lock)));
+            }
+            Err(error) if give_up.has_passed() => return Err(error.into()),
+            _ => {
+                tokio::time::sleep(
+                    give_up.remaining().min(Duration::from_millis(rand::random_range(30..120))),
+                )
+                .await
+            }
+        }
+    }
+}
+
+fn forwarded_signals() -> std::io::Result<mpsc::UnboundedReceiver<Signal>> {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    for kind in [SIGTERM, SIGINT, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2] {
+        let (mut arrivals, sender) = (signal(SignalKind::from_raw(kind as i32))?, sender.clone());
+        actix::spawn(async move { while arrivals.recv().await.is_some() && sender.send(kind).is_ok() {} });
+    }
+    Ok(receiver)
+}

@@ -1,0 +1,255 @@
+//! The command line, and its help.
+
+use crate::config::{NodeSettings, parse_listen};
+use crate::domain::{lease::Lease, time::parse_duration};
+use clap::{Args, Parser, Subcommand};
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
+
+/// A distributed cron and durable job queue: start it on every host, and each job runs once.
+#[derive(Parser)]
+#[command(
+    name = "cronce",
+    version,
+    after_help = "Exit codes: 0 done, 1 failed, 2 bad usage, config or input, 75 lock busy."
+)]
+pub struct Cli {
+    /// The config file [default: ./config.toml]
+    #[arg(long, short, global = true, env = "CRONCE_CONFIG", value_name = "PATH")]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a node
+    ///
+    /// SIGTERM or Ctrl-C drains: running jobs may finish. A second one stops them. SIGHUP reloads the job types.
+    Run {
+        #[command(flatten)]
+        node: NodeArgs,
+        /// Serve the API and the dashboard here, e.g. 127.0.0.1:7070
+        #[arg(long, value_name = "ADDRESS", value_parser = parse_listen)]
+        listen: Option<SocketAddr>,
+    },
+    /// Fire what is due, run jobs until none is ready, and exit
+    ///
+    /// For hosts with no daemon: put `* * * * * cronce tick --config /path/config.toml` in each crontab.
+    Tick {
+        #[command(flatten)]
+        node: NodeArgs,
+        /// Return at once and work in the background; cheap enough to call from every web request
+        #[arg(long)]
+        detach: bool,
+    },
+    /// Add a job to the queue
+    Enqueue(EnqueueArgs),
+    /// List, inspect, retry and cancel jobs
+    #[command(subcommand)]
+    Jobs(JobsCommand),
+    /// Stop starting jobs of a type, on every node, until it is resumed
+    Pause(TypeArgs),
+    /// Start jobs of a paused type again
+    Resume(TypeArgs),
+    /// Show problems, schedules, counts, nodes and held locks
+    Status(Format),
+    /// Validate the config without connecting, and show each schedule with its next ticks
+    Check(Format),
+    /// Say a schedule in words and list its next ticks
+    Next(NextArgs),
+    /// Print a config that does what a crontab does
+    Import {
+        /// The crontab, or - for stdin, as in `crontab -l | cronce import -`
+        file: PathBuf,
+        /// Each line names a user, as in /etc/crontab
+        #[arg(long)]
+        system: bool,
+        /// The zone that the crontab ran in [default: this host's]
+        #[arg(long, value_name = "ZONE")]
+        timezone: Option<String>,
+    },
+    /// Run a command under a lock that holds across machines
+    ///
+    /// The keys are those of `lock_key`. Exits as the command did, or with 75 if the lock is busy.
+    /// Without a config, CRONCE_DATABASE_URL or CRONCE_REDIS_URL names the store.
+    Lock(LockArgs),
+    /// Create or upgrade the tables
+    Migrate(Format),
+    /// Write a starter config, or print a service file
+    Init {
+        /// Print a systemd unit that drains on stop
+        #[arg(long, conflicts_with = "pm2")]
+        systemd: bool,
+        /// Print a PM2 ecosystem file that drains on stop
+        #[arg(long)]
+        pm2: bool,
+    },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct NodeArgs {
+    /// This host's name, for `hosts` and `per_host` [default: the host name]
+    #[arg(long, value_parser = NodeSettings::parse_name)]
+    pub host: Option<String>,
+    /// This node's name in logs and history [default: the host and the process id]
+    #[arg(long, value_parser = NodeSettings::parse_name)]
+    pub name: Option<String>,
+    /// Run only the types in these queues, e.g. default,mail [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = NodeSettings::parse_name)]
+    pub queues: Option<Vec<String>>,
+}
+
+#[derive(Args)]
+pub struct TypeArgs {
+    #[arg(value_name = "TYPE")]
+    pub job_type: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct EnqueueArgs {
+    /// A [jobs.NAME] of the config
+    #[arg(value_name = "TYPE")]
+    pub job_type: String,
+    /// The payload, or - to read it from stdin
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+    pub payload: Option<String>,
+    /// One job for each line of JSON in this file, or in stdin for -; all or nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["payload", "idempotency_key", "wait"])]
+    pub lines: Option<PathBuf>,
+    /// Start no sooner than this from now, e.g. 90s or 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "at")]
+    pub delay: Option<Duration>,
+    /// Start no sooner than this, e.g. "2026-01-31 03:00" in the config's zone, or RFC 3339
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// Higher starts first [default: the type's]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub priority: Option<i64>,
+    /// Make one job for this type and key, however often this is run
+    #[arg(long, value_name = "KEY")]
+    pub idempotency_key: Option<String>,
+    /// Wait for the job, show its output, and exit 0 only if it succeeds
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum JobsCommand {
+    /// List jobs, newest first; 50 unless --limit says otherwise
+    List {
+        #[command(flatten)]
+        filter: FilterArgs,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a job with its attempts
+    Show {
+        id: i64,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print what a job's attempts printed
+    Logs {
+        id: i64,
+        /// Keep printing until the job has ended
+        #[arg(long, short)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Give ended jobs `max_attempts` more starts; filters mean failed jobs unless --state is given
+    Retry(ChangeArgs),
+    /// End pending jobs, and stop running ones on whichever node has them
+    Cancel(ChangeArgs),
+}
+
+#[derive(Args)]
+#[group(id = "filters")]
+pub struct FilterArgs {
+    /// Only jobs of this type
+    #[arg(long = "type", value_name = "TYPE")]
+    pub job_type: Option<String>,
+    /// pending, running, succeeded, failed, cancelled or skipped
+    #[arg(long)]
+    pub state: Option<String>,
+    /// Only jobs created since this time, or within this duration, e.g. 2026-01-31 or 2h
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+    /// At most this many, the newest
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    pub limit: Option<u32>,
+}
+
+#[derive(Args)]
+pub struct ChangeArgs {
+    /// The jobs; or choose them with the filters
+    #[arg(value_name = "ID", conflicts_with = "filters")]
+    pub ids: Vec<i64>,
+    #[command(flatten)]
+    pub filter: FilterArgs,
+    /// Say what would change, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+impl ChangeArgs {
+    pub fn chooses_nothing(&self) -> bool {
+        let no_filter =
+            matches!(self.filter, FilterArgs { job_type: None, state: None, since: None, limit: None });
+        self.ids.is_empty() && no_filter
+    }
+}
+
+#[derive(Args)]
+pub struct NextArgs {
+    /// In quotes, e.g. "30 2 * * mon-fri"
+    #[arg(value_name = "EXPRESSION", allow_hyphen_values = true)]
+    pub expression: String,
+    /// Only there to explain what went wrong when the quotes were left out.
+    #[arg(hide = true)]
+    pub unquoted: Vec<String>,
+    /// An IANA name [default: UTC, or that of a config named by --config]
+    #[arg(long, value_name = "ZONE")]
+    pub timezone: Option<String>,
+    /// List ticks after this time [default: now]
+    #[arg(long, value_name = "TIME")]
+    pub after: Option<String>,
+    /// How many ticks
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub count: u32,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct LockArgs {
+    /// The same on every machine, e.g. nightly-backup
+    pub key: String,
+    /// Wait this long for a busy lock [default: not at all]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub wait: Option<Duration>,
+    /// Keep the lock at least this long, so that a slower host does not repeat a quick job
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub hold: Option<Duration>,
+    /// How long the lock outlives a host that is lost; it is renewed while the command runs
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = |text: &str| Lease::new(parse_duration(text)?))]
+    pub lease: Lease,
+    /// The program and its arguments
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
+}

@@ -1,0 +1,104 @@
+//! `cronce enqueue`.
+
+use super::args::EnqueueArgs;
+use super::output::{Progress, note, print, print_json, read_input};
+use super::{Result, jobs, with_ops};
+use crate::app::AppError::{self, Usage};
+use crate::config::Config;
+use crate::domain::admission::{NewJob, Request, When};
+use crate::domain::payload::{MAX_BYTES, Payload};
+use crate::domain::{state::State, text, time::parse_time, words::counted};
+use crate::ops::{self, Ops};
+use crate::store::{Enqueued, Tables};
+use serde_json::json;
+use std::io::IsTerminal;
+use std::path::Path;
+
+/// All of it is held in memory, and written in one transaction.
+const MOST_LINE_BYTES: u64 = 1 << 30;
+
+pub async fn run(config: Config, args: EnqueueArgs) -> Result {
+    if !config.types.contains_key(&args.job_type) {
+        return Err(Usage(config.unknown_type(&args.job_type)));
+    }
+    let when = match &args.at {
+        Some(at) => {
+            When::At(parse_time(at, &config.timezone).map_err(|problem| Usage(format!("--at: {problem}")))?)
+        }
+        None => When::After(args.delay.unwrap_or_default()),
+    };
+    let admit = |json: &str| -> Result<NewJob, String> {
+        let payload = Payload::parse(json.as_bytes())?;
+        let request =
+            Request { payload, when, priority: args.priority, idempotency_key: args.idempotency_key.clone() };
+        ops::admit(&config, &args.job_type, request).map_err(|error| error.to_string())
+    };
+    let jobs = match (&args.lines, args.payload.as_deref()) {
+        (Some(path), _) => {
+            let text = read_text(path, MOST_LINE_BYTES, "the file is larger than the limit of 1 GiB")?;
+            let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+            let refuse = |index: usize, problem: String| {
+                let problem = problem.replace(" at line 1 column", " at column");
+                Usage(format!(
+                    "{}, line {}: {problem}; nothing was enqueued, and each line must be one whole payload",
+                    path.display(),
+                    index + 1
+                ))
+            };
+            lines
+                .map(|(index, line)| admit(line).map_err(|problem| refuse(index, problem)))
+                .collect::<Result<_>>()?
+        }
+        (None, Some("-")) => vec![
+            admit(&read_text(Path::new("-"), 2 * MAX_BYTES as u64, Payload::TOO_LARGE)?).map_err(Usage)?,
+        ],
+        (None, payload) => vec![admit(payload.unwrap_or("null")).map_err(Usage)?],
+    };
+    with_ops(config, Tables::CreateIfNone, async |ops, backend| {
+        let progress = Progress::new("enqueueing", jobs.len());
+        let enqueued = ops.enqueue(&jobs, |done| progress.show(done)).await?;
+        drop(progress);
+        backend.announce().await;
+        match (&*enqueued, args.lines.is_some()) {
+            ([job], false) if args.wait => wait(ops, *job, args.format.json).await,
+            // What reads this through a pipe is a program.
+            (_, is_bulk) => report(&enqueued, is_bulk, args.format.json || !std::io::stdout().is_terminal()),
+        }
+    })
+    .await
+}
+
+fn read_text(path: &Path, limit: u64, too_large: &str) -> Result<String> {
+    let bytes = read_input(path, limit)?;
+    let decoded = if bytes.len() as u64 > limit { Err(too_large.to_owned()) } else { text::decode(&bytes) };
+    decoded.map_err(|problem| Usage(format!("{}: {problem}", path.display())))
+}
+
+fn report(enqueued: &[Enqueued], is_bulk: bool, as_json: bool) -> Result {
+    let created = enqueued.iter().filter(|job| job.created).count();
+    let duplicates = enqueued.len() - created;
+    match (enqueued, is_bulk, as_json) {
+        ([job], false, true) => print_json(job),
+        ([job], false, false) if job.created => print(format!("Enqueued job {}.\n", job.id)),
+        ([job], false, false) => {
+            print(format!("Job {} already has this key, so nothing was enqueued.\n", job.id))
+        }
+        (_, _, true) => print_json(&json!({ "created": created, "duplicates": duplicates })),
+        _ => print(format!(
+            "Enqueued {}, and left out {}.\n",
+            counted(created, "job"),
+            counted(duplicates, "duplicate")
+        )),
+    }
+}
+
+async fn wait(ops: &Ops, Enqueued { id, created }: Enqueued, as_json: bool) -> Result {
+    note("waiting", &format!("job {id}{}", if created { "" } else { ", which already had this key" }));
+    let job = jobs::follow(ops, id, jobs::Until::Ended, !as_json).await?;
+    if as_json {
+        let mut shown = serde_json::to_value(&job).map_err(std::io::Error::from)?;
+        shown["created"] = created.into();
+        print_json(&shown)?;
+    }
+    if job.state == State::Succeeded { Ok(()) } else { Err(AppError::Failed(job.summary())) }
+}

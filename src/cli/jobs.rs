@@ -1,0 +1,199 @@
+//! `cronce jobs`.
+
+use super::Result;
+use super::args::{ChangeArgs, FilterArgs, JobsCommand};
+use super::output::{Progress, Style, note, or_dash, plain, print, print_json, safe_lines, table, try_print};
+use crate::app::AppError;
+use crate::domain::ids::JobId;
+use crate::domain::job::{Attempt, Filter, Job};
+use crate::domain::time::{Time, brief};
+use crate::domain::words::{counted, printable};
+use crate::ops::{Action, Ops, OpsError, Payloads, no_such_job};
+use jiff::tz::TimeZone;
+use serde_json::json;
+use std::{io::IsTerminal, time::Duration};
+
+const MOST_REFUSALS_SHOWN: usize = 10;
+
+pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
+    let zone = &ops.config.timezone;
+    match command {
+        JobsCommand::List { filter, format } => {
+            let payloads = if format.json { Payloads::Whole } else { Payloads::Start };
+            let jobs = ops
+                .list(&filter_of(ops, &filter).await?, filter.limit.unwrap_or(50) as usize, payloads)
+                .await?;
+            if format.json { print_json(&jobs) } else { print(listing(&jobs, zone)) }
+        }
+        JobsCommand::Show { id, format } => {
+            let job = ops.job(JobId(id)).await?;
+            if format.json { print_json(&job) } else { print(description(&job, zone)) }
+        }
+        JobsCommand::Logs { id, follow: until_end, format } => {
+            let until = if until_end { Until::EndedOrUnread } else { Until::Now };
+            let job = follow(ops, JobId(id), until, !format.json).await?;
+            if format.json { print_json(&job.history) } else { Ok(()) }
+        }
+        JobsCommand::Retry(args) => change(ops, Action::Retry, args).await,
+        JobsCommand::Cancel(args) => change(ops, Action::Cancel, args).await,
+    }
+}
+
+async fn filter_of(ops: &Ops, args: &FilterArgs) -> Result<Filter> {
+    Ok(ops.filter(args.job_type.as_deref(), args.state.as_deref(), args.since.as_deref()).await?)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Now,
+    /// Or until nobody reads the output.
+    EndedOrUnread,
+    Ended,
+}
+
+/// Reads a job again and again, and may print its output as that grows.
+pub async fn follow(ops: &Ops, id: JobId, until: Until, prints: bool) -> Result<Job> {
+    let mut until_end = until != Until::Now;
+    let (mut position, mut last_note, mut pause) = ((1, 0), None, Duration::from_millis(10));
+    loop {
+        let job = match ops.job(id).await {
+            Err(OpsError::Store(error)) if until_end => Err(error.to_string()),
+            read => Ok(read?),
+        };
+        for attempt in job.iter().flat_map(|job| job.history.iter().flatten()).filter(|_| prints) {
+            if attempt.attempt > position.0 {
+                note("attempt", &attempt.attempt.to_string());
+                position = (attempt.attempt, 0);
+            }
+            if attempt.attempt == position.0 && attempt.output.total() > position.1 {
+                until_end &= print_output(&attempt.output.after(position.1))? || until == Until::Ended;
+                position.1 = attempt.output.total();
+            }
+        }
+        let why = match job {
+            Ok(job) if !until_end || job.state.is_final() => return Ok(job),
+            Ok(job) => job.reason.and(job.detail),
+            Err(problem) => Some(problem),
+        };
+        why.iter().filter(|_| why != last_note).for_each(|why| note("waiting", why));
+        (last_note, pause) = (why, (pause * 2).min(Duration::from_millis(250)));
+        tokio::time::sleep(pause).await;
+    }
+}
+
+/// Byte for byte into a pipe; as harmless text onto a terminal.
+fn print_output(bytes: &[u8]) -> Result<bool> {
+    if std::io::stdout().is_terminal() {
+        try_print(safe_lines(&String::from_utf8_lossy(bytes)))
+    } else {
+        try_print(bytes)
+    }
+}
+
+async fn change(
+    ops: &Ops,
+    action: Action,
+    ChangeArgs { ids, filter, dry_run, format }: ChangeArgs,
+) -> Result {
+    let named: Vec<JobId> = ids.into_iter().map(JobId).collect();
+    let targets = match named.is_empty() {
+        true => {
+            ops.targets(action, &filter_of(ops, &filter).await?, filter.limit.map(|limit| limit as usize))
+                .await?
+        }
+        false => named.clone(),
+    };
+    let progress = Progress::new("handled", targets.len());
+    let changed = ops.apply(action, &targets, dry_run, |done| progress.show(done)).await?;
+    drop(progress);
+    let verb = action.past_tense();
+    if format.json {
+        let (count, ids, refused) = (changed.done.len(), &changed.done, &changed.refused);
+        print_json(
+            &json!({ verb: count, "count": count, "ids": ids, "refused": refused, "dry_run": dry_run }),
+        )?;
+    } else {
+        print(format!(
+            "{} {}{verb}.\n",
+            counted(changed.done.len(), "job"),
+            if dry_run { "would be " } else { "" }
+        ))?;
+    }
+    let missing = named
+        .iter()
+        .filter(|id| !changed.done.contains(id) && !changed.refused.iter().any(|it| it.id == **id));
+    let mut problems: Vec<String> = missing.map(|id| no_such_job(*id).to_string()).collect();
+    problems.extend(changed.refused.into_iter().map(|refusal| refusal.detail));
+    if problems.len() > MOST_REFUSALS_SHOWN {
+        let rest = problems.split_off(MOST_REFUSALS_SHOWN).len();
+        problems.push(format!("and {rest} more"));
+    }
+    // A job that ended by itself since the filter chose it is no failure to cancel.
+    if problems.is_empty() || (named.is_empty() && action == Action::Cancel) {
+        return Ok(());
+    }
+    Err(AppError::Failed(problems.join("\n")))
+}
+
+fn listing(jobs: &[Job], zone: &TimeZone) -> String {
+    if jobs.is_empty() {
+        return "No jobs match.\n".to_owned();
+    }
+    let row = |job: &Job| {
+        let state = (job.state.to_string(), Style::of(job.state));
+        vec![
+            plain(job.id),
+            plain(&job.job_type),
+            state,
+            plain(job.attempts),
+            plain(job.run_at.local(zone)),
+            plain(job.note()),
+        ]
+    };
+    table(&["ID", "TYPE", "STATE", "ATTEMPTS", "DUE", "DETAIL"], jobs.iter().map(row))
+}
+
+fn description(job: &Job, zone: &TimeZone) -> String {
+    let local = |time: Option<Time>| time.map(|time| time.local(zone));
+    let facts = [
+        ("Detail", Some(job.note()).filter(|note| !note.is_empty())),
+        ("Payload", Some(job.payload.as_str().to_owned())),
+        ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
+        ("Host", job.host.clone()),
+        ("Tick", local(job.tick)),
+        ("Created", local(Some(job.created_at))),
+        ("Due", local(Some(job.run_at))),
+        ("Finished", local(job.finished_at)),
+    ];
+    let rows = facts
+        .into_iter()
+        .filter(|(_, value)| value.is_some())
+        .map(|(name, value)| vec![plain(name), or_dash(value)]);
+    let title = format!(
+        "Job {}, {}: {}\n",
+        job.id,
+        printable(&job.job_type),
+        Style::of(job.state).paint(job.state.as_str())
+    );
+    title
+        + &table(&[], rows)
+        + &job.history.iter().flatten().map(|it| attempt_description(it, zone)).collect::<String>()
+}
+
+fn attempt_description(attempt: &Attempt, zone: &TimeZone) -> String {
+    let parts = [
+        Some(attempt.outcome.map_or("running", |outcome| outcome.as_str()).to_owned()),
+        attempt.node.as_ref().map(|node| format!("on {node}")),
+        attempt.started_at.map(|at| format!("from {}", at.local(zone))),
+        attempt.duration().map(|took| format!("for {}", brief(took))),
+        attempt.error.as_ref().map(|error| format!("({error})")),
+    ];
+    let heading = printable(&format!(
+        "Attempt {}: {}",
+        attempt.attempt,
+        parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    ));
+    let output: String =
+        safe_lines(&attempt.output.text()).lines().map(|line| format!("  {line}\n")).collect();
+    format!("\n{}\n{output}", Style::Bold.paint(&heading))
+}

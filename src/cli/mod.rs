@@ -1,0 +1,174 @@
+//! The command line. Results go to stdout; logs and errors go to stderr.
+
+mod args;
+mod detach;
+mod enqueue;
+mod init;
+mod jobs;
+mod offline;
+mod output;
+mod status;
+
+use crate::app::node::{Mode, Overrides};
+use crate::app::{self, AppError, Backend};
+use crate::config::{self, Config};
+use crate::domain::settings::{LogLevel, LogSettings};
+use crate::domain::template::MAX_KEY_BYTES;
+use crate::ops::{Ops, OpsError};
+use crate::store::Tables;
+use crate::telemetry::logging;
+use args::{Cli, Command, JobsCommand, LockArgs, NodeArgs, TypeArgs};
+use clap::{CommandFactory, Parser};
+use output::{note, print, print_json};
+use serde_json::json;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+type Result<T = (), E = AppError> = std::result::Result<T, E>;
+
+impl From<OpsError> for AppError {
+    fn from(error: OpsError) -> Self {
+        match error {
+            OpsError::Store(error) => error.into(),
+            OpsError::Invalid(problem) => Self::Usage(problem),
+            OpsError::NotFound(problem) | OpsError::Refused(problem) => Self::Failed(problem),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let prepared =
+        if matches!(cli.command, Command::Tick { detach: true, .. }) { detach::prepare() } else { Ok(()) };
+    let system = actix::System::new();
+    let result = prepared.map_err(AppError::from).and_then(|()| system.block_on(execute(cli)));
+    // Dropping the system would wait for name lookups that nobody needs any more.
+    std::mem::forget(system);
+    ExitCode::from(result.unwrap_or_else(|error| {
+        note("error", &error.to_string());
+        match error {
+            AppError::Failed(_) => 1,
+            AppError::Usage(_) => 2,
+            AppError::Busy(_) => 75,
+            AppError::NotStarted(code, _) => code,
+        }
+    }))
+}
+
+/// Returns the exit code.
+async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
+    let path = named.clone().unwrap_or_else(|| PathBuf::from("config.toml"));
+    let config = || Config::load(&path);
+    match command {
+        Command::Run { node, listen } => {
+            run_node(config()?, Overrides { listen, ..overrides(node) }, Mode::Run).await
+        }
+        Command::Tick { detach: true, .. } if !detach::is_detached() => detach::spawn(&config()?),
+        Command::Tick { node, detach: true } => {
+            let config = config()?;
+            let working = detach::become_worker(&config)?;
+            run_node(config, overrides(node), if working.is_some() { Mode::Tick } else { Mode::Fire }).await
+        }
+        Command::Tick { node, .. } => run_node(config()?, overrides(node), Mode::Tick).await,
+        Command::Enqueue(args) => enqueue::run(config()?, args).await,
+        Command::Jobs(JobsCommand::Retry(args) | JobsCommand::Cancel(args)) if args.chooses_nothing() => {
+            Err(AppError::Usage(
+                "job ids are required, or a filter: --type, --state, --since or --limit".to_owned(),
+            ))
+        }
+        Command::Jobs(command) => {
+            with_ops(config()?, Tables::Require, async |ops, _| jobs::run(ops, command).await).await
+        }
+        Command::Pause(args) => pause(config()?, args, true).await,
+        Command::Resume(args) => pause(config()?, args, false).await,
+        Command::Status(format) => {
+            with_ops(config()?, Tables::Require, async |ops, _| status::show(ops, format).await).await
+        }
+        Command::Check(format) => offline::check(&config()?, format),
+        Command::Next(args) => offline::next(args, named.and_then(|_| config().ok())),
+        Command::Import { file, system, timezone } => offline::import(&file, system, timezone),
+        Command::Lock(args) => return lock(&path, named.is_some(), args).await,
+        Command::Migrate(format) => {
+            let config = config()?;
+            Backend::open(&config, Tables::Upgrade).await?.close().await;
+            match (format.json, config.database.url.to_string()) {
+                (true, store) => print_json(&json!({ "store": store, "up_to_date": true })),
+                (false, store) => print(format!("The tables in {store} are up to date.\n")),
+            }
+        }
+        Command::Init { systemd, pm2 } => init::run(&path, systemd, pm2),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "cronce", &mut script);
+            print(script)
+        }
+    }
+    .map(|()| 0)
+}
+
+fn overrides(NodeArgs { host, name, queues }: NodeArgs) -> Overrides {
+    Overrides { host, name, queues, listen: None }
+}
+
+async fn run_node(config: Config, overrides: Overrides, mode: Mode) -> Result {
+    logging::init(&config.log);
+    app::node::run(config, overrides, mode).await
+}
+
+async fn with_ops(
+    config: Config,
+    tables: Tables,
+    work: impl AsyncFnOnce(&Ops, &mut Backend) -> Result,
+) -> Result {
+    let mut backend = Backend::open(&config, tables).await?;
+    let result = work(&Ops::new(backend.store.clone(), Arc::new(config)), &mut backend).await;
+    backend.close().await;
+    result
+}
+
+async fn pause(config: Config, TypeArgs { job_type, format }: TypeArgs, paused: bool) -> Result {
+    with_ops(config, Tables::Require, async |ops, _| {
+        let changed = ops.set_paused(&job_type, paused).await.map_err(|error| match error {
+            OpsError::NotFound(problem) => OpsError::Invalid(problem),
+            other => other,
+        })?;
+        if format.json {
+            return print_json(&json!({ "type": job_type, "paused": paused, "changed": changed }));
+        }
+        print(match (paused, changed) {
+            (true, true) => {
+                format!("Paused {job_type}. Its jobs wait, and its ticks are recorded as skipped.\n")
+            }
+            (false, true) => format!("Resumed {job_type}.\n"),
+            (true, false) => format!("{job_type} was already paused.\n"),
+            (false, false) => format!("{job_type} was not paused.\n"),
+        })
+    })
+    .await
+}
+
+async fn lock(
+    path: &Path,
+    is_named: bool,
+    LockArgs { key, wait, hold, lease, command }: LockArgs,
+) -> Result<u8> {
+    if key.is_empty() || key.len() > MAX_KEY_BYTES {
+        return Err(AppError::Usage("a lock key is not empty, and within the limit of 1 KiB".to_owned()));
+    }
+    let (stores, host, log) = match config::stores_from_environment()?.filter(|_| !is_named && !path.exists())
+    {
+        Some(stores) => (stores, None, LogSettings::default()),
+        None => Config::load(path).map(|config| (config.stores(), config.node.host, config.log))?,
+    };
+    // stderr is the command's.
+    logging::init(&LogSettings { level: log.level.max(LogLevel::Warn), ..log });
+    let job = app::lock::Job {
+        key,
+        argv: command,
+        wait: wait.unwrap_or_default(),
+        hold: hold.unwrap_or_default(),
+        lease,
+    };
+    app::lock::run(stores, host, job).await
+}

@@ -1,0 +1,149 @@
+//! Loads and validates `config.toml`, and imports crontabs.
+
+pub mod crontab;
+pub mod import;
+mod job_keys;
+mod job_type;
+mod sections;
+mod table;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use sections::{HttpSettings, NodeSettings, parse_listen};
+
+use crate::domain::job_type::JobTypes;
+use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention, Stores};
+use crate::domain::{text, time, words};
+use jiff::tz::TimeZone;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use table::{Source, Table};
+
+const MAX_BYTES: u64 = 16 << 20;
+const TOP_KEYS: [&str; 9] =
+    ["timezone", "database", "redis", "node", "http", "log", "retention", "defaults", "jobs"];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub path: PathBuf,
+    pub timezone: TimeZone,
+    pub database: DatabaseSettings,
+    pub redis: Option<RedisSettings>,
+    pub node: NodeSettings,
+    pub http: HttpSettings,
+    pub log: LogSettings,
+    pub retention: Retention,
+    pub types: Arc<JobTypes>,
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        let fail = |problem: String| ConfigError(format!("{}: {problem}", path.display()));
+        let mut bytes = Vec::new();
+        std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
+            |error| {
+                fail(match error.kind() {
+                    std::io::ErrorKind::NotFound => {
+                        "no such config file; pass --config PATH, or write one with `cronce init`".into()
+                    }
+                    _ => format!("cannot read the config: {error}"),
+                })
+            },
+        )?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(fail("the config is larger than the limit of 16 MiB".to_owned()));
+        }
+        Self::parse(&text::decode(&bytes).map_err(fail)?, path)
+    }
+
+    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
+        let source = Source { text, path };
+        let document = source.parse()?;
+        let top = Table::root(&source, &document).only(&TOP_KEYS)?;
+        let path = absolute(path);
+        let folder = path.parent().unwrap_or(Path::new("/"));
+        let timezone = top.get("timezone", |value| time::parse_zone(values::text(value)?))?;
+        let mut warnings = Vec::new();
+        if timezone.is_none() {
+            warnings.extend(host_zone_warning());
+        }
+        let timezone = timezone.unwrap_or(TimeZone::UTC);
+        let types = job_type::read_all(&top, folder, &timezone)?;
+        for (name, timing) in
+            types.iter().filter_map(|(name, job_type)| Some((name, job_type.timing.as_ref()?)))
+        {
+            warnings.extend(
+                timing.schedule.warnings().iter().map(|warning| format!("jobs.{name}.schedule: {warning}")),
+            );
+        }
+        let mut config = Self {
+            database: sections::database(&top, folder)?,
+            redis: sections::redis(&top)?,
+            node: sections::node(&top)?,
+            http: sections::http(&top)?,
+            log: sections::log(&top)?,
+            retention: sections::retention(&top)?,
+            types: Arc::new(types),
+            path,
+            timezone,
+            warnings,
+        };
+        if config.is_redis_alone() {
+            config.warnings.push(
+                "Redis alone is shared: queue, history, pauses, unique keys and limits are per host, and \
+                 \"once per tick\" and \"never two at once\" are only as durable as that Redis"
+                    .to_owned(),
+            );
+        }
+        Ok(config)
+    }
+
+    /// Hosts share Redis, and each has its own SQLite file.
+    pub fn is_redis_alone(&self) -> bool {
+        self.redis.is_some() && matches!(self.database.url, DatabaseUrl::Sqlite(_))
+    }
+
+    pub fn stores(&self) -> Stores {
+        Stores { database: Some(self.database.clone()), redis: self.redis.clone() }
+    }
+
+    pub fn unknown_type(&self, name: &str) -> String {
+        let shown: String = name.chars().take(80).collect();
+        format!("the config defines no job type {shown:?}{}", words::suggestion(name, self.types.keys()))
+    }
+}
+
+/// The stores that the environment names, for `cronce lock` without a config.
+pub fn stores_from_environment() -> Result<Option<Stores>, ConfigError> {
+    let database = sections::database_from_environment(&absolute(Path::new(".")))?
+        .map(|url| DatabaseSettings { url, table_prefix: String::new() });
+    let redis = sections::redis_from_environment()?
+        .map(|url| RedisSettings { url, prefix: RedisSettings::DEFAULT_PREFIX.to_owned() });
+    Ok((database.is_some() || redis.is_some()).then_some(Stores { database, redis }))
+}
+
+/// Keeps symlinks, also in the working directory, so that jobs follow a `current` link across deploys.
+pub fn absolute(path: &Path) -> PathBuf {
+    let physical = std::env::current_dir().unwrap_or_default();
+    let logical = std::env::var_os("PWD").map(PathBuf::from);
+    let logical =
+        logical.filter(|pwd| pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == physical));
+    logical.unwrap_or(physical).join(path).components().collect()
+}
+
+fn host_zone_warning() -> Option<String> {
+    let host = TimeZone::try_system().ok()?;
+    let now = jiff::Timestamp::now();
+    let differs = !host.to_offset(now).is_zero() || host.following(now).next().is_some();
+    differs.then(|| {
+        let name = host.iana_name().unwrap_or("another zone");
+        format!("`timezone` is not set, so schedules are in UTC, but this host is in {name}; set it to say which you mean")
+    })
+}

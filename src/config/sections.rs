@@ -1,0 +1,159 @@
+//! The tables of the config other than jobs.
+
+use super::{ConfigError, table::Table, values};
+use crate::domain::secret::Secret;
+use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::{path::Path, time::Duration};
+use toml::de::DeValue;
+
+const DAY: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeSettings {
+    pub host: Option<String>,
+    pub name: Option<String>,
+    pub concurrency: usize,
+    pub queues: Vec<String>,
+    pub drain_timeout: Option<Duration>,
+}
+
+impl NodeSettings {
+    pub fn parse_name(text: &str) -> Result<String, String> {
+        values::check_name(text)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpSettings {
+    pub listen: Option<SocketAddr>,
+    pub token: Option<Secret>,
+    pub read_token: Option<Secret>,
+}
+
+impl HttpSettings {
+    pub fn check_exposure(&self) -> Result<(), String> {
+        match self.listen {
+            Some(address) if !address.ip().is_loopback() && self.token.is_none() => {
+                Err(format!("{address} can be reached from other hosts, so `token` must be set in [http]"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn from_environment<T>(
+    name: &str,
+    parse: impl Fn(&str) -> Result<T, String>,
+) -> Result<Option<T>, ConfigError> {
+    let set = std::env::var(name).ok().filter(|text| !text.is_empty());
+    set.map(|text| parse(&text).map_err(|problem| ConfigError(format!("{name}: {problem}")))).transpose()
+}
+
+pub fn database_from_environment(folder: &Path) -> Result<Option<DatabaseUrl>, ConfigError> {
+    from_environment("CRONCE_DATABASE_URL", |text| DatabaseUrl::parse(text, folder))
+}
+
+pub fn redis_from_environment() -> Result<Option<Secret>, ConfigError> {
+    from_environment("CRONCE_REDIS_URL", RedisSettings::parse_url)
+}
+
+pub fn database(top: &Table, folder: &Path) -> Result<DatabaseSettings, ConfigError> {
+    let table = top.table("database")?.only(&["url", "table_prefix"])?;
+    let url = match database_from_environment(folder)? {
+        Some(url) => Some(url),
+        None => table.get("url", |value| DatabaseUrl::parse(&values::expanded(value)?, folder))?,
+    };
+    // The prefix is written into SQL unquoted, and MySQL's table names are case-sensitive only on some systems.
+    let table_prefix =
+        table.get("table_prefix", |value| {
+            let prefix = values::text(value)?;
+            let plain = prefix.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+            match plain && prefix.len() <= 32 && !prefix.starts_with(|c: char| c.is_ascii_digit()) {
+                true => Ok(prefix.to_owned()),
+                false => Err("a prefix is up to 32 characters of a-z 0-9 _, and does not begin with a digit"
+                    .to_owned()),
+            }
+        })?;
+    Ok(DatabaseSettings {
+        url: url.unwrap_or_else(|| DatabaseUrl::Sqlite(folder.join("cronce.db"))),
+        table_prefix: table_prefix.unwrap_or_default(),
+    })
+}
+
+pub fn redis(top: &Table) -> Result<Option<RedisSettings>, ConfigError> {
+    let table = top.table("redis")?.only(&["url", "prefix"])?;
+    let url = match redis_from_environment()? {
+        Some(url) => Some(url),
+        None => table.get("url", |value| RedisSettings::parse_url(&values::expanded(value)?))?,
+    };
+    let prefix = table.get("prefix", values::name)?;
+    if url.is_none() && prefix.is_some() {
+        return Err(table.error("prefix", "it has no effect without `url` or CRONCE_REDIS_URL"));
+    }
+    Ok(url.map(|url| RedisSettings {
+        url,
+        prefix: prefix.unwrap_or_else(|| RedisSettings::DEFAULT_PREFIX.to_owned()),
+    }))
+}
+
+pub fn node(top: &Table) -> Result<NodeSettings, ConfigError> {
+    let table = top.table("node")?.only(&["host", "name", "concurrency", "queues", "drain_timeout"])?;
+    Ok(NodeSettings {
+        host: table.get("host", values::name)?,
+        name: table.get("name", values::name)?,
+        concurrency: table.get("concurrency", |value| values::integer(value, 1..=100_000))?.unwrap_or(16)
+            as usize,
+        queues: table.get("queues", values::names)?.unwrap_or_default(),
+        drain_timeout: table.get("drain_timeout", values::duration)?,
+    })
+}
+
+pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
+    let text = text.trim();
+    let resolved = match text.strip_prefix("localhost:") {
+        Some(port) => port.parse().ok().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
+        None => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
+    };
+    resolved.ok_or_else(|| format!("{text:?} is not an address and port such as 127.0.0.1:7070"))
+}
+
+pub fn http(top: &Table) -> Result<HttpSettings, ConfigError> {
+    let table = top.table("http")?.only(&["listen", "token", "read_token"])?;
+    let token = |value: &DeValue| match values::expanded(value)?.trim() {
+        "" => Err("the token is empty".to_owned()),
+        token => Ok(Secret::new(token)),
+    };
+    let http = HttpSettings {
+        listen: table.get("listen", |value| parse_listen(values::text(value)?))?,
+        token: table.get("token", token)?,
+        read_token: table.get("read_token", token)?,
+    };
+    if http.read_token.is_some() && (http.token.is_none() || http.token == http.read_token) {
+        return Err(
+            table.error("read_token", "it limits nothing unless `token` is set too, to a different value")
+        );
+    }
+    http.check_exposure().map_err(|problem| table.error("listen", &problem))?;
+    Ok(http)
+}
+
+pub fn log(top: &Table) -> Result<LogSettings, ConfigError> {
+    let table = top.table("log")?.only(&["format", "level", "metrics_interval"])?;
+    let default = LogSettings::default();
+    Ok(LogSettings {
+        format: table.get("format", values::word)?.unwrap_or(default.format),
+        level: table.get("level", values::word)?.unwrap_or(default.level),
+        metrics_interval: table
+            .get("metrics_interval", values::positive_duration)?
+            .unwrap_or(default.metrics_interval),
+    })
+}
+
+pub fn retention(top: &Table) -> Result<Retention, ConfigError> {
+    let table = top.table("retention")?.only(&["succeeded", "failed"])?;
+    Ok(Retention {
+        succeeded: table.get("succeeded", values::duration)?.unwrap_or(7 * DAY),
+        failed: table.get("failed", values::duration)?.unwrap_or(30 * DAY),
+    })
+}

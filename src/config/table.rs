@@ -1,0 +1,117 @@
+//! Reads a TOML table so that every error names its file, line and key.
+
+use super::ConfigError;
+use crate::domain::text::line_of;
+use crate::domain::words::{printable, suggestion};
+use std::path::Path;
+use toml::de::{DeTable, DeValue};
+
+/// What other tools call our keys. Spelling alone would suggest the wrong one.
+const OTHER_NAMES: [(&str, &[&str]); 4] = [
+    ("schedule", &["cron", "crontab", "every", "interval"]),
+    ("max_attempts", &["retries", "retry", "tries", "attempts", "max_retries"]),
+    ("command", &["cmd", "run", "script", "exec"]),
+    ("timezone", &["tz"]),
+];
+
+pub struct Source<'a> {
+    pub text: &'a str,
+    pub path: &'a Path,
+}
+
+impl<'a> Source<'a> {
+    /// The line itself is never quoted, since it may hold a password.
+    pub fn parse(&self) -> Result<DeTable<'a>, ConfigError> {
+        DeTable::parse(self.text).map(toml::Spanned::into_inner).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(line_of(self.text.as_bytes(), offset) - 1).unwrap_or_default();
+            let is_key = |key: &&str| key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.[]".contains(c));
+            let key = line
+                .split('=')
+                .next()
+                .map(str::trim)
+                .filter(is_key)
+                .filter(|key| key.starts_with('[') || line.contains('='));
+            let lookalike = line.chars().find(|c| "“”‘’＝，［］\u{A0}\u{3000}\u{200B}\u{FEFF}".contains(*c));
+            let hint = lookalike
+                .map(|c| format!("; the line has {c:?} (U+{:04X}), which TOML does not read", c as u32));
+            self.error(
+                offset,
+                key.unwrap_or("syntax"),
+                &format!("{}{}", error.message(), hint.unwrap_or_default()),
+            )
+        })
+    }
+
+    fn error(&self, offset: usize, key: &str, problem: &str) -> ConfigError {
+        let line = line_of(self.text.as_bytes(), offset);
+        ConfigError(printable(&format!("{}:{line}: {key}: {problem}", self.path.display())))
+    }
+}
+
+/// A table of the config. One that is absent reads as empty.
+#[derive(Clone)]
+pub struct Table<'a> {
+    source: &'a Source<'a>,
+    /// Dotted, with a trailing dot unless it is the root.
+    path: String,
+    offset: usize,
+    entries: Option<&'a DeTable<'a>>,
+}
+
+impl<'a> Table<'a> {
+    pub fn root(source: &'a Source<'a>, entries: &'a DeTable<'a>) -> Self {
+        Self { source, path: String::new(), offset: 0, entries: Some(entries) }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.entries.into_iter().flat_map(|entries| entries.keys()).map(|key| &**key.get_ref())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.entries.is_some_and(|entries| entries.contains_key(key))
+    }
+
+    /// Refuses any key but these.
+    pub fn only(self, known: &[&str]) -> Result<Self, ConfigError> {
+        let Some(key) = self.keys().find(|key| !known.contains(key)) else { return Ok(self) };
+        let ours = OTHER_NAMES.iter().find(|(ours, others)| known.contains(ours) && others.contains(&key));
+        let hint = match suggestion(ours.map_or(key, |(ours, _)| ours), known) {
+            _ if key == "timezone" => "; write it at the top of the file, above the first [table]".to_owned(),
+            hint if hint.is_empty() => format!("; the keys here are {}", known.join(", ")),
+            hint => hint,
+        };
+        Err(self.error(key, &format!("unknown key{hint}")))
+    }
+
+    pub fn get<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&'a DeValue<'a>) -> Result<T, String>,
+    ) -> Result<Option<T>, ConfigError> {
+        let value = self.entries.and_then(|entries| entries.get(key));
+        value.map(|value| read(value.get_ref()).map_err(|problem| self.error(key, &problem))).transpose()
+    }
+
+    pub fn table(&self, key: &str) -> Result<Self, ConfigError> {
+        let entries =
+            self.get(key, |value| value.as_table().ok_or_else(|| super::values::expected("a table", value)))?;
+        Ok(Self {
+            source: self.source,
+            path: format!("{}{key}.", self.path),
+            offset: self.offset_of(key),
+            entries,
+        })
+    }
+
+    /// An error at `key`, or at the table's header if the key is absent.
+    pub fn error(&self, key: &str, problem: &str) -> ConfigError {
+        self.source.error(self.offset_of(key), format!("{}{key}", self.path).trim_end_matches('.'), problem)
+    }
+
+    fn offset_of(&self, key: &str) -> usize {
+        self.entries
+            .and_then(|entries| entries.get_key_value(key))
+            .map_or(self.offset, |(key, _)| key.span().start)
+    }
+}

@@ -1,0 +1,73 @@
+//! Identifiers and tokens.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema,
+)]
+pub struct JobId(pub i64);
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// One run of one process: a node that restarts gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub i64);
+
+impl NodeId {
+    pub fn random() -> Self {
+        Self(random_id())
+    }
+}
+
+/// Proves who holds a job or a lock. Every result, renewal and release is checked against it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Token(pub i64);
+
+impl Token {
+    pub fn random() -> Self {
+        Self(random_id())
+    }
+}
+
+/// Names one batch of claims. Each job's token is this plus the job's id, so that one statement can stamp
+/// a batch with distinct tokens, and a batch whose reply was lost can be found again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClaimId(pub i64);
+
+impl ClaimId {
+    pub fn random() -> Self {
+        Self(random_id())
+    }
+
+    pub fn token(self, job: JobId) -> Token {
+        Token(self.0 + job.0)
+    }
+}
+
+/// Rises with each attempt of a job and each holder of a lock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Fence(pub i64);
+
+impl Fence {
+    /// The fence of a lock's next holder, where `self` is what Redis granted. One that the database draws is
+    /// at least the clock in microseconds, so that it still rises after a restore from a backup.
+    pub fn after(self, previous: Self, now: super::time::Time) -> Self {
+        let drawn = if self == Self::default() { Self(now.0 * 1000) } else { self };
+        drawn.max(Self(previous.0 + 1))
+    }
+}
+
+/// 62 random bits, which leaves room to add a job id.
+pub fn random_id() -> i64 {
+    rand::random_range(1..1 << 62)
+}
+
+/// A random UUID. Ids repeat when a database is recreated, so the key is never derived from one.
+pub fn random_idempotency_key() -> String {
+    uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
+}

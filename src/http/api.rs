@@ -1,0 +1,225 @@
+//! The JSON API. Its description in `/openapi.json` is generated from these handlers.
+
+use super::{Data, Problem, access::Caller, body, resource};
+use crate::config::Config;
+use crate::domain::admission::{NewJob, Request, When};
+use crate::domain::ids::JobId;
+use crate::domain::job::{Filter, Job};
+use crate::domain::payload::{MAX_BYTES, Payload};
+use crate::domain::time::{parse_duration, parse_time};
+use crate::ops::{self, Action, Payloads, Status};
+use crate::store::Enqueued;
+use actix_web::web::{self, Json, Path, Query};
+use actix_web::{HttpRequest, HttpResponse};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::{IntoParams, ToSchema};
+
+const MOST_LISTED: usize = 1000;
+
+type Answer<T> = Result<Json<T>, Problem>;
+
+pub fn routes(app: &mut web::ServiceConfig) {
+    app.service(resource("/v1/jobs").post(enqueue).get(list))
+        .service(resource("/v1/jobs/{id}").get(show))
+        .service(resource("/v1/jobs/{id}/retry").post(retry))
+        .service(resource("/v1/jobs/{id}/cancel").post(cancel))
+        .service(resource("/v1/types/{type}/pause").post(pause))
+        .service(resource("/v1/types/{type}/resume").post(resume))
+        .service(resource("/v1/status").get(status))
+        .service(resource("/openapi.json").get(async |_: Caller| Json(super::openapi::document())));
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a job such as {\"type\": \"report\"}")]
+pub struct JobRequest {
+    /// A job type that the config defines.
+    #[serde(rename = "type")]
+    job_type: String,
+    /// Any JSON, up to 1 MiB and 64 levels deep.
+    #[schema(value_type = Option<Value>)]
+    payload: Option<Box<RawValue>>,
+    /// A duration such as "90s", or seconds. Not with `run_at`.
+    delay: Option<TextOrNumber>,
+    /// RFC 3339, or Unix seconds.
+    run_at: Option<TextOrNumber>,
+    /// Higher starts first.
+    priority: Option<i64>,
+    /// One job is made for each type and key, for as long as that job is kept.
+    idempotency_key: Option<String>,
+}
+
+/// Kept as JSON text until it is used, so that a large value of the wrong kind costs no memory.
+#[derive(Deserialize)]
+struct TextOrNumber(Box<RawValue>);
+
+impl utoipa::PartialSchema for TextOrNumber {
+    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+        utoipa::openapi::OneOfBuilder::new().item(String::schema()).item(f64::schema()).into()
+    }
+}
+
+impl ToSchema for TextOrNumber {}
+
+impl TextOrNumber {
+    fn text(&self) -> String {
+        serde_json::from_str(self.0.get())
+            .unwrap_or_else(|_| self.0.get().to_owned())
+            .chars()
+            .take(100)
+            .collect()
+    }
+}
+
+impl JobRequest {
+    fn admit(self, config: &Config) -> Result<NewJob, Problem> {
+        let json = self.payload.as_deref().map_or("null", RawValue::get);
+        let refusal = if json.len() > MAX_BYTES { Problem::too_large } else { Problem::bad_request };
+        let payload = Payload::parse(json.as_bytes()).map_err(refusal)?;
+        let when = match (self.delay, self.run_at) {
+            (None, None) => Ok(When::NOW),
+            (Some(delay), None) => {
+                parse_duration(&delay.text()).map(When::After).map_err(|it| format!("delay: {it}"))
+            }
+            (None, Some(at)) => {
+                parse_time(&at.text(), &config.timezone).map(When::At).map_err(|it| format!("run_at: {it}"))
+            }
+            (Some(_), Some(_)) => Err("set either `delay` or `run_at`, not both".to_owned()),
+        };
+        let (when, priority, idempotency_key) =
+            (when.map_err(Problem::bad_request)?, self.priority, self.idempotency_key);
+        Ok(ops::admit(config, &self.job_type, Request { payload, when, priority, idempotency_key })?)
+    }
+}
+
+/// One item, or an array of up to 10,000.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+/// Enqueue a job, or an array of jobs: all or nothing
+#[utoipa::path(post, path = "/v1/jobs", request_body = OneOrMany<JobRequest>, responses(
+    (status = 201, description = "Committed", body = OneOrMany<Enqueued>),
+    (status = 200, description = "Every job already existed", body = OneOrMany<Enqueued>),
+))]
+pub async fn enqueue(
+    caller: Caller,
+    request: HttpRequest,
+    stream: web::Payload,
+    state: Data,
+) -> Result<HttpResponse, Problem> {
+    let (bytes, _permit) = body::read(&request, stream, &state).await?;
+    let (requests, is_array) = body::one_or_many::<JobRequest>(&bytes)?;
+    drop(bytes);
+    let _permit_for_jobs = body::reserve(&state, requests.len() * size_of::<NewJob>() * 2)?;
+    let admit = |(index, request): (usize, JobRequest)| {
+        request.admit(&caller.ops.config).map_err(|mut problem| {
+            problem
+                .detail
+                .insert_str(0, &if is_array { format!("job at index {index}: ") } else { String::new() });
+            problem
+        })
+    };
+    let jobs: Vec<NewJob> = requests.into_iter().enumerate().map(admit).collect::<Result<_, _>>()?;
+    let enqueued = caller.ops.enqueue_in_batch(jobs).await?;
+    let mut response =
+        if enqueued.iter().any(|job| job.created) { HttpResponse::Created() } else { HttpResponse::Ok() };
+    Ok(response.json(match *enqueued {
+        [job] if !is_array => OneOrMany::One(job),
+        _ => OneOrMany::Many(enqueued),
+    }))
+}
+
+/// An empty value is the same as none.
+#[derive(Clone, Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct JobQuery {
+    #[serde(rename = "type")]
+    pub job_type: String,
+    /// pending, running, succeeded, failed, cancelled or skipped.
+    pub state: String,
+    /// Created since this time, or within this duration.
+    pub since: String,
+    /// Only jobs with a lower id: the last id of one page gives the next.
+    pub before: String,
+    /// From 1 to 1,000; 50 by default.
+    pub limit: String,
+}
+
+impl JobQuery {
+    pub async fn read(&self, caller: &Caller) -> Result<(Filter, usize), Problem> {
+        let [job_type, state, since, before, limit] =
+            [&self.job_type, &self.state, &self.since, &self.before, &self.limit]
+                .map(|it| Some(it.trim()).filter(|it| !it.is_empty()));
+        let before = before
+            .map(str::parse)
+            .transpose()
+            .map_err(|_| Problem::bad_request("`before` is the id of a job"))?;
+        let limit = limit
+            .map_or(Some(50), |limit| limit.parse().ok())
+            .filter(|limit| (1..=MOST_LISTED).contains(limit));
+        let limit = limit.ok_or_else(|| {
+            Problem::bad_request("`limit` is from 1 to the limit of 1,000; page with `before`")
+        })?;
+        Ok((Filter { before: before.map(JobId), ..caller.ops.filter(job_type, state, since).await? }, limit))
+    }
+}
+
+/// List jobs, newest first; a page also ends at 16 MiB of payloads
+#[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, description = "The jobs", body = Vec<Job>)))]
+pub async fn list(caller: Caller, query: Query<JobQuery>) -> Answer<Vec<Job>> {
+    let (filter, limit) = query.read(&caller).await?;
+    Ok(Json(caller.ops.list(&filter, limit, Payloads::UpTo(16 << 20)).await?))
+}
+
+/// Show a job with its history
+#[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
+pub async fn show(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+    Ok(Json(caller.ops.job(*id).await?))
+}
+
+/// Give an ended job `max_attempts` more starts
+#[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
+pub async fn retry(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+    Ok(Json(caller.ops.apply_to_one(Action::Retry, *id).await?))
+}
+
+/// End a pending job, or have a running one stopped
+#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
+pub async fn cancel(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+    Ok(Json(caller.ops.apply_to_one(Action::Cancel, *id).await?))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Paused {
+    #[serde(rename = "type")]
+    job_type: String,
+    paused: bool,
+    changed: bool,
+}
+
+async fn set_paused(caller: Caller, job_type: String, paused: bool) -> Answer<Paused> {
+    Ok(Json(Paused { changed: caller.ops.set_paused(&job_type, paused).await?, job_type, paused }))
+}
+
+/// Pause a type on every node
+#[utoipa::path(post, path = "/v1/types/{type}/pause", params(("type" = String, Path)), responses((status = 200, description = "Paused", body = Paused)))]
+pub async fn pause(caller: Caller, job_type: Path<String>) -> Answer<Paused> {
+    set_paused(caller, job_type.into_inner(), true).await
+}
+
+/// Resume a paused type
+#[utoipa::path(post, path = "/v1/types/{type}/resume", params(("type" = String, Path)), responses((status = 200, description = "Resumed", body = Paused)))]
+pub async fn resume(caller: Caller, job_type: Path<String>) -> Answer<Paused> {
+    set_paused(caller, job_type.into_inner(), false).await
+}
+
+/// Show problems, schedules, counts, nodes and held locks
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "The cluster", body = Status)))]
+pub async fn status(caller: Caller) -> Answer<Status> {
+    Ok(Json(caller.ops.status().await?))
+}

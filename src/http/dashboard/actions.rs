@@ -1,0 +1,75 @@
+//! What the dashboard's buttons do.
+
+use super::layout::{Page, Visitor, link, login};
+use crate::domain::admission::Request;
+use crate::domain::{ids::JobId, payload::Payload};
+use crate::http::{Data, Problem, access, api::JobQuery};
+use crate::ops::{self, Action};
+use actix_web::web::{Form, Path, Query};
+use actix_web::{HttpRequest, HttpResponse};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TypeAction {
+    Run,
+    Pause,
+    Resume,
+}
+
+#[derive(Deserialize)]
+pub struct Credentials {
+    token: String,
+}
+
+fn see(path: &str) -> Page {
+    Ok(HttpResponse::SeeOther().insert_header(("location", path)).finish())
+}
+
+pub async fn change_one(visitor: Visitor, path: Path<(JobId, Action)>) -> Page {
+    let (id, action) = *path;
+    visitor?.ops.apply_to_one(action, id).await?;
+    see(&format!("/jobs/{id}"))
+}
+
+pub async fn change_all(visitor: Visitor, action: Path<Action>, query: Query<JobQuery>) -> Page {
+    let caller = visitor?;
+    let targets = caller.ops.targets(*action, &query.read(&caller).await?.0, None).await?;
+    let changed = caller.ops.apply(*action, &targets, false, |_| ()).await?;
+    super::jobs::outcome(&caller, *action, &changed, &link("/jobs", &[("type", &query.job_type)]))
+}
+
+pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> Page {
+    let (ops, (name, action)) = (visitor?.ops, path.into_inner());
+    let timing = ops.config.types.get(&name).and_then(|job_type| job_type.timing.as_ref());
+    if let TypeAction::Run = action {
+        let request = Request::now(timing.map_or_else(Payload::none, |timing| timing.payload.clone()));
+        let enqueued = ops.enqueue(&[ops::admit(&ops.config, &name, request)?], |_| ()).await?;
+        return see(&enqueued.first().map_or("/jobs".to_owned(), |job| format!("/jobs/{}", job.id)));
+    }
+    ops.set_paused(&name, matches!(action, TypeAction::Pause)).await?;
+    see(if timing.is_some() { "/schedules" } else { "/" })
+}
+
+pub async fn log_in(request: HttpRequest, state: Data, credentials: Form<Credentials>) -> Page {
+    access::check_origin(&request)?;
+    match access::matching_token(&state.settings, credentials.token.trim()) {
+        Some(token) => {
+            with_cookie(access::session_cookie(Some(token), request.connection_info().scheme() == "https"))
+        }
+        None => Ok(login(Some("That is not a token of this node."))),
+    }
+}
+
+pub async fn log_out(request: HttpRequest) -> Page {
+    access::check_origin(&request)?;
+    with_cookie(access::session_cookie(None, false))
+}
+
+fn with_cookie(cookie: String) -> Page {
+    let mut response = see("/")?;
+    response
+        .headers_mut()
+        .insert(actix_web::http::header::SET_COOKIE, cookie.try_into().map_err(Problem::bad_request)?);
+    Ok(response)
+}

@@ -1,0 +1,135 @@
+//! The HTTP API and the dashboard. They run on a thread of their own, so that no request delays a tick or a renewal.
+
+mod access;
+mod api;
+mod body;
+mod dashboard;
+mod monitoring;
+mod openapi;
+mod problem;
+
+use crate::config::{Config, HttpSettings};
+use crate::domain::lease::Uptime;
+use crate::ops::Ops;
+use crate::store::Store;
+use crate::telemetry::Metrics;
+use actix_web::dev::ServerHandle;
+use actix_web::middleware::DefaultHeaders;
+use actix_web::{App, HttpServer, web};
+use problem::Problem;
+use std::net::{SocketAddr, TcpListener};
+use std::{io, sync::Arc, time::Duration};
+use tokio::sync::{Semaphore, watch};
+
+/// A predecessor frees the port as soon as it is told to drain.
+const BIND_PATIENCE: Duration = Duration::from_secs(3);
+const CONTENT_POLICY: &str =
+    "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'";
+
+pub struct Server {
+    handle: ServerHandle,
+    address: SocketAddr,
+}
+
+struct State {
+    ops: Ops,
+    config: watch::Receiver<Arc<Config>>,
+    settings: HttpSettings,
+    metrics: Arc<Metrics>,
+    /// One permit for each byte of request bodies in memory.
+    body_budget: Semaphore,
+}
+
+type Data = web::Data<State>;
+
+impl State {
+    /// With the job types of the latest reload.
+    fn ops(&self) -> Ops {
+        self.ops.with_config(self.config.borrow().clone())
+    }
+}
+
+impl Server {
+    pub async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+        let give_up = Uptime::now() + BIND_PATIENCE;
+        loop {
+            match TcpListener::bind(address) {
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse && !give_up.has_passed() => {
+                    tokio::time::sleep(Duration::from_millis(50)).await;
+                }
+                bound => {
+                    let hint = "change `listen` in [http], or pass --listen";
+                    return bound.map_err(|error| {
+                        io::Error::other(format!("cannot listen on {address}: {error}; {hint}"))
+                    });
+                }
+            }
+        }
+    }
+
+    pub fn start(
+        listener: TcpListener,
+        settings: HttpSettings,
+        store: &Store,
+        config: watch::Receiver<Arc<Config>>,
+        metrics: &Arc<Metrics>,
+    ) -> io::Result<Self> {
+        let (address, store, metrics) =
+            (listener.local_addr()?, store.with_timeout(Duration::from_secs(5)), metrics.clone());
+        let app = move || {
+            let ops = Ops::new(store.with_own_connections(), config.borrow().clone());
+            let body_budget = Semaphore::new(body::BUDGET);
+            let state = State {
+                ops,
+                config: config.clone(),
+                settings: settings.clone(),
+                metrics: metrics.clone(),
+                body_budget,
+            };
+            let headers = DefaultHeaders::new()
+                .add(("content-security-policy", CONTENT_POLICY))
+                .add(("x-content-type-options", "nosniff"))
+                .add(("cache-control", "no-store"));
+            App::new()
+                .app_data(Data::new(state))
+                .app_data(
+                    web::QueryConfig::default().error_handler(|error, _| Problem::bad_request(error).into()),
+                )
+                .app_data(
+                    web::FormConfig::default().error_handler(|error, _| Problem::bad_request(error).into()),
+                )
+                .app_data(web::PathConfig::default().error_handler(|_, _| Problem::no_route().into()))
+                .wrap(headers)
+                .configure(api::routes)
+                .configure(monitoring::routes)
+                .configure(dashboard::routes)
+                .default_service(web::to(async || Err::<String, _>(Problem::no_route())))
+        };
+        let server = HttpServer::new(app)
+            .workers(1)
+            .max_connections(2048)
+            .keep_alive(Duration::from_secs(30))
+            .shutdown_timeout(5)
+            .tcp_nodelay(true)
+            .disable_signals()
+            .listen(listener)?
+            .run();
+        let handle = server.handle();
+        actix::spawn(server);
+        Ok(Self { handle, address })
+    }
+
+    pub fn address(&self) -> String {
+        self.address.to_string()
+    }
+
+    /// Frees the port at once, and lets requests that are under way finish.
+    pub async fn stop(self) {
+        self.handle.stop(true).await;
+    }
+}
+
+/// A path whose other methods get a problem document too.
+fn resource(path: &str) -> actix_web::Resource {
+    web::resource(path).default_service(web::to(async || Err::<String, _>(Problem::wrong_method())))
+}

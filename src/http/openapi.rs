@@ -1,0 +1,35 @@
+//! The description of the API.
+
+use super::{Problem, api, monitoring};
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "cronce"),
+    paths(
+        api::enqueue, api::list, api::show, api::retry, api::cancel, api::pause, api::resume, api::status,
+        monitoring::healthz, monitoring::readyz, monitoring::metrics,
+    ),
+    components(schemas(Problem)),
+    security(("token" = [])),
+)]
+struct Api;
+
+pub fn document() -> utoipa::openapi::OpenApi {
+    let mut document = Api::openapi();
+    let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    document.components.get_or_insert_default().add_security_scheme("token", token);
+    let content = Content::new(Some(Ref::from_schema_name("ProblemDocument")));
+    let problem = ResponseBuilder::new()
+        .description("Refused or failed")
+        .content("application/problem+json", content)
+        .build();
+    for operation in
+        document.paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post))
+    {
+        operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+    }
+    document
+}

@@ -1,0 +1,200 @@
+//! The node's side of running a command: it keeps guardians, and relays orders to them.
+
+use super::children::Children;
+use super::guardian::{self, Notice, Order, Spec, Stdio, frame};
+use super::presence::Presence;
+use super::{Orders, facts, sleep_until};
+use crate::domain::attempt::{Claimed, Ending};
+use crate::domain::job_type::CommandAction;
+use crate::domain::{lease::Uptime, output::Output, state::Outcome};
+use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, watch};
+
+const IDLE_LIMIT: Duration = Duration::from_secs(3);
+
+pub struct Guardians {
+    children: Rc<Children>,
+    presence: Option<Rc<Presence>>,
+    /// The most recently used is last.
+    idle: RefCell<Vec<(Uptime, Guardian)>>,
+}
+
+struct Guardian {
+    pid: Pid,
+    socket: UnixStream,
+    inbox: Vec<u8>,
+}
+
+/// How a command ended.
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// With the exit code that a shell would give.
+    NotStarted(i32, String),
+}
+
+/// `stopped` is set if the command did not end of its own accord.
+pub struct Ran {
+    pub exit: Exit,
+    pub stopped: Option<Outcome>,
+}
+
+/// What to heed while a command runs.
+pub struct Watch<'a> {
+    pub orders: watch::Receiver<Orders>,
+    pub timeout: Option<Duration>,
+    pub signals: Option<&'a mut mpsc::UnboundedReceiver<Signal>>,
+    pub output: &'a RefCell<Output>,
+}
+
+impl Guardians {
+    pub fn new(children: Rc<Children>, presence: Option<Rc<Presence>>) -> Self {
+        Self { children, presence, idle: RefCell::default() }
+    }
+
+    /// A guardian exits when its socket closes.
+    pub fn dismiss_idle(&self) {
+        self.idle.borrow_mut().retain(|(since, _)| since.elapsed() < IDLE_LIMIT);
+    }
+
+    pub(super) async fn attempt(
+        &self,
+        action: &CommandAction,
+        job: &mut Claimed,
+        node: &str,
+        orders: watch::Receiver<Orders>,
+        output: &RefCell<Output>,
+    ) -> Ending {
+        let configured = action.env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
+        let spec = Spec {
+            argv: action.argv.iter().map(Into::into).collect(),
+            cwd: Some(action.cwd.clone().into()),
+            env: configured
+                .chain(facts(job, node).map(|(name, _, value)| (name.to_owned(), value)))
+                .collect(),
+            user: action.user.clone(),
+            stdio: Stdio::Captured {
+                stdin: action.stdin.clone().unwrap_or_else(|| std::mem::take(&mut job.payload)),
+            },
+            keep_children: action.keep_children,
+            kill_grace: action.kill_grace,
+        };
+        let ending = match self
+            .run(spec, Watch { orders, timeout: job.job_type.timeout, signals: None, output })
+            .await
+        {
+            Err(problem) => Ending::lost(problem),
+            Ok(Ran { exit, stopped }) => {
+                let (exit_code, error) = match exit {
+                    Exit::Code(code) => (Some(code.into()), (code != 0).then(|| format!("exit code {code}"))),
+                    Exit::Signal(number) => {
+                        let name = Signal::try_from(number)
+                            .map_or_else(|_| format!("signal {number}"), |it| it.to_string());
+                        (None, Some(format!("killed by {name}")))
+                    }
+                    Exit::NotStarted(code, problem) => (Some(code.into()), Some(problem)),
+                };
+                let natural = if error.is_some() { Outcome::Failed } else { Outcome::Succeeded };
+                Ending {
+                    exit_code,
+                    ..Ending::new(stopped.unwrap_or(natural), error.filter(|_| stopped.is_none()))
+                }
+            }
+        };
+        Ending { output: Some(output.take()), ..ending }
+    }
+
+    /// Returns once the command's whole tree is dead, even if its guardian died first.
+    pub async fn run(&self, spec: Spec, watch: Watch<'_>) -> Result<Ran, String> {
+        let mut guardian = match self.take(matches!(spec.stdio, Stdio::Inherited)) {
+            Ok(guardian) => guardian,
+            Err(error) => {
+                return Ok(Ran {
+                    exit: Exit::NotStarted(126, format!("cannot start a guardian: {error}")),
+                    stopped: None,
+                });
+            }
+        };
+        match guardian.supervise(spec, watch).await {
+            Ok((ran, is_reusable)) => {
+                self.idle.borrow_mut().extend(is_reusable.then(|| (Uptime::now(), guardian)));
+                Ok(ran)
+            }
+            Err(_) => {
+                self.children.bury(guardian.pid).await;
+                Err("its guardian process died, so it was killed".to_owned())
+            }
+        }
+    }
+
+    fn take(&self, inherits_stdio: bool) -> io::Result<Guardian> {
+        while let Some((_, guardian)) = self.idle.borrow_mut().pop() {
+            if self.children.is_alive(guardian.pid) {
+                return Ok(guardian);
+            }
+        }
+        let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+        let pid = guardian::spawn(&self.children, &theirs, self.presence.as_deref(), inherits_stdio)?;
+        ours.set_nonblocking(true)?;
+        Ok(Guardian { pid, socket: UnixStream::from_std(ours)?, inbox: Vec::new() })
+    }
+}
+
+impl Guardian {
+    async fn supervise(&mut self, spec: Spec, watch: Watch<'_>) -> io::Result<(Ran, bool)> {
+        let Watch { mut orders, timeout, mut signals, output } = watch;
+        let timeout = timeout.map(|timeout| Uptime::now() + timeout);
+        let deadline = orders.borrow().deadline;
+        self.send(&Order::Run(spec, deadline)).await?;
+        let mut stopping = None;
+        loop {
+            let order = tokio::select! {
+                biased;
+                received = receive(&mut self.socket, &mut self.inbox) => {
+                    let (Notice { printed, end }, kept) = received?;
+                    output.replace(Output::from_parts(kept, printed));
+                    let Some(end) = end else { continue };
+                    let stopped = end.was_stopped.then(|| stopping.unwrap_or(Outcome::Lost));
+                    return Ok((Ran { exit: end.exit, stopped }, end.is_reusable));
+                }
+                Ok(()) = orders.changed() => match *orders.borrow() {
+                    Orders { stop: Some(Outcome::Lost), .. } => Order::Deadline(Uptime::default()),
+                    Orders { stop: Some(outcome), deadline } if stopping.is_none() => {
+                        stopping = Some(outcome);
+                        Order::Stop(Some(deadline))
+                    }
+                    Orders { deadline, .. } => Order::Deadline(deadline),
+                },
+                () = sleep_until(timeout), if stopping.is_none() => {
+                    stopping = Some(Outcome::TimedOut);
+                    Order::Stop(None)
+                }
+                Some(signal) = async { signals.as_mut()?.recv().await } => Order::Signal(signal as i32),
+            };
+            // A guardian that has just said its last word may be gone; reading tells.
+            let _ = self.send(&order).await;
+        }
+    }
+
+    async fn send(&mut self, order: &Order) -> io::Result<()> {
+        self.socket.write_all(&frame::encode(order, &[])?).await
+    }
+}
+
+/// Safe to cancel: what has been read stays in `inbox`.
+async fn receive(socket: &mut UnixStream, inbox: &mut Vec<u8>) -> io::Result<(Notice, Vec<u8>)> {
+    loop {
+        if let Some(message) = frame::decode(inbox)? {
+            return Ok(message);
+        }
+        inbox.reserve(1024);
+        if socket.read_buf(inbox).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+}

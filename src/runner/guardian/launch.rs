@@ -1,0 +1,86 @@
+//! Starts a command as the leader of its own process group.
+
+use super::{Spec, Stdio};
+use crate::runner::Exit;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::unistd::{Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
+use std::ffi::CString;
+use std::io::{self, PipeReader, PipeWriter};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const LOGIN_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub struct Launched {
+    pub pid: Pid,
+    pub stdin: Option<PipeWriter>,
+    /// stdout and stderr, in the order in which they were written.
+    pub output: Option<PipeReader>,
+}
+
+pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
+    let refuse = |problem: String| Exit::NotStarted(126, problem);
+    let [program, arguments @ ..] = &*spec.argv else {
+        return Err(refuse("the command is empty".to_owned()));
+    };
+    let mut command = Command::new(program);
+    command.args(arguments).process_group(0);
+    let user =
+        spec.user.as_deref().map(|name| become_user(&mut command, name)).transpose().map_err(refuse)?;
+    let home = || user.map(|user| user.dir).or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
+    let cwd = spec.cwd.as_ref().map(|cwd| {
+        Path::new(cwd)
+            .strip_prefix("~")
+            .map_or(cwd.into(), |rest| home().join(rest).components().collect::<PathBuf>())
+    });
+    if let Some(cwd) = &cwd {
+        command.current_dir(cwd).env("PWD", cwd);
+    }
+    command.envs(spec.env.iter().map(|(name, value)| (name, value)));
+    start(command, &spec.stdio).map_err(|error| match cwd.filter(|cwd| !cwd.is_dir()) {
+        Some(cwd) => refuse(format!("the working directory {} is not a folder that exists", cwd.display())),
+        None => {
+            let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };
+            Exit::NotStarted(code, format!("cannot run {}: {error}", program.display()))
+        }
+    })
+}
+
+fn start(mut command: Command, stdio: &Stdio) -> io::Result<Launched> {
+    let (mut stdin, mut output) = (None, None);
+    if let Stdio::Captured { .. } = stdio {
+        let ((their_stdin, our_stdin), (our_output, their_output)) = (io::pipe()?, io::pipe()?);
+        fcntl(&our_stdin, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        fcntl(&our_output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        command.stdin(their_stdin).stdout(their_output.try_clone()?).stderr(their_output);
+        (stdin, output) = (Some(our_stdin), Some(our_output));
+    }
+    Ok(Launched { pid: Pid::from_raw(command.spawn()?.id() as i32), stdin, output })
+}
+
+/// Gives the command the user's ids, groups and a login's environment.
+fn become_user(command: &mut Command, name: &str) -> Result<User, String> {
+    let user = User::from_name(name)
+        .ok()
+        .flatten()
+        .ok_or_else(|| format!("there is no user {name:?} on this host"))?;
+    command.env_clear().env("HOME", &user.dir).env("SHELL", &user.shell);
+    command.envs([("USER", name), ("LOGNAME", name), ("PATH", LOGIN_PATH)]);
+    if user.uid == Uid::effective() {
+        return Ok(user);
+    }
+    if !Uid::effective().is_root() {
+        return Err(format!("running as user {name:?} needs a node that runs as root"));
+    }
+    let groups = CString::new(name).ok().and_then(|name| getgrouplist(&name, user.gid).ok());
+    let (uid, gid, groups) = (user.uid, user.gid, groups.unwrap_or_else(|| vec![user.gid]));
+    // SAFETY: the guardian has one thread, and the closure only makes system calls. The standard library has no
+    // stable way to set supplementary groups.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(setgroups(&groups).and_then(|()| setgid(gid)).and_then(|()| setuid(uid))?)
+        });
+    }
+    Ok(user)
+}

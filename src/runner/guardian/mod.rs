@@ -1,0 +1,117 @@
+//! The guardian: a process that runs one command at a time for a node, and kills the command's whole tree
+//! when the node dies or its lease runs out. A killed or frozen node cannot do that itself.
+//!
+//! It is a subreaper, so even a daemon that calls `setsid` stays its descendant. It never blocks on the node.
+
+pub mod frame;
+mod launch;
+mod link;
+mod watch;
+
+use super::children::Children;
+use super::{Exit, presence::Presence};
+use crate::domain::lease::Uptime;
+use link::Link;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::{Pid, dup};
+use serde::{Deserialize, Serialize};
+use std::ffi::OsString;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::{io, process, time::Duration};
+
+/// Not `cronce`, so that `pkill cronce` leaves it to do its work.
+pub const NAME: &str = "job-guardian";
+
+#[derive(Serialize, Deserialize)]
+pub struct Spec {
+    pub argv: Vec<OsString>,
+    /// `~` is the user's home.
+    pub cwd: Option<OsString>,
+    pub env: Vec<(String, String)>,
+    pub user: Option<String>,
+    pub stdio: Stdio,
+    pub keep_children: bool,
+    pub kill_grace: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Stdio {
+    Captured { stdin: String },
+    Inherited,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Run(Spec, Uptime),
+    Deadline(Uptime),
+    /// SIGTERM to the tree, and SIGKILL after the grace. It may carry a new deadline.
+    Stop(Option<Uptime>),
+    Signal(i32),
+}
+
+/// Comes with the output kept so far.
+#[derive(Serialize, Deserialize)]
+pub struct Notice {
+    pub printed: u64,
+    pub end: Option<End>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct End {
+    pub exit: Exit,
+    pub was_stopped: bool,
+    /// False if it stays with children that were kept.
+    pub is_reusable: bool,
+}
+
+pub(super) fn spawn(
+    children: &Children,
+    socket: &UnixStream,
+    presence: Option<&Presence>,
+    inherits_stdio: bool,
+) -> io::Result<Pid> {
+    // A duplicate survives exec. Only this thread starts processes, so no other child gets it.
+    let inherited = [Some(dup(socket)?), presence.map(|presence| dup(&presence.file)).transpose()?];
+    let mut command = Children::helper(NAME);
+    command
+        .arg(children.open_files.to_string())
+        .args(inherited.iter().flatten().map(|fd| fd.as_raw_fd().to_string()));
+    if !inherits_stdio {
+        command.env_remove("CRONCE_TICK");
+        command.stdin(process::Stdio::null()).stdout(process::Stdio::null()).stderr(process::Stdio::null());
+    }
+    children.spawn(&mut command)
+}
+
+pub fn main() -> io::Result<()> {
+    let numbers: Vec<u64> = std::env::args().skip(1).filter_map(|arg| arg.parse().ok()).collect();
+    let [open_files, socket, rest @ ..] = &*numbers else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let mut link = Link::new(inherit(*socket)?.into())?;
+    let presence = rest.first().map(|fd| inherit(*fd)).transpose()?;
+    nix::unistd::setsid()?;
+    nix::sys::prctl::set_child_subreaper(true)?;
+    nix::sys::prctl::set_name(c"job-guardian")?;
+    setrlimit(Resource::RLIMIT_NOFILE, *open_files, getrlimit(Resource::RLIMIT_NOFILE)?.1)?;
+    while let Some(order) = link.next_order()? {
+        // Any other order was meant for a command that has since ended.
+        let Order::Run(spec, deadline) = order else { continue };
+        if let Some(kept) = watch::run(&mut link, spec, deadline)? {
+            link.flush()?;
+            drop(presence);
+            return kept.outlive(link);
+        }
+    }
+    Ok(())
+}
+
+fn inherit(number: u64) -> io::Result<OwnedFd> {
+    if number <= 2 || !std::fs::exists(format!("/proc/self/fd/{number}"))? {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    // SAFETY: the descriptor is open, and was passed by the node for this process alone to own.
+    let fd = unsafe { OwnedFd::from_raw_fd(number as i32) };
+    fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    Ok(fd)
+}

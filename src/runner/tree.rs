@@ -1,0 +1,35 @@
+//! Finds and signals the descendants of this process, whatever their group or session.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::collections::{HashMap, HashSet};
+
+/// Signals every descendant but the `spared` and theirs, parents first. Returns how many there were.
+pub fn signal_descendants(spared: &HashSet<Pid>, signal: Signal) -> usize {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for (pid, parent) in processes().filter(|(pid, _)| !spared.contains(pid)) {
+        children.entry(parent).or_default().push(pid);
+    }
+    let (mut parents, mut count) = (vec![Pid::this()], 0);
+    while let Some(parent) = parents.pop() {
+        for child in children.remove(&parent).unwrap_or_default() {
+            // It may have ended since the scan.
+            let _ = kill(child, signal);
+            parents.push(child);
+            count += 1;
+        }
+    }
+    count
+}
+
+/// Each process, with its parent.
+fn processes() -> impl Iterator<Item = (Pid, Pid)> {
+    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name comes before, in brackets, and may hold any bytes.
+        let after_name = stat.rsplit(|byte| *byte == b')').next()?;
+        let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?;
+        Some((Pid::from_raw(pid), Pid::from_raw(parent)))
+    })
+}

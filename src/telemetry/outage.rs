@@ -1,0 +1,62 @@
+//! Reports a run of failures without flooding the log.
+
+use crate::domain::{lease::Uptime, retry::reconnect_pause, time::brief, words::printable};
+use std::{fmt::Display, time::Duration};
+
+/// It holds between outages too, since a store may fail every other call.
+const LOG_EVERY: Duration = Duration::from_secs(30);
+
+pub struct Outage {
+    /// What is being tried, as in "cannot claim jobs".
+    activity: &'static str,
+    failures: u32,
+    began: Uptime,
+    logged: Option<Uptime>,
+    retry_at: Uptime,
+}
+
+impl Outage {
+    pub fn new(activity: &'static str) -> Self {
+        let never = Uptime::default();
+        Self { activity, failures: 0, began: never, logged: None, retry_at: never }
+    }
+
+    pub fn failed(&mut self, error: &dyn Display) {
+        if self.failures == 0 {
+            self.began = Uptime::now();
+        }
+        if self.logged.is_none_or(|logged| logged.elapsed() >= LOG_EVERY) {
+            self.logged = Some(Uptime::now());
+            tracing::warn!(error = printable(&error.to_string()), "cannot {}", self.activity);
+        }
+        self.retry_at = Uptime::now() + reconnect_pause(self.failures);
+        self.failures = self.failures.saturating_add(1);
+    }
+
+    pub fn succeeded(&mut self) {
+        if self.is_on() && self.logged >= Some(self.began) {
+            tracing::info!(outage = brief(self.began.elapsed()), "can {} again", self.activity);
+        }
+        (self.failures, self.retry_at) = (0, Uptime::default());
+    }
+
+    pub fn note<T>(&mut self, result: &Result<T, impl Display>) {
+        match result {
+            Ok(_) => self.succeeded(),
+            Err(error) => self.failed(error),
+        }
+    }
+
+    pub fn is_on(&self) -> bool {
+        self.failures > 0
+    }
+
+    pub fn length(&self) -> Duration {
+        if self.is_on() { self.began.elapsed() } else { Duration::ZERO }
+    }
+
+    /// When to try again. It has passed if all is well.
+    pub fn retry_at(&self) -> Uptime {
+        self.retry_at
+    }
+}

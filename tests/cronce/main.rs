@@ -1,0 +1,13 @@
+//! The real binary, as users run it. Tests that need a server are ignored unless `tests/run` starts them.
+
+mod cluster;
+mod command_line;
+mod commands;
+mod crashes;
+mod faults;
+mod http;
+mod lock;
+mod schedules;
+mod support;
+mod upgrade;
+mod urls;
