@@ -1,0 +1,14 @@
+// For all the JavaScript outside benches. Paths start at the repository's root, where .ci/run calls ESLint.
+import js from "@eslint/js";
+import globals from "globals";
+
+const browserCode = ["src/http/assets/*.js"];
+
+export default [
+  js.configs.recommended,
+  { rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" } },
+  { ignores: browserCode, languageOptions: { globals: globals.node } },
+  { files: browserCode, languageOptions: { globals: globals.browser } },
+  // It passes functions to the page.
+  { files: ["tests/clients/dashboard.test.js"], languageOptions: { globals: globals.browser } },
+];
