@@ -1,0 +1,79 @@
+// The command line.
+import { parseArgs } from "node:util";
+
+/** @typedef {ReturnType<typeof parseOptions>} Options */
+
+const SUBJECTS = ["cronce", "graphile-worker", "pg-boss", "bullmq", "limit"];
+
+/** @param {{ name: string, title: string }[]} scenarios */
+export const help = (scenarios) => `\
+Usage: benches/run [SCENARIO...] [OPTIONS]
+
+Runs cronce and its peers in turn on private servers, and prints Markdown. Exits 1 if a side fails or miscounts.
+
+Scenarios (by default, all but soak):
+${scenarios.map(({ name, title }) => `  ${name.padEnd(10)} ${title}`).join("\n")}
+
+Options:
+  --rounds N        Measurements of each side (default 3)
+  --scale F         Multiplies every number of jobs (default 1)
+  --only NAME,...   Only these sides: ${SUBJECTS.join(", ")}
+  --concurrency N   cronce's tuned concurrency (default 512 for url jobs, 16 for commands)
+  --minutes N       Length of the soak (default 10)
+  --json FILE       Also writes every measurement to FILE
+
+Environment:
+  CRONCE_BIN        The binary to measure, instead of building the release one
+  TMPDIR            Where the databases live (default /var/tmp)`;
+
+/**
+ * @param {string} flag
+ * @param {string} text
+ * @param {"number" | "integer"} kind
+ */
+function positive(flag, text, kind) {
+  const value = Number(text);
+  if (value > 0 && (kind === "integer" ? Number.isInteger(value) : Number.isFinite(value))) return value;
+  throw new Error(`--${flag} takes a positive ${kind}, not "${text}"`);
+}
+
+/**
+ * @param {string} what
+ * @param {string[]} names
+ * @param {string[]} known
+ */
+function among(what, names, known) {
+  const unknown = names.find((name) => !known.includes(name));
+  if (unknown !== undefined) throw new Error(`unknown ${what} "${unknown}": choose from ${known.join(", ")}`);
+  return names;
+}
+
+/**
+ * @param {string[]} args
+ * @param {string[]} scenarios
+ */
+export function parseOptions(args, scenarios) {
+  const { values, positionals } = parseArgs({
+    args,
+    allowPositionals: true,
+    options: {
+      rounds: { type: "string", default: "3" },
+      scale: { type: "string", default: "1" },
+      only: { type: "string", default: SUBJECTS.join() },
+      concurrency: { type: "string" },
+      minutes: { type: "string", default: "10" },
+      json: { type: "string" },
+      help: { type: "boolean", short: "h" },
+    },
+  });
+  return {
+    scenarios: among("scenario", positionals, scenarios),
+    rounds: positive("rounds", values.rounds, "integer"),
+    scale: positive("scale", values.scale, "number"),
+    only: among("side", values.only.split(","), SUBJECTS),
+    concurrency: values.concurrency === undefined ? undefined : positive("concurrency", values.concurrency, "integer"),
+    minutes: positive("minutes", values.minutes, "number"),
+    json: values.json,
+    help: values.help,
+  };
+}

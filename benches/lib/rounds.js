@@ -1,0 +1,104 @@
+// Measures the sides of a scenario in turn, round after round, and compares their medians.
+import { Scope } from "./scope.js";
+import { summarize } from "./statistics.js";
+import { interruption, now } from "./time.js";
+
+/** @import { Bench } from "./bench.js" */
+
+/**
+ * @typedef {object} Side
+ * @property {string} name What `--only` selects, then optionally a comma and the variant.
+ * @property {string} settings
+ * @property {(scope: Scope) => Promise<Record<string, number>>} measure
+ */
+
+/**
+ * The median of one side, divided by the best median among others.
+ * @typedef {object} Ratio
+ * @property {string} metric
+ * @property {string} of
+ * @property {string[]} against
+ * @property {boolean} [lowerIsBetter]
+ * @property {number} [target] What a release must reach.
+ * @property {number} [goal] What the project aims for.
+ */
+
+/**
+ * @typedef {object} Scenario
+ * @property {string} name
+ * @property {string} title
+ * @property {Record<string, string>} metrics The label of each figure to report.
+ * @property {(bench: Bench, fixtures: Scope) => Side[]} sides What is opened in `fixtures` lasts for all rounds.
+ * @property {Ratio[]} [ratios]
+ * @property {number} [maxRounds]
+ * @property {boolean} [simultaneous] The sides do not disturb each other.
+ */
+
+/** @typedef {Side & { rounds: Record<string, number>[], error?: string }} Measured */
+/** @typedef {Awaited<ReturnType<typeof runScenario>>} Result */
+
+/** @param {Measured} side */
+async function measureOnce(side) {
+  interruption.signal.throwIfAborted();
+  if (side.error) return;
+  try {
+    side.rounds.push(await Scope.run(side.measure));
+  } catch (error) {
+    if (interruption.signal.aborted) return;
+    side.error = error instanceof Error ? error.message : String(error);
+    console.error(`  ${side.name} failed: ${side.error}`);
+  }
+}
+
+/**
+ * @param {Scenario} scenario
+ * @param {Measured} side
+ */
+function summarizeSide(scenario, { name, settings, rounds, error }) {
+  const measured = Object.entries(scenario.metrics).filter(([metric]) => !error && metric in rounds[0]);
+  const figures = measured.map(([metric, label]) => ({ metric, label, ...summarize(rounds.map((it) => it[metric])) }));
+  return { name, settings, error, figures };
+}
+
+/**
+ * Gives nothing unless both ends were measured.
+ * @param {Ratio} ratio
+ * @param {ReturnType<typeof summarizeSide>[]} sides
+ */
+function compare(ratio, sides) {
+  const figures = sides.flatMap(({ name, figures }) =>
+    figures.filter(({ metric }) => metric === ratio.metric).map((figure) => ({ name, ...figure })),
+  );
+  const ours = figures.find(({ name }) => name === ratio.of);
+  const others = figures.filter(({ name }) => ratio.against.includes(name)).sort((a, b) => a.median - b.median);
+  const best = others.at(ratio.lowerIsBetter ? 0 : -1);
+  return ours && best ? [{ ...ratio, against: best.name, label: ours.label, value: ours.median / best.median }] : [];
+}
+
+/**
+ * @param {Bench} bench
+ * @param {Scenario} scenario
+ */
+export async function runScenario(bench, scenario) {
+  const started = now();
+  const rounds = Math.min(bench.options.rounds, scenario.maxRounds ?? Infinity);
+  const measured = await Scope.run(async (fixtures) => {
+    /** @type {Measured[]} */
+    const sides = scenario
+      .sides(bench, fixtures)
+      .filter(({ name }) => bench.options.only.includes(name.split(",")[0]))
+      .map((side) => ({ ...side, rounds: [] }));
+    for (let round = 0; round < rounds; round++) {
+      console.error(`${scenario.name}: round ${round + 1} of ${rounds}`);
+      // Each round begins with another side, so that none always follows the same one.
+      const order = sides.map((_, at) => sides[(at + round) % sides.length]);
+      if (scenario.simultaneous) await Promise.all(order.map(measureOnce));
+      else for (const side of order) await measureOnce(side);
+    }
+    return sides;
+  });
+  interruption.signal.throwIfAborted();
+  const sides = measured.map((side) => summarizeSide(scenario, side));
+  const ratios = (scenario.ratios ?? []).flatMap((ratio) => compare(ratio, sides));
+  return { name: scenario.name, title: scenario.title, rounds, seconds: (now() - started) / 1000, sides, ratios };
+}

@@ -1,0 +1,54 @@
+// Private database servers, each started at its first use.
+import { createServer } from "node:net";
+import { once } from "node:events";
+import { join } from "node:path";
+import { REPOSITORY } from "./build.js";
+import { output } from "./processes.js";
+
+/** @import { AddressInfo } from "node:net" */
+/** @import { Scope } from "./scope.js" */
+/** @typedef {"postgres" | "mariadb" | "redis"} ServerKind */
+
+const SCRIPT = join(REPOSITORY, "tests/servers.sh");
+
+async function freePort() {
+  const server = createServer().listen(0, "127.0.0.1");
+  await once(server, "listening");
+  const { port } = /** @type {AddressInfo} */ (server.address());
+  await once(server.close(), "close");
+  return port;
+}
+
+export class Servers {
+  /** @type {Map<ServerKind, Promise<string>>} */
+  started = new Map();
+  #scope;
+  #folder;
+
+  /**
+   * @param {Scope} scope
+   * @param {string} folder
+   */
+  constructor(scope, folder) {
+    this.#scope = scope;
+    this.#folder = folder;
+  }
+
+  /** @param {ServerKind} kind */
+  url(kind) {
+    const url = this.started.get(kind) ?? this.#start(kind);
+    this.started.set(kind, url);
+    return url;
+  }
+
+  /** @param {ServerKind} kind */
+  folder(kind) {
+    return join(this.#folder, kind);
+  }
+
+  /** @param {ServerKind} kind */
+  async #start(kind) {
+    this.#scope.defer(() => output(SCRIPT, ["stop", kind, this.folder(kind)]));
+    return output(SCRIPT, ["start", kind, this.folder(kind), String(await freePort())]);
+  }
+}

@@ -1,0 +1,27 @@
+import { backlog } from "./backlog.js";
+import { locks, nodes } from "./coordination.js";
+import { databases } from "./databases.js";
+import { enqueue } from "./enqueue.js";
+import { history, memory } from "./growth.js";
+import { idle } from "./idle.js";
+import { latency } from "./latency.js";
+import { command, untuned, url } from "./throughput.js";
+import { lateness, schedules } from "./ticks.js";
+
+/** The default set. Those that write the most come last, so that the disk's catching up disturbs no other. */
+export const SCENARIOS = [
+  url,
+  untuned,
+  command,
+  latency,
+  idle,
+  schedules,
+  lateness,
+  enqueue,
+  locks,
+  nodes,
+  databases,
+  backlog,
+  history,
+  memory,
+];
