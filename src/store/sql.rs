@@ -27,7 +27,7 @@ pub enum Arg {
     One(Param),
     /// Follows `IN`. Never empty.
     List(Vec<Param>),
-    /// A value for each row, chosen by column `key`. `keys` are sorted. Empty text or bytes may become null.
+    /// A value for each row, chosen by column `key`. `keys` are sorted.
     PerRow {
         key: &'static str,
         keys: Vec<Param>,
@@ -46,6 +46,16 @@ pub enum Param {
 impl Param {
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Integer(None) | Self::Text(None) | Self::Bytes(None))
+    }
+
+    /// A value of the same kind that is not among `values`.
+    fn absent_from(&self, values: &[Self]) -> Self {
+        let mut candidates = (0..=values.len()).map(|n| match self {
+            Self::Integer(_) => (i64::MIN + n as i64).into(),
+            Self::Text(_) => "?".repeat(n).into(),
+            Self::Bytes(_) => vec![0; n].into(),
+        });
+        candidates.find(|it| !values.contains(it)).unwrap_or_else(|| self.clone())
     }
 
     pub fn size(&self) -> usize {
@@ -180,12 +190,15 @@ impl Writer<'_> {
                 values.pop().into_iter().for_each(|value| self.param(value));
             }
             Arg::PerRow { key, keys, values } if is_postgres => {
-                let null = if matches!(values[0], Param::Integer(_)) { "-9223372036854775807" } else { "''" };
+                // sea-query's arrays cannot hold null, so a stand-in goes in its place.
+                let stand_in = values[0].absent_from(&values);
                 self.text += "NULLIF((";
-                self.array(values);
+                self.array(values.into_iter().map(|it| if it.is_null() { stand_in.clone() } else { it }));
                 self.text += &format!(")[width_bucket({key}, ");
                 self.array(keys);
-                self.text += &format!(")], {null})");
+                self.text += ")], ";
+                self.param(stand_in);
+                self.text += ")";
             }
             Arg::PerRow { key, keys, values } => {
                 self.text += &format!("CASE {key}");
@@ -210,14 +223,14 @@ impl Writer<'_> {
         });
     }
 
-    /// sea-query's arrays cannot hold null, so a stand-in goes in its place.
-    fn array(&mut self, items: Vec<Param>) {
+    /// Leaves out nulls.
+    fn array(&mut self, items: impl IntoIterator<Item = Param>) {
         let (mut integers, mut texts, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
         for item in items {
             match item {
-                Param::Integer(value) => integers.push(value.unwrap_or(-i64::MAX)),
-                Param::Text(value) => texts.push(value.unwrap_or_default()),
-                Param::Bytes(value) => blobs.push(value.unwrap_or_default()),
+                Param::Integer(value) => integers.extend(value),
+                Param::Text(value) => texts.extend(value),
+                Param::Bytes(value) => blobs.extend(value),
             }
         }
         self.bind(match (texts.is_empty(), blobs.is_empty()) {

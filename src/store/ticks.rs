@@ -178,10 +178,7 @@ impl Tx<'_> {
             ];
             (Param::from(row.name), values)
         });
-        // An empty definition among others would be read as null.
-        let (off, on) = rows.partition(|(_, values): &(Param, super::session::Row)| values[0].1.size() == 0);
-        self.update("job_schedules", "name", off).await?;
-        self.update("job_schedules", "name", on).await
+        self.update("job_schedules", "name", rows.collect()).await
     }
 
     /// The config has checked that a schedule's payload is admissible.

@@ -1,15 +1,37 @@
-//! Creating the tables, and connections that break.
+//! Creating the tables, batched writes, and connections that break.
 
 use super::fixture::*;
 use crate::domain::settings::DatabaseSettings;
-use crate::store::{StoreError, sql::sql};
+use crate::store::{StoreError, session::row, sql::sql};
 
 on_every_database!(
     nodes_that_start_together_migrate_once,
     a_foreign_jobs_table_is_left_alone,
     a_newer_schema_still_opens,
     an_abandoned_transaction_cannot_swallow_later_writes,
+    a_batched_update_keeps_null_apart_from_every_value,
 );
+
+async fn a_batched_update_keeps_null_apart_from_every_value(server: Server) {
+    let it = Fixture::new(server, "a").await;
+    let wanted = [
+        (None, None, None),
+        (Some(i64::MIN), Some(String::new()), Some(vec![])),
+        (Some(-i64::MAX), Some("?".to_owned()), Some(vec![0])),
+    ];
+    let mut changes = Vec::new();
+    for (number, text, bytes) in wanted.clone() {
+        changes.push((it.enqueue("a", "1").await, row![exit_code: number, detail: text, output: bytes]));
+    }
+    it.store.write(async |tx| tx.update_jobs(changes.clone()).await).await.unwrap();
+    let query = "SELECT exit_code, detail, output FROM @jobs ORDER BY id";
+    let stored = it
+        .store
+        .read(async |db| db.all::<(Option<i64>, Option<String>, Option<Vec<u8>>)>(sql!(query)).await)
+        .await
+        .unwrap();
+    assert_eq!(stored, wanted);
+}
 
 async fn nodes_that_start_together_migrate_once(server: Server) {
     let folder = tempfile::tempdir().unwrap();
