@@ -84,7 +84,6 @@ impl Redis {
                 "definition": cursor.definition,
                 "loaded_at": loaded_at.0,
                 "handled": handled_until.unwrap_or_default().0,
-
                 "expected": cursor.schedule().and_then(|it| it.next(now)).unwrap_or(now).0,
             })
         };

@@ -154,6 +154,24 @@ fn while_redis_is_down_only_jobs_with_locks_wait() {
 
 #[test]
 #[ignore = "needs servers; use tests/run"]
+fn a_host_that_starts_while_its_only_shared_store_is_down_is_live_and_catches_up() {
+    let server = Server::start("redis");
+    server.crash();
+    let world = World::on(
+        Stores { database: None, redis: Some(server.url.clone()) },
+        "jobs.plain.command = 'true'\njobs.second = { schedule = '* * * * * *', command = 'echo >> ticks' }",
+    );
+    let _node = world.start(&["--name", "early"]);
+    let status = world.json(&["status"]);
+    assert_eq!((&status["nodes"][0]["name"], &status["problems"]), (&json!("early"), &json!([])));
+    assert_eq!(world.ended(&world.enqueue("plain", json!(1)))["state"], "succeeded");
+    assert!(world.lines("ticks").is_empty());
+    server.resume();
+    world.wait_for_lines("ticks", 2);
+}
+
+#[test]
+#[ignore = "needs servers; use tests/run"]
 fn a_blip_at_the_start_of_a_drain_loses_no_result() {
     let proxy = Proxy::to(&Stores::shared(Some("POSTGRES"), false).database.unwrap());
     let config = "node.drain_timeout = '5s'\njobs.it.command = 'echo >> starts; exec sleep 600'";

@@ -29,7 +29,10 @@ impl Steps {
         let node = &self.registration.identity;
         self.store.save_policies(types).await?;
         let (cluster, local_now) = (self.store.cluster().await?, self.store.now().await?);
-        let now = self.shared_clock(local_now).await?;
+        let now = match self.shared_clock(local_now).await {
+            Ok(now) => now,
+            Err(error) => return self.register_unscheduled(types).await.and(Err(error)),
+        };
         let since = now - asked.elapsed();
         let edition = |job_type: &JobType| {
             let (definition, runs) = (Definition::of(job_type), node.runs(job_type));
@@ -62,6 +65,22 @@ impl Steps {
             Registration { revision: random_id(), manifest: Arc::new(manifest), ..self.registration.clone() };
         self.store.heartbeat(&registration).await?;
         Ok(Loaded { now, registration, cursors })
+    }
+
+    /// Without Redis's clock no schedule can be loaded. The node runs jobs all the same, and must show as live.
+    async fn register_unscheduled(&self, types: &JobTypes) -> Result<(), LockError> {
+        let Registration { identity, manifest: held, .. } = &self.registration;
+        let edition = |job_type: &JobType| {
+            let runs = identity.runs(job_type);
+            match held.get(&job_type.name) {
+                Some(edition) => Edition { runs, ..edition.clone() },
+                None => Edition { definition: Definition::default(), loaded_at: Time(0), runs, fires: false },
+            }
+        };
+        let manifest = types.iter().map(|(name, job_type)| (name.clone(), edition(job_type))).collect();
+        let registration =
+            Registration { revision: random_id(), manifest: Arc::new(manifest), ..self.registration.clone() };
+        Ok(self.store.heartbeat(&registration).await.map(drop)?)
     }
 
     /// Returns the time, if it could be read, and the count of schedule edits.
