@@ -1,12 +1,15 @@
 //! Wiring, and the order of start and stop.
 
 mod actors;
+mod backend;
 pub mod lock;
 pub mod node;
 pub mod sentinel;
-mod wakes;
+#[cfg(test)]
+mod tests;
 
-pub use wakes::Backend;
+pub use crate::store::Tables;
+pub use backend::Backend;
 
 use crate::config::ConfigError;
 use crate::locks::{LockError, RedisError};

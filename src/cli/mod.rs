@@ -10,12 +10,11 @@ mod output;
 mod status;
 
 use crate::app::node::{Mode, Overrides};
-use crate::app::{self, AppError, Backend};
+use crate::app::{self, AppError, Backend, Tables};
 use crate::config::{self, Config};
 use crate::domain::settings::{LogLevel, LogSettings};
 use crate::domain::template::MAX_KEY_BYTES;
 use crate::ops::{Ops, OpsError};
-use crate::store::Tables;
 use crate::telemetry::logging;
 use args::{Cli, Command, JobsCommand, LockArgs, NodeArgs, TypeArgs};
 use clap::{CommandFactory, Parser};

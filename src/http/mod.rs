@@ -10,8 +10,7 @@ mod problem;
 
 use crate::config::{Config, HttpSettings};
 use crate::domain::lease::Uptime;
-use crate::ops::Ops;
-use crate::store::Store;
+use crate::ops::{Ops, OpsSource};
 use crate::telemetry::Metrics;
 use actix_web::dev::ServerHandle;
 use actix_web::middleware::DefaultHeaders;
@@ -70,14 +69,13 @@ impl Server {
     pub fn start(
         listener: TcpListener,
         settings: HttpSettings,
-        store: &Store,
+        source: OpsSource,
         config: watch::Receiver<Arc<Config>>,
         metrics: &Arc<Metrics>,
     ) -> io::Result<Self> {
-        let (address, store, metrics) =
-            (listener.local_addr()?, store.with_timeout(Duration::from_secs(5)), metrics.clone());
+        let (address, metrics) = (listener.local_addr()?, metrics.clone());
         let app = move || {
-            let ops = Ops::new(store.with_own_connections(), config.borrow().clone());
+            let ops = source.open(config.borrow().clone());
             let body_budget = Semaphore::new(body::BUDGET);
             let state = State {
                 ops,

@@ -4,7 +4,7 @@ mod batches;
 mod cache;
 mod status;
 
-pub use crate::store::Payloads;
+pub use crate::store::{Changed, Enqueued, Payloads};
 pub use status::{Problem, ProblemKind, ScheduleStatus, Status, TypeStatus};
 
 use crate::config::Config;
@@ -14,7 +14,7 @@ use crate::domain::job::{Filter, Job};
 use crate::domain::job_type::check_name;
 use crate::domain::state::State;
 use crate::domain::time::{Time, parse_duration, parse_time};
-use crate::store::{Bucket, Changed, Enqueued, Store, StoreError, Tally};
+use crate::store::{Bucket, Store, StoreError, Tally};
 use cache::Cached;
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -49,6 +49,20 @@ pub struct Ops {
     tallies: Rc<Cached<Vec<Tally>>>,
     plot: Rc<Cached<Plot>>,
     batches: Rc<batches::Batches>,
+}
+
+/// Makes an [`Ops`] on another thread, for callers that would rather hear of an outage than wait it out.
+#[derive(Clone)]
+pub struct OpsSource(Store);
+
+impl OpsSource {
+    pub fn new(store: &Store) -> Self {
+        Self(store.with_timeout(Duration::from_secs(5)))
+    }
+
+    pub fn open(&self, config: Arc<Config>) -> Ops {
+        Ops::new(self.0.with_own_connections(), config)
+    }
 }
 
 #[derive(Clone)]

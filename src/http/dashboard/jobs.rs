@@ -4,8 +4,7 @@ use super::layout::{Page, Visitor, framed, link, live, moment, number, sentence,
 use crate::domain::job::Filter;
 use crate::domain::{state::State, words::counted};
 use crate::http::{access::Caller, api::JobQuery};
-use crate::ops::{Action, Payloads};
-use crate::store::Changed;
+use crate::ops::{Action, Changed, Payloads};
 use actix_web::web::{Path, Query};
 use maud::{Markup, html};
 

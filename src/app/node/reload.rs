@@ -1,0 +1,45 @@
+//! Takes new job types from the config, and leaves running jobs alone.
+
+use super::{Node, start::warn_of};
+use crate::actors::messages::Load;
+use crate::config::Config;
+use crate::domain::words::printable;
+use std::os::unix::fs::MetadataExt;
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+impl Node {
+    pub(super) async fn reload(&self) {
+        let current = self.config.borrow().clone();
+        let loaded = match Config::load(&current.path) {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                let error = printable(&error.to_string());
+                return tracing::error!(error, "reload refused; nothing changed");
+            }
+        };
+        let settings = |it: &Config| (it.stores(), it.node.clone(), it.http.clone(), it.log, it.retention);
+        if settings(&loaded) != settings(&current) {
+            tracing::warn!("only job types are reloaded; the other changes need a restart");
+        }
+        warn_of(&loaded, &self.identity);
+        let Config { types, timezone, .. } = loaded;
+        self.config.send_replace(Arc::new(Config { types: types.clone(), timezone, ..(*current).clone() }));
+        self.actors.dispatcher.do_send(Load(types.clone()));
+        // If the store is away, the Scheduler says so and goes on trying.
+        let _ = self.actors.scheduler.send(Load(types.clone())).await;
+        tracing::info!(types = types.len(), "config reloaded");
+    }
+
+    /// A tick has no supervisor to signal it, and a long job or a steady queue may keep it alive across a deploy.
+    pub(super) async fn follow_edits(&self) -> Infallible {
+        let path = self.config.borrow().path.clone();
+        let version = || std::fs::metadata(&path).ok().map(|file| (file.ino(), file.modified().ok()));
+        let mut seen = version();
+        loop {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+            if std::mem::replace(&mut seen, version()) != seen {
+                self.reload().await;
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Opens the port and the stores, and then starts the parts of a node.
+
+use super::{Mode, Node, Overrides};
+use crate::app::actors::Actors;
+use crate::app::{AppError, Backend, host_name, sentinel::Sentinel};
+use crate::config::{Config, HttpSettings};
+use crate::domain::cluster::{Identity, Phase};
+use crate::domain::{ids::NodeId, settings::RedisSettings, words::printable};
+use crate::http::Server;
+use crate::locks::{Locks, Redis};
+use crate::ops::OpsSource;
+use crate::runner::{Guardians, children::Children};
+use crate::store::{Registration, Tables};
+use crate::telemetry::Metrics;
+use std::{sync::Arc, time::Duration};
+use tokio::sync::watch;
+
+impl Node {
+    /// All waiting comes before anything is started, so a signal may cancel this.
+    pub(super) async fn start(config: Config, overrides: Overrides, mode: Mode) -> Result<Self, AppError> {
+        let http = HttpSettings { listen: overrides.listen.or(config.http.listen), ..config.http.clone() };
+        http.check_exposure().map_err(AppError::Usage)?;
+        let listener = match http.listen.filter(|_| mode == Mode::Run) {
+            Some(address) => Some(Server::bind(address).await?),
+            None => None,
+        };
+        if let Some(settings) = &config.redis {
+            check_redis(settings).await?;
+        }
+        let tables = if mode == Mode::Run { Tables::Upgrade } else { Tables::CreateIfNone };
+        let backend = Backend::open(&config, tables).await?;
+        let store = backend.store.clone();
+        let started_at = store.now().await?;
+
+        let identity = Arc::new(identity(&config, overrides));
+        warn_of(&config, &identity);
+        let children = Children::adopt()?;
+        let sentinel = Sentinel::post(&children, config.stores(), identity.id);
+        let registration = Registration {
+            identity: identity.clone(),
+            presence: sentinel.proof(),
+            started_at,
+            phase: Phase::Active,
+            revision: 0,
+            manifest: Arc::default(),
+        };
+        let locks = Locks { store: Some(store.clone()), redis: backend.redis.clone(), node: identity.id };
+        let guardians = Guardians::new(children, sentinel.presence());
+        let metrics = Arc::<Metrics>::default();
+        let actors = Actors::start(backend, &locks, registration, guardians, config.retention, &metrics);
+        actix::spawn(log_every(config.log.metrics_interval, metrics.clone()));
+        let config = watch::Sender::new(Arc::new(config));
+        let serve =
+            |listener| Server::start(listener, http, OpsSource::new(&store), config.subscribe(), &metrics);
+        let server = listener.map(serve).transpose()?;
+        Ok(Self { mode, identity, config, store, locks, sentinel, actors, server, metrics })
+    }
+}
+
+fn identity(config: &Config, overrides: Overrides) -> Identity {
+    let host = overrides.host.or(config.node.host.clone()).unwrap_or_else(host_name);
+    let name = overrides.name.or(config.node.name.clone());
+    Identity {
+        id: NodeId::random(),
+        name: name.unwrap_or_else(|| format!("{host}-{}", std::process::id())),
+        host,
+        concurrency: config.node.concurrency,
+        queues: overrides.queues.unwrap_or_else(|| config.node.queues.clone()),
+    }
+}
+
+/// A Redis that is down only makes jobs with locks wait. One that refuses the password never recovers.
+async fn check_redis(settings: &RedisSettings) -> Result<(), AppError> {
+    let redis = Redis::new(settings).map_err(|error| AppError::Usage(error.to_string()))?;
+    match redis.ping().await {
+        Ok(()) => redis.eviction_warning().await.into_iter().for_each(|warning| tracing::warn!("{warning}")),
+        Err(error) if error.is_misconfiguration => return Err(error.into()),
+        Err(error) => {
+            tracing::warn!(error = error.to_string(), "cannot reach Redis; jobs that need a lock will wait")
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn warn_of(config: &Config, identity: &Identity) {
+    config.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+    for queue in identity.queues.iter().filter(|queue| !config.types.values().any(|it| it.queue == **queue)) {
+        tracing::warn!(queue, "no job type is in this queue");
+    }
+}
+
+async fn log_every(interval: Duration, metrics: Arc<Metrics>) {
+    loop {
+        tokio::time::sleep(interval).await;
+        metrics.log();
+    }
+}
