@@ -9,9 +9,10 @@ Private servers on loopback, for tests and benchmarks.
   tests/servers.sh stop KIND DIR         stop it cleanly, if it runs
   tests/servers.sh crash KIND DIR        end it as a crash would
 
-KIND is postgres, mariadb or redis (the system's packages), or mysql84, mysql57 or valkey,
-which `tests/run --compat` installs under $CRONCE_TEST_TOOLS (~/.cache/cronce-test-tools).
+KIND is postgres, mariadb or redis (the system's packages), or one that `tests/run --compat`
+installs under $CRONCE_TEST_TOOLS (~/.cache/cronce-test-tools), such as mysql57 or valkey.
 Starting again on the same DIR keeps a database's data. The log is DIR/server.log.
+With DIR/server.pem and DIR/server.key, a server speaks TLS.
 TEXT
 }
 
@@ -79,7 +80,8 @@ launch() {
 }
 
 start_postgres() {
-  local initdb postgres as_owner=()
+  local initdb postgres as_owner=() tls=()
+  [[ ! -e $certificate ]] || tls=(-c ssl=on -c ssl_cert_file="$certificate" -c ssl_key_file="$key")
   initdb=$(program initdb)
   postgres=$(program postgres)
   if ((EUID == 0)); then
@@ -99,7 +101,7 @@ start_postgres() {
       <<<'CREATE DATABASE cronce' >>"$dir/init.log" 2>&1 ||
       fail_with_log "could not create its database" "$dir/init.log"
   fi
-  launch "${as_owner[@]}" "$postgres" -D "$dir/data" -h 127.0.0.1 -p "$port" -k '' -N 500
+  launch "${as_owner[@]}" "$postgres" -D "$dir/data" -h 127.0.0.1 -p "$port" -k '' -N 500 "${tls[@]}"
   echo "postgres://cronce:secret@127.0.0.1:$port/cronce"
 }
 
@@ -121,6 +123,7 @@ start_mysql() {
   fi
   # MySQL 8 would also listen on a fixed second port.
   [[ $kind != mysql84 ]] || options+=(--mysqlx=OFF)
+  [[ ! -e $certificate ]] || options+=(--ssl-cert="$certificate" --ssl-key="$key")
   cat >"$dir/init.sql" <<'SQL'
 CREATE DATABASE IF NOT EXISTS cronce;
 CREATE USER IF NOT EXISTS 'cronce'@'%' IDENTIFIED BY 'secret';
@@ -135,11 +138,15 @@ SQL
 }
 
 start_redis() {
-  local server
-  server=$(program "$kind-server")
-  launch "$server" --bind 127.0.0.1 --port "$port" --dir "$dir" --save '' --appendonly no \
+  local server scheme=redis listen=(--port "$port")
+  server=$(program "${kind%%[0-9]*}-server")
+  if [[ -e $certificate ]]; then
+    scheme=rediss
+    listen=(--port 0 --tls-port "$port" --tls-cert-file "$certificate" --tls-key-file "$key" --tls-auth-clients no)
+  fi
+  launch "$server" --bind 127.0.0.1 "${listen[@]}" --dir "$dir" --save '' --appendonly no \
     --set-proc-title no
-  echo "redis://127.0.0.1:$port"
+  echo "$scheme://127.0.0.1:$port"
 }
 
 start() {
@@ -147,9 +154,9 @@ start() {
   cd "$dir"
   ! running_pid >/dev/null || die "$kind is already running in $dir"
   case $kind in
-    postgres) start_postgres ;;
+    postgres*) start_postgres ;;
     mariadb | mysql*) start_mysql ;;
-    redis | valkey) start_redis ;;
+    redis* | valkey) start_redis ;;
   esac
 }
 
@@ -172,14 +179,15 @@ case ${1-}:$# in
   *) usage >&2 && exit 2 ;;
 esac
 action=$1 kind=$2 dir=$(realpath -m -- "$3") port=${4-} data_owner=()
-[[ $kind =~ ^(postgres|mariadb|mysql84|mysql57|redis|valkey)$ ]] || die "unknown kind '$kind'"
+certificate=$dir/server.pem key=$dir/server.key
+[[ $kind =~ ^(postgres|mariadb|mysql|redis|valkey)[0-9]*$ ]] || die "unknown kind '$kind'"
 
 case $action:$kind in
   start:*) start ;;
   # On SIGTERM, PostgreSQL would wait for its clients to leave.
-  stop:postgres) end INT ;;
+  stop:postgres*) end INT ;;
   stop:*) end TERM ;;
   # SIGQUIT ends every backend with no checkpoint. SIGKILL would leave them running.
-  crash:postgres) end QUIT ;;
+  crash:postgres*) end QUIT ;;
   crash:*) end KILL ;;
 esac

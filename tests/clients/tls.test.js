@@ -1,0 +1,72 @@
+import assert from "node:assert/strict";
+import test from "node:test";
+import { fileURLToPath } from "node:url";
+import { CRONCE, defer, freePort, Site, startReceiver } from "./support.js";
+
+const SERVERS = fileURLToPath(new URL("../servers.sh", import.meta.url));
+
+/** Writes server.pem and server.key for `subject`, from a new private CA in ca.pem. */
+async function issueCertificate(site, subject) {
+  const issue = (name, options) => {
+    const key = `-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ${name}.key`;
+    return site.run("openssl", `req -x509 ${key} -out ${name}.pem -days 1 -subj /CN=${name} ${options}`.split(" "));
+  };
+  await issue("ca", "-addext keyUsage=keyCertSign");
+  await issue("server", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${subject}`);
+}
+
+/** Runs one job against a server whose certificate, for `subject`, comes from a new private CA. */
+async function callServer(t, { subject, trustCa }) {
+  const site = new Site(t, { config: '[jobs.call]\nurl = "${TARGET}"\nmax_attempts = 1' });
+  await issueCertificate(site, subject);
+  const tls = { key: site.read("server.key"), cert: site.read("server.pem") };
+  const { url, requests } = await startReceiver(t, { tls });
+  site.env.TARGET = url;
+  await site.startNode({ env: trustCa ? { SSL_CERT_FILE: site.path("ca.pem") } : {} });
+  const job = await site.waitForJob(await site.enqueue("call", { n: 1 }), (job) => job.finished_at);
+  return { attempt: job.history[0], bodies: requests.map(({ body }) => JSON.parse(body)) };
+}
+
+test("a url job reaches an HTTPS server whose CA is in SSL_CERT_FILE", async (t) => {
+  const { attempt, bodies } = await callServer(t, { subject: "IP:127.0.0.1", trustCa: true });
+  assert.equal(attempt.outcome, "succeeded", attempt.error);
+  assert.deepEqual(bodies, [{ n: 1 }]);
+});
+
+for (const [problem, options] of [
+  ["an unknown CA", { subject: "IP:127.0.0.1", trustCa: false }],
+  ["a certificate for another name", { subject: "DNS:other.test", trustCa: true }],
+]) {
+  test(`${problem} fails the attempt with the reason, and nothing is sent`, async (t) => {
+    const { attempt, bodies } = await callServer(t, options);
+    assert.equal(attempt.outcome, "failed");
+    assert.match(attempt.error, /certificate/i);
+    assert.deepEqual(bodies, []);
+  });
+}
+
+for (const [kind, variable, verify, caOption] of [
+  ["postgres", "CRONCE_DATABASE_URL", "?sslmode=verify-full", "sslrootcert"],
+  ["mariadb", "CRONCE_DATABASE_URL", "?ssl-mode=verify_identity", "ssl-ca"],
+  ["redis", "CRONCE_REDIS_URL", ""],
+]) {
+  test(`${kind} is used over TLS only if its certificate is trusted`, async (t) => {
+    const site = new Site(t, { config: '[jobs.keyed]\ncommand = "true"\nlock_key = "one"' });
+    await issueCertificate(site, "IP:127.0.0.1");
+    defer(t, () => site.run(SERVERS, ["crash", kind, site.dir]));
+    const url = (await site.run(SERVERS, ["start", kind, site.dir, String(await freePort())])).trim() + verify;
+    site.env[variable] = url;
+    const lock = ["lock", "one", "--", "true"];
+
+    const { code, output } = await site.attempt(CRONCE, lock);
+    assert.equal(code, 1, output);
+    assert.match(output, /certificate/i);
+
+    if (caOption) await site.run(CRONCE, lock, { env: { [variable]: `${url}&${caOption}=${site.path("ca.pem")}` } });
+
+    site.env.SSL_CERT_FILE = site.path("ca.pem");
+    const node = await site.startNode();
+    await site.waitForJob(await site.enqueue("keyed"), "succeeded");
+    assert.doesNotMatch(node.stderr, /"message":"cannot/);
+  });
+}
