@@ -9,18 +9,20 @@ $job = [
     'idempotency_key' => 'order-1001',
 ];
 
+$token = getenv('CRONCE_TOKEN') ?: '';
 $request = curl_init((getenv('CRONCE_URL') ?: 'http://127.0.0.1:7070') . '/v1/jobs');
 curl_setopt_array($request, [
-    CURLOPT_HTTPHEADER => ['Authorization: Bearer ' . getenv('CRONCE_TOKEN'), 'Content-Type: application/json'],
+    CURLOPT_HTTPHEADER => ["Authorization: Bearer $token", 'Content-Type: application/json'],
     CURLOPT_POSTFIELDS => json_encode($job, JSON_THROW_ON_ERROR),
     CURLOPT_RETURNTRANSFER => true,
     CURLOPT_TIMEOUT => 10,
 ]);
 $answer = curl_exec($request);
-$status = curl_getinfo($request, CURLINFO_RESPONSE_CODE);
+$status = (int) curl_getinfo($request, CURLINFO_RESPONSE_CODE);
 
 // 201 is a new job, and 200 one that already existed.
-if ($answer === false || !in_array($status, [200, 201], true)) {
-    throw new RuntimeException("could not enqueue ($status): " . ($answer ?: curl_error($request)));
+if (!is_string($answer) || !in_array($status, [200, 201], true)) {
+    $cause = is_string($answer) ? $answer : curl_error($request);
+    throw new RuntimeException("could not enqueue ($status): $cause");
 }
 echo $answer, "\n";

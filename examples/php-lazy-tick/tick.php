@@ -15,6 +15,7 @@ function cronce_tick(): void
 
     // --detach returns at once, so the visitor does not wait for the jobs.
     $command = sprintf('%s tick --detach --config %s 2>&1', escapeshellarg($cronce), escapeshellarg($config));
+    [$output, $status] = [[], 0];
     exec($command, $output, $status);
     if ($status !== 0) {
         error_log("cronce tick exited $status: " . implode("\n", $output));

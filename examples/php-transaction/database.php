@@ -18,3 +18,16 @@ function connect(): PDO
         [PDO::ATTR_ERRMODE => PDO::ERRMODE_EXCEPTION],
     );
 }
+
+/**
+ * Runs a statement, and returns how many rows it changed.
+ *
+ * @param list<int|string> $values
+ */
+function execute(PDO $db, string $sql, array $values): int
+{
+    $statement = $db->prepare($sql) ?: throw new RuntimeException("cannot prepare: $sql");
+    $statement->execute($values);
+
+    return $statement->rowCount();
+}

@@ -14,10 +14,12 @@ $orderId = (int) $payload['order_id'];
 $key = getenv('CRONCE_IDEMPOTENCY_KEY') ?: throw new RuntimeException('run this as a cronce job');
 
 try {
-    connect()->prepare(
+    execute(
+        connect(),
         'INSERT INTO payments (order_id, amount_cents, idempotency_key)
          SELECT id, total_cents, ? FROM orders WHERE id = ?',
-    )->execute([$key, $orderId]);
+        [$key, $orderId],
+    );
     echo "paid order $orderId\n";
 } catch (PDOException $error) {
     if (($error->errorInfo[1] ?? null) !== $duplicateEntry) {
