@@ -8,7 +8,10 @@ mod workload;
 use crate::support::{proxy::Proxy, server::Server, *};
 use checker::{Evidence, Verdict, tick_names};
 use rand::{Rng, SeedableRng, rngs::StdRng};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{collections::BTreeMap, ops::Range, path::PathBuf, process::Command, sync::Mutex};
+
+const FEWEST_PROMISED: usize = 5;
 
 macro_rules! setups {
     ($($name:ident: $database:expr, $redis:expr;)+) => {$(
@@ -36,6 +39,8 @@ pub struct Cluster {
     redis: Option<Server>,
     goal: usize,
     faults: Mutex<BTreeMap<&'static str, usize>>,
+    /// How many jobs that must succeed have been acknowledged so far.
+    promised: AtomicUsize,
 }
 
 pub struct Host {
@@ -66,7 +71,15 @@ impl Cluster {
         let proxy = |server: &Option<Server>| server.as_ref().map(|server| Proxy::to(&server.url));
         let hosts =
             (0..3).map(|number| Host { number, database: proxy(&database), redis: proxy(&redis) }).collect();
-        let cluster = Self { world: World::new(""), hosts, database, redis, goal, faults: Mutex::default() };
+        let cluster = Self {
+            world: World::new(""),
+            hosts,
+            database,
+            redis,
+            goal,
+            faults: Mutex::default(),
+            promised: AtomicUsize::default(),
+        };
         cluster.world.write("job.sh", include_str!("job.sh"));
         std::fs::create_dir(cluster.world.path("witnesses")).unwrap();
         for host in &cluster.hosts {
@@ -125,8 +138,10 @@ impl Cluster {
         *self.faults.lock().unwrap().entry(fault).or_default() += 1;
     }
 
+    /// On a busy machine the faults may outrun the producer, so they go on for it, though not for ever.
     fn is_calm(&self) -> bool {
-        self.faults.lock().unwrap().values().sum::<usize>() >= self.goal
+        let has_jobs = self.promised.load(Ordering::Relaxed) >= FEWEST_PROMISED;
+        self.faults.lock().unwrap().values().sum::<usize>() >= self.goal + if has_jobs { 0 } else { 100 }
     }
 
     /// The jobs that match, from each database.
@@ -179,7 +194,8 @@ impl Cluster {
                 let has_started =
                     |tick: &String| evidence.history.iter().any(|line| line.contains(tick.as_str()));
                 if !(job["state"] == "failed" && ticks.peek().is_some_and(has_started)) {
-                    evidence.excused.extend(ticks);
+                    // Records go on while the run settles.
+                    evidence.excused.extend(ticks.filter(|tick| evidence.ticks.contains(tick)));
                 }
             }
         }
@@ -228,6 +244,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "promised": evidence.promised.len(), "ticks": evidence.ticks.len(), "excused": evidence.excused.len(),
     });
     println!("{counts}");
-    assert!(!evidence.promised.is_empty() && evidence.excused.len() < evidence.ticks.len(), "nothing ran");
+    assert!(evidence.promised.len() >= FEWEST_PROMISED, "too few jobs were accepted");
+    assert!(evidence.excused.len() < evidence.ticks.len(), "no tick ran");
     assert_eq!(checker::check(&evidence), Verdict::default());
 }

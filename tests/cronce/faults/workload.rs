@@ -4,6 +4,7 @@ use super::checker::Evidence;
 use super::{Cluster, pause};
 use crate::support::{json, sql};
 use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use std::sync::atomic::Ordering;
 
 pub const SCHEDULES: [&str; 3] = ["every", "slow", "edited"];
 /// Different definitions with the same ticks, so that a tick dropped or doubled by an edit shows.
@@ -63,6 +64,7 @@ pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
             "once" | "doomed" => drop(evidence.max_attempts.insert(name, if kind == "once" { 1 } else { 3 })),
             _ => evidence.promised.extend(is_acknowledged.then_some(name)),
         }
+        cluster.promised.store(evidence.promised.len(), Ordering::Relaxed);
         pause(&mut random, 0..160);
     }
     evidence
