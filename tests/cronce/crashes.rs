@@ -154,7 +154,7 @@ fn while_redis_is_down_only_jobs_with_locks_wait() {
 
 #[test]
 #[ignore = "needs servers; use tests/run"]
-fn a_host_that_starts_while_its_only_shared_store_is_down_is_live_and_catches_up() {
+fn a_host_that_starts_while_its_only_shared_store_is_down_is_live_and_ticks_later() {
     let server = Server::start("redis");
     server.crash();
     let world = World::on(

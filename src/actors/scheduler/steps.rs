@@ -31,7 +31,7 @@ impl Steps {
         let (cluster, local_now) = (self.store.cluster().await?, self.store.now().await?);
         let now = match self.shared_clock(local_now).await {
             Ok(now) => now,
-            Err(error) => return self.register_unscheduled(types).await.and(Err(error)),
+            Err(error) => return self.register(self.unscheduled(types)).await.and(Err(error)),
         };
         let since = now - asked.elapsed();
         let edition = |job_type: &JobType| {
@@ -61,14 +61,18 @@ impl Steps {
             cursors.iter().filter(|it| it.definition.is_off()).map(|it| it.name.as_str()).collect();
         let stored = self.store.positions(&off).await?;
         cursors.retain(|cursor| !cursor.definition.is_off() || stored.contains_key(&cursor.name));
+        Ok(Loaded { now, registration: self.register(manifest).await?, cursors })
+    }
+
+    async fn register(&self, manifest: Manifest) -> Result<Registration, LockError> {
         let registration =
             Registration { revision: random_id(), manifest: Arc::new(manifest), ..self.registration.clone() };
         self.store.heartbeat(&registration).await?;
-        Ok(Loaded { now, registration, cursors })
+        Ok(registration)
     }
 
     /// Without Redis's clock no schedule can be loaded. The node runs jobs all the same, and must show as live.
-    async fn register_unscheduled(&self, types: &JobTypes) -> Result<(), LockError> {
+    fn unscheduled(&self, types: &JobTypes) -> Manifest {
         let Registration { identity, manifest: held, .. } = &self.registration;
         let edition = |job_type: &JobType| {
             let runs = identity.runs(job_type);
@@ -77,10 +81,7 @@ impl Steps {
                 None => Edition { definition: Definition::default(), loaded_at: Time(0), runs, fires: false },
             }
         };
-        let manifest = types.iter().map(|(name, job_type)| (name.clone(), edition(job_type))).collect();
-        let registration =
-            Registration { revision: random_id(), manifest: Arc::new(manifest), ..self.registration.clone() };
-        Ok(self.store.heartbeat(&registration).await.map(drop)?)
+        types.iter().map(|(name, job_type)| (name.clone(), edition(job_type))).collect()
     }
 
     /// Returns the time, if it could be read, and the count of schedule edits.
