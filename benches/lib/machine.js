@@ -37,12 +37,14 @@ async function serverSettings(scope, kind, url) {
 
 /** @param {Bench} bench */
 export async function describeMachine(bench) {
+  const { baseline } = bench.options;
   const memory = Math.round(os.totalmem() / 2 ** 30);
   /** @type {Record<string, string>} */
   const facts = {
     hardware: `${os.availableParallelism()} cores (${os.cpus()[0]?.model}), ${memory} GiB, shared by all that runs`,
     system: `${os.type()} ${os.release()} ${os.machine()}`,
     cronce: await output(bench.binary, ["--version"]),
+    ...(baseline && { baseline: `${await output(baseline, ["--version"])} (${baseline})` }),
     peers: `${PEERS.map((name) => `${name} ${manifest.dependencies[name]}`).join(", ")}, on Node ${process.version}`,
   };
   for (const [kind, url] of bench.servers.started) {

@@ -1,4 +1,6 @@
 // The command line.
+import { statSync } from "node:fs";
+import { resolve } from "node:path";
 import { parseArgs } from "node:util";
 
 /** @typedef {ReturnType<typeof parseOptions>} Options */
@@ -19,6 +21,7 @@ Options:
   --scale F         Multiplies every number of jobs (default 1)
   --only NAME,...   Only these sides: ${SUBJECTS.join(", ")}
   --concurrency N   cronce's tuned concurrency (default 512 for url jobs, 16 for commands)
+  --baseline FILE   Also measures every cronce side with this other binary, and compares the two (not in the soak)
   --minutes N       Length of the soak (default 10)
   --json FILE       Also writes every measurement to FILE
 
@@ -35,6 +38,16 @@ function positive(flag, text, kind) {
   const value = Number(text);
   if (value > 0 && (kind === "integer" ? Number.isInteger(value) : Number.isFinite(value))) return value;
   throw new Error(`--${flag} takes a positive ${kind}, not "${text}"`);
+}
+
+/**
+ * @param {string} flag
+ * @param {string} path
+ */
+function executable(flag, path) {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (stats?.isFile() && stats.mode & 0o111) return resolve(path);
+  throw new Error(`--${flag} takes an executable file, not "${path}"`);
 }
 
 /**
@@ -61,17 +74,24 @@ export function parseOptions(args, scenarios) {
       scale: { type: "string", default: "1" },
       only: { type: "string", default: SUBJECTS.join() },
       concurrency: { type: "string" },
+      baseline: { type: "string" },
       minutes: { type: "string", default: "10" },
       json: { type: "string" },
       help: { type: "boolean", short: "h" },
     },
   });
+  const only = among("side", values.only.split(","), SUBJECTS);
+  if (values.baseline !== undefined) {
+    if (!only.includes("cronce")) throw new Error("--baseline needs cronce among the sides of --only");
+    if (positionals.includes("soak")) throw new Error("--baseline does not apply to the soak");
+  }
   return {
     scenarios: among("scenario", positionals, scenarios),
     rounds: positive("rounds", values.rounds, "integer"),
     scale: positive("scale", values.scale, "number"),
-    only: among("side", values.only.split(","), SUBJECTS),
+    only,
     concurrency: values.concurrency === undefined ? undefined : positive("concurrency", values.concurrency, "integer"),
+    baseline: values.baseline === undefined ? undefined : executable("baseline", values.baseline),
     minutes: positive("minutes", values.minutes, "number"),
     json: values.json,
     help: values.help,

@@ -37,6 +37,28 @@ import { interruption, now } from "./time.js";
 /** @typedef {Side & { rounds: Record<string, number>[], error?: string }} Measured */
 /** @typedef {Awaited<ReturnType<typeof runScenario>>} Result */
 
+/** @param {string} name */
+const baselineName = (name) => `${name} (baseline)`;
+
+/**
+ * The chosen sides, in groups that are measured back to back: a side, then its baseline twin if it has one.
+ * @param {Bench} bench
+ * @param {Scenario} scenario
+ * @param {Scope} fixtures
+ * @returns {Measured[][]}
+ */
+function groupSides(bench, scenario, fixtures) {
+  const { only, baseline } = bench.options;
+  /** @param {Side} side */
+  const subject = ({ name }) => name.split(",")[0];
+  const twins = baseline ? scenario.sides({ ...bench, binary: baseline }, fixtures) : [];
+  return scenario.sides(bench, fixtures).flatMap((side, at) => {
+    if (!only.includes(subject(side))) return [];
+    const twin = baseline && subject(side) === "cronce" ? [{ ...twins[at], name: baselineName(side.name) }] : [];
+    return [[side, ...twin].map((it) => ({ ...it, rounds: [] }))];
+  });
+}
+
 /** @param {Measured} side */
 async function measureOnce(side) {
   interruption.signal.throwIfAborted();
@@ -83,22 +105,25 @@ export async function runScenario(bench, scenario) {
   const started = now();
   const rounds = Math.min(bench.options.rounds, scenario.maxRounds ?? Infinity);
   const measured = await Scope.run(async (fixtures) => {
-    /** @type {Measured[]} */
-    const sides = scenario
-      .sides(bench, fixtures)
-      .filter(({ name }) => bench.options.only.includes(name.split(",")[0]))
-      .map((side) => ({ ...side, rounds: [] }));
+    const groups = groupSides(bench, scenario, fixtures);
     for (let round = 0; round < rounds; round++) {
       console.error(`${scenario.name}: round ${round + 1} of ${rounds}`);
       // Each round begins with another side, so that none always follows the same one.
-      const order = sides.map((_, at) => sides[(at + round) % sides.length]);
-      if (scenario.simultaneous) await Promise.all(order.map(measureOnce));
+      const rotated = groups.map((_, at) => groups[(at + round) % groups.length]);
+      // A side and its twin take turns to go first.
+      const order = rotated.flatMap((group) => (round % 2 === 0 ? group : group.toReversed()));
+      // Twins never run at once, since each would count the other's queries in the server's log.
+      if (scenario.simultaneous && !bench.options.baseline) await Promise.all(order.map(measureOnce));
       else for (const side of order) await measureOnce(side);
     }
-    return sides;
+    return groups.flat();
   });
   interruption.signal.throwIfAborted();
   const sides = measured.map((side) => summarizeSide(scenario, side));
-  const ratios = (scenario.ratios ?? []).flatMap((ratio) => compare(ratio, sides));
+  // `compare` drops these for a side that has no twin.
+  const againstBaseline = sides.flatMap(({ name, figures }) =>
+    figures.map(({ metric }) => ({ metric, of: name, against: [baselineName(name)] })),
+  );
+  const ratios = [...(scenario.ratios ?? []), ...againstBaseline].flatMap((ratio) => compare(ratio, sides));
   return { name: scenario.name, title: scenario.title, rounds, seconds: (now() - started) / 1000, sides, ratios };
 }
