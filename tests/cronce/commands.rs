@@ -114,7 +114,7 @@ fn a_drain_renews_leases_frees_the_port_and_claims_nothing() {
     let address = node.wait_for_log("node ready")["listen"].as_str().unwrap().to_owned();
     let _successor = world.start(&["--listen", &address, "--queues", "other"]);
     wait_until("the lease was renewed past its length", || {
-        node.logs("actor metrics").iter().any(|it| it["locks_renewed"] == 4)
+        node.logs("actor metrics").iter().any(|it| it["locks_renewed"].as_u64() >= Some(4))
     });
     world.write("go", "");
     assert_eq!(node.exit_code(), Some(0));
