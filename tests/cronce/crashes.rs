@@ -3,6 +3,7 @@
 use crate::support::proxy::{Link, Proxy};
 use crate::support::server::{Server, redis};
 use crate::support::*;
+use std::ops::Range;
 
 on_every_setup!(
     a_killed_nodes_job_restarts_without_waiting_for_its_lease,
@@ -109,25 +110,57 @@ fn a_node_that_is_cut_off_kills_its_job_before_another_starts_it() {
 #[test]
 #[ignore = "needs servers; use tests/run"]
 fn an_outage_of_half_a_lease_harms_no_attempt_and_does_not_flood_the_log() {
-    for link in [Link::Silent, Link::Refusing] {
-        let direct = Stores::shared(Some("MYSQL"), true);
-        let proxies = [&direct.database, &direct.redis].map(|url| Proxy::to(url.as_ref().unwrap()));
-        let stores = Stores { database: Some(proxies[0].url.clone()), redis: Some(proxies[1].url.clone()) };
-        let world = World::on(stores, &format!("log.metrics_interval = '100ms'\n{}", tree_job("12s")));
-        let (node, id) = (world.start(&[]), started(&world));
-        // From just before the first renewal, which is the worst moment.
-        std::thread::sleep(Duration::from_secs(3));
-        proxies.iter().for_each(|proxy| proxy.set(link));
-        std::thread::sleep(Duration::from_secs(6));
-        proxies.iter().for_each(|proxy| proxy.set(Link::Sound));
-        wait_until("the lease is renewed", || {
-            node.logs("actor metrics").iter().any(|it| it["locks_renewed"].as_u64() >= Some(4))
-        });
-        world.write("go", "");
-        let job = world.ended(&id);
-        assert_eq!((&job["state"], &job["attempts"]), (&json!("succeeded"), &json!(1)));
-        assert!(node.logs("cannot").len() <= 10, "{}", node.output());
-    }
+    // Each case spends its time waiting for the lease to age, so they run side by side.
+    std::thread::scope(|scope| {
+        for link in [Link::Silent, Link::Refusing] {
+            scope.spawn(move || outlast_an_outage_of_half_a_lease(link));
+        }
+    });
+}
+
+fn outlast_an_outage_of_half_a_lease(link: Link) {
+    // The lease is long so that a busy machine still has seconds in which to renew it after the outage.
+    const LEASE_MS: i64 = 24_000;
+    const RENEWAL_DUE_MS: i64 = LEASE_MS / 3;
+    // The worst moment for an outage to begin is just before a renewal.
+    const OUTAGE_BEGINS_MS: Range<i64> = RENEWAL_DUE_MS - 2000..RENEWAL_DUE_MS - 1000;
+    const OUTAGE_ENDS_MS: i64 = OUTAGE_BEGINS_MS.start + LEASE_MS / 2;
+
+    let direct = Stores::shared(Some("MYSQL"), true);
+    let proxies = [&direct.database, &direct.redis].map(|url| Proxy::to(url.as_ref().unwrap()));
+    let stores = Stores { database: Some(proxies[0].url.clone()), redis: Some(proxies[1].url.clone()) };
+    let job_type = tree_job(&format!("{LEASE_MS}ms"));
+    let world = World::on(stores, &format!("log.metrics_interval = '100ms'\n{job_type}"));
+    let (node, id) = (world.start(&[]), started(&world));
+    let last_renewal = || {
+        // A stored lease lasts this much longer than its length, to give a killed tree time to die.
+        const SLACK_MS: i64 = 300;
+        let query = format!("SELECT expires_at FROM {}cron_locks WHERE name = 'lock:k'", world.prefix);
+        sql::numbers(direct.database.as_ref().unwrap(), &query).unwrap()[0] - SLACK_MS - LEASE_MS
+    };
+    let renewals = || {
+        let metrics = node.logs("actor metrics");
+        metrics.iter().filter_map(|line| line["locks_renewed"].as_u64()).max().unwrap_or(0)
+    };
+
+    // If a busy machine makes the test miss the moment, the next renewal brings another.
+    let renewed_at = wait_for("a renewal is nearly due", || {
+        let renewed_at = last_renewal();
+        OUTAGE_BEGINS_MS.contains(&(now_ms() - renewed_at)).then_some(renewed_at)
+    });
+    proxies.iter().for_each(|proxy| proxy.set(link));
+    // On a silent link, only the call to Redis times out before the outage ends.
+    node.wait_for_log("cannot hold locks in Redis");
+    let renewals_before = renewals();
+    wait_until("the outage has lasted half a lease", || now_ms() - renewed_at >= OUTAGE_ENDS_MS);
+    proxies.iter().for_each(|proxy| proxy.set(Link::Sound));
+
+    // The second renewal comes after the interrupted lease would have ended.
+    wait_until("the lease is renewed twice in each store", || renewals() >= renewals_before + 4);
+    world.write("go", "");
+    let job = world.ended(&id);
+    assert_eq!((&job["state"], &job["attempts"]), (&json!("succeeded"), &json!(1)));
+    assert!(node.logs("cannot").len() <= 10, "{}", node.output());
 }
 
 #[test]

@@ -48,6 +48,11 @@ pub fn seconds(time: &Value) -> i64 {
     time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
 }
 
+/// The test servers run on this machine, so their clocks agree with this one.
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
 /// Where a test's nodes keep their jobs and locks.
 #[derive(Clone, Default)]
 pub struct Stores {

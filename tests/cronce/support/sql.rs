@@ -1,6 +1,6 @@
 //! An application's own connection to the database.
 
-use sea_orm::{ConnectionTrait, Database, DbErr, TransactionTrait};
+use sea_orm::{ConnectionTrait, Database, DbErr, Statement, TransactionTrait};
 
 fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
@@ -11,6 +11,17 @@ pub fn execute(url: &str, statement: &str) -> Result<(), DbErr> {
         let database = connect(url).await?;
         database.execute_unprepared(statement).await?;
         database.close().await
+    })
+}
+
+/// The first column of each row, which must be a 64-bit integer.
+pub fn numbers(url: &str, query: &str) -> Result<Vec<i64>, DbErr> {
+    block_on(async {
+        let database = connect(url).await?;
+        let statement = Statement::from_string(database.get_database_backend(), query);
+        let rows = database.query_all_raw(statement).await?;
+        database.close().await?;
+        rows.iter().map(|row| row.try_get_by_index(0)).collect()
     })
 }
 
