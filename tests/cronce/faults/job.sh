@@ -19,6 +19,10 @@ case $resource in
   *) flock -n 9 || company=overlap ;;
 esac
 echo "start $attempt $company" >>history
+if [ "${CRONCE_JOB_TYPE:-}" = throttled ]; then
+  # Without libfaketime, date tells the true time on every host.
+  now=$(env -u LD_PRELOAD date +%s%3N) && echo "$name $CRONCE_ATTEMPT $now" >>start-times
+fi
 
 if [ "$seconds" != 0 ]; then
   setsid sleep 600 &

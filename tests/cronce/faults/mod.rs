@@ -2,11 +2,14 @@
 //! schedule, and `CRONCE_TEST_LONG` a long one.
 
 mod checker;
+mod evidence;
 mod nemesis;
+mod observer;
 mod workload;
 
 use crate::support::{proxy::Proxy, server::Server, *};
-use checker::{Evidence, Verdict, tick_names};
+use checker::Violations;
+use observer::Observer;
 use rand::{Rng, SeedableRng, rngs::StdRng};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{collections::BTreeMap, ops::Range, path::PathBuf, process::Command, sync::Mutex};
@@ -110,11 +113,16 @@ impl Cluster {
         self.world.configure_file(&format!("node-{}.toml", host.number), &stores, &workload::config(edition));
     }
 
-    /// A command on one host, with that host's clock. Nodes on one SQLite file share a host, and so a clock.
+    /// How far a host's clock is off. Nodes on one SQLite file share a host, and so a clock.
+    fn hours_ahead(&self, host: usize) -> i64 {
+        if self.database.is_none() && self.redis.is_none() { 0 } else { [0, 1, -1][host] }
+    }
+
+    /// A command on one host, with that host's clock.
     fn command(&self, host: usize, args: &[&str]) -> Command {
-        let mut command = self.world.command(args);
-        if host > 0 && (self.database.is_some() || self.redis.is_some()) {
-            command.env("LD_PRELOAD", faketime()).env("FAKETIME", if host == 1 { "+1h" } else { "-1h" });
+        let (mut command, hours_ahead) = (self.world.command(args), self.hours_ahead(host));
+        if hours_ahead != 0 {
+            command.env("LD_PRELOAD", faketime()).env("FAKETIME", format!("{hours_ahead:+}h"));
             command.envs([("DONT_FAKE_MONOTONIC", "1"), ("FAKETIME_DISABLE_SHM", "1")]);
         }
         command
@@ -144,15 +152,24 @@ impl Cluster {
         self.faults.lock().unwrap().values().sum::<usize>() >= self.goal + if has_jobs { 0 } else { 100 }
     }
 
+    /// A database goes by the number of the first host that uses it.
+    fn databases(&self) -> Range<usize> {
+        0..if self.is_redis_alone() { self.hosts.len() } else { 1 }
+    }
+
+    /// Runs a command on one database, over a link that is never damaged.
+    fn json_in(&self, database: usize, args: &[&str]) -> Value {
+        self.world.json(&[args, &["--config", &format!("direct-{database}.toml")]].concat())
+    }
+
+    fn list_in(&self, database: usize, filter: &[&str]) -> Vec<Value> {
+        let jobs = self.json_in(database, &[&["jobs", "list", "--limit", "1000000"], filter].concat());
+        jobs.as_array().unwrap().clone()
+    }
+
     /// The jobs that match, from each database.
     fn list(&self, filter: &[&str]) -> Vec<Value> {
-        let list = |host| {
-            let config = format!("direct-{host}.toml");
-            self.world.json(&[&["jobs", "list", "--limit", "1000000", "--config", &config], filter].concat())
-        };
-        (0..if self.is_redis_alone() { 3 } else { 1 })
-            .flat_map(|host| list(host).as_array().unwrap().clone())
-            .collect()
+        self.databases().flat_map(|database| self.list_in(database, filter)).collect()
     }
 
     /// Once every fault is over, all work must end without help.
@@ -169,36 +186,14 @@ impl Cluster {
                 next_report += Duration::from_secs(40);
                 println!("{} jobs are still open, such as {}", open.len(), json!(open.last()));
             }
-            let has_passed = |name: &&str| {
+            let has_passed = |name: &str| {
                 self.list(&["--type", name])
                     .iter()
                     .any(|job| job["state"] == "succeeded" && seconds(&job["tick"]) > until)
             };
             open.iter().all(|job| !job["tick"].is_null() && seconds(&job["tick"]) > until)
-                && workload::SCHEDULES.iter().all(has_passed)
+                && workload::schedules().iter().all(|schedule| has_passed(&schedule.job_type))
         });
-    }
-
-    fn add_ticks(&self, evidence: &mut Evidence, from: i64, until: i64) {
-        for name in workload::SCHEDULES {
-            evidence.ticks.extend(tick_names(name, from..=until));
-            for job in self
-                .list(&["--type", name])
-                .iter()
-                .filter(|job| job["reason"].is_string() && job["reason"] != "elsewhere")
-            {
-                let first = seconds(&job["tick"]);
-                let mut ticks =
-                    tick_names(name, first..=first + job["ticks"].as_i64().unwrap() - 1).peekable();
-                // A job that gave way to the next tick may have started first.
-                let has_started =
-                    |tick: &String| evidence.history.iter().any(|line| line.contains(tick.as_str()));
-                if !(job["state"] == "failed" && ticks.peek().is_some_and(has_started)) {
-                    // Records go on while the run settles.
-                    evidence.excused.extend(ticks.filter(|tick| evidence.ticks.contains(tick)));
-                }
-            }
-        }
     }
 }
 
@@ -213,38 +208,49 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     // The schedules exist from here on.
     cluster.hosts.iter().for_each(|host| cluster.start(host).drain());
     let from = jiff::Timestamp::now().as_second() + 1;
-    let (mut evidence, mut nodes) = std::thread::scope(|scope| {
+    let mut observer = Observer::new(cluster);
+    let (mut evidence, throttled, mut nodes) = std::thread::scope(|scope| {
         let strikers: Vec<_> = cluster.hosts.iter().map(|host| (host, random())).collect();
         let strikers: Vec<_> = strikers
             .into_iter()
             .map(|(host, random)| scope.spawn(move || nemesis::strike_node(cluster, host, random)))
             .collect();
-        let [for_servers, for_locks, for_jobs] = [random(), random(), random()];
+        let [for_servers, for_locks, for_jobs, for_bursts, mut for_looks] = std::array::from_fn(|_| random());
         scope.spawn(move || nemesis::strike_servers(cluster, for_servers));
         scope.spawn(move || workload::lock(cluster, for_locks));
-        (
-            workload::produce(cluster, for_jobs),
-            strikers.into_iter().map(|it| it.join().unwrap()).collect::<Vec<_>>(),
-        )
+        let producer = scope.spawn(move || workload::produce(cluster, for_jobs));
+        let burst_producer = scope.spawn(move || workload::produce_bursts(cluster, for_bursts));
+        while !strikers.iter().all(|striker| striker.is_finished()) {
+            observer.look();
+            pause(&mut for_looks, 100..400);
+        }
+        let nodes: Vec<Process> = strikers.into_iter().map(|striker| striker.join().unwrap()).collect();
+        (producer.join().unwrap(), burst_producer.join().unwrap(), nodes)
     });
     let until = jiff::Timestamp::now().as_second();
+    observer.look();
     cluster.settle(until);
     let clock_of = |node: &Process| seconds(&node.wait_for_log("node ready")["timestamp"]);
     assert!(setup == "sqlite" || clock_of(&nodes[1]) - clock_of(&nodes[2]) > 3600, "the clocks were not off");
     nodes.iter_mut().for_each(Process::drain);
 
-    evidence.history = cluster.world.lines("history");
-    cluster.add_ticks(&mut evidence, from, until);
-    let (faults, starts) = (
-        cluster.faults.lock().unwrap(),
-        evidence.history.iter().filter(|line| line.starts_with("start")).count(),
-    );
+    assert!(evidence.promised.len() >= FEWEST_PROMISED, "too few jobs were accepted");
+    evidence.promised.extend(throttled);
+    evidence.due_ticks = from..until + 1;
+    observer.complete(&mut evidence);
+    let faults = cluster.faults.lock().unwrap();
+    let starts = evidence.history.iter().filter(|line| line.starts_with("start")).count();
+    let ticks = evidence.schedules.len() * evidence.due_ticks.clone().count();
+    let skipped = checker::ticks::skipped(&evidence).len();
+    let held_back = checker::rate_limit::jobs_held_back(&evidence);
     let counts = json!({
         "setup": setup, "seed": seed, "faults": faults.values().sum::<usize>(), "kinds": *faults, "starts": starts,
-        "promised": evidence.promised.len(), "ticks": evidence.ticks.len(), "excused": evidence.excused.len(),
+        "promised": evidence.promised.len(), "ticks": ticks, "skipped": skipped,
+        "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
     });
     println!("{counts}");
-    assert!(evidence.promised.len() >= FEWEST_PROMISED, "too few jobs were accepted");
-    assert!(evidence.excused.len() < evidence.ticks.len(), "no tick ran");
-    assert_eq!(checker::check(&evidence), Verdict::default());
+    assert_eq!(checker::check(&evidence), Violations::default());
+    assert!(skipped < ticks, "no tick ran");
+    assert!(held_back > 0, "the rate limit never held a job back");
+    assert!(!evidence.seen_starts.is_empty(), "no throttled job noted its start");
 }

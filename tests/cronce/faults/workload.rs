@@ -1,12 +1,14 @@
 //! What runs during the faults: schedules, producers of every kind of job, and `cronce lock`.
 
-use super::checker::Evidence;
+use super::evidence::{Evidence, Schedule};
 use super::{Cluster, pause};
 use crate::support::{json, sql};
 use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
 use std::sync::atomic::Ordering;
 
-pub const SCHEDULES: [&str; 3] = ["every", "slow", "edited"];
+/// The `rate_limit` of the throttled type is this many starts in this span.
+pub const RATE_STARTS: usize = 2;
+pub const RATE_SPAN_MS: i64 = 1000;
 /// Different definitions with the same ticks, so that a tick dropped or doubled by an edit shows.
 const SPELLINGS: [&str; 3] = ["* * * * * *", "0-59 * * * * *", "@every 1s"];
 
@@ -25,8 +27,24 @@ pub fn config(edition: usize) -> String {
          keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}' }}
          also-keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}', priority = 1 }}
          unique = {{ command = 'sh job.sh', unique_key = '{{key}}' }}
-         limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}"
+         limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}
+         throttled = {{ command = 'sh job.sh', rate_limit = '{RATE_STARTS}/{RATE_SPAN_MS}ms' }}"
     )
+}
+
+/// The scheduled types, read from the config by the rules of docs/schedules.md.
+pub fn schedules() -> Vec<Schedule> {
+    let config: toml::Table = config(0).parse().unwrap();
+    let mut schedules = Vec::new();
+    for (job_type, keys) in config["jobs"].as_table().unwrap() {
+        let setting = |key: &str| keys.get(key).and_then(toml::Value::as_str);
+        if setting("schedule").is_some() {
+            let catches_up_all = setting("catch_up") == Some("all");
+            let skips_overlaps = setting("overlap").unwrap_or("skip") == "skip" && !catches_up_all;
+            schedules.push(Schedule { job_type: job_type.clone(), catches_up_all, skips_overlaps });
+        }
+    }
+    schedules
 }
 
 /// Enqueues until the faults are over, and notes what was acknowledged.
@@ -68,6 +86,38 @@ pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
         pause(&mut random, 0..160);
     }
     evidence
+}
+
+/// Keeps more throttled jobs waiting than their limit lets start, and returns those that were acknowledged.
+/// A burst waits for the one before it, so that little is left to run when the faults are over.
+pub fn produce_bursts(cluster: &Cluster, mut random: StdRng) -> Vec<String> {
+    let mut promised = Vec::new();
+    for burst in (0..).take_while(|_| !cluster.is_calm()) {
+        let names: Vec<String> = (0..3 * RATE_STARTS).map(|job| format!("throttled-{burst}-{job}")).collect();
+        let mut payloads = String::new();
+        for name in &names {
+            // Some jobs fail once, because a retry counts as a start too.
+            let failures = u8::from(random.random_bool(0.2));
+            payloads += &format!("{}\n", json!({"do": format!("{name} 0 {failures} none")}));
+        }
+        cluster.world.write("burst", payloads);
+        let host = random.random_range(0..3);
+        let args = ["enqueue", "throttled", "--lines", "burst", "--config", &format!("direct-{host}.toml")];
+        if cluster.command(host, &args).output().unwrap().status.success() {
+            while !cluster.is_calm() && !have_ended(cluster, &names) {
+                pause(&mut random, 100..300);
+            }
+            promised.extend(names);
+        }
+        pause(&mut random, 0..500);
+    }
+    promised
+}
+
+fn have_ended(cluster: &Cluster, names: &[String]) -> bool {
+    let history = cluster.world.lines("history");
+    let mut ends = names.iter().map(|name| format!("end {name} "));
+    ends.all(|end| history.iter().any(|line| line.starts_with(&end)))
 }
 
 /// Runs commands on the jobs' keys, over the nodes' damaged links, and kills some of them.

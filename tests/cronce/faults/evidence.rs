@@ -1,0 +1,70 @@
+//! What is known of a run. Ticks are Unix seconds, and other times are Unix milliseconds on the true clock.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Evidence {
+    /// The lines that `job.sh` wrote, in order.
+    pub history: Vec<String>,
+    /// Acknowledged jobs that have attempts enough to succeed.
+    pub promised: Vec<String>,
+    /// Jobs whose transaction was rolled back.
+    pub withdrawn: Vec<String>,
+    pub max_attempts: HashMap<String, usize>,
+
+    /// Whether each host has a database of its own.
+    pub shares_only_redis: bool,
+    pub schedules: Vec<Schedule>,
+    /// The ticks to judge. Every schedule is due every second.
+    pub due_ticks: Range<i64>,
+    pub scheduled_jobs: Vec<ScheduledJob>,
+    pub skip_records: Vec<SkipRecord>,
+
+    pub stored_starts: Vec<StoredStart>,
+    pub seen_starts: Vec<SeenStart>,
+}
+
+/// What a type's config says about the ticks that it may skip.
+pub struct Schedule {
+    pub job_type: String,
+    pub catches_up_all: bool,
+    pub skips_overlaps: bool,
+}
+
+/// The job that a tick made.
+pub struct ScheduledJob {
+    pub database: usize,
+    pub job_type: String,
+    pub tick: i64,
+    /// When the test first saw that the job's row had ended, if it did while the faults lasted.
+    pub seen_ended_at_ms: Option<i64>,
+}
+
+/// A row that gives a reason why consecutive ticks did not run.
+pub struct SkipRecord {
+    pub database: usize,
+    pub job_type: String,
+    pub ticks: Range<i64>,
+    pub reason: String,
+    /// Whether the row is a job that was waiting for a retry, and was ended in favour of a later tick.
+    pub gave_way: bool,
+    /// When the last of the ticks was added to the row.
+    pub written_at_ms: i64,
+}
+
+/// An attempt of the throttled type, as cronce stored it.
+pub struct StoredStart {
+    pub database: usize,
+    pub name: String,
+    pub attempt: i64,
+    pub enqueued_at_ms: i64,
+    pub at_ms: i64,
+}
+
+/// An attempt of the throttled type, as its own process saw it.
+pub struct SeenStart {
+    pub name: String,
+    pub attempt: i64,
+    pub at_ms: i64,
+}
