@@ -14,6 +14,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 /// Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -68,8 +69,10 @@ impl Stores {
     }
 }
 
+#[derive(Clone)]
 pub struct World {
-    folder: tempfile::TempDir,
+    folder: Arc<tempfile::TempDir>,
+    binary: String,
     pub stores: Stores,
     /// For tables and Redis keys.
     pub prefix: String,
@@ -89,12 +92,24 @@ impl World {
 
     pub fn on(stores: Stores, config: &str) -> Self {
         let world = Self {
-            folder: tempfile::tempdir().unwrap(),
+            folder: Arc::new(tempfile::tempdir().unwrap()),
+            binary: env!("CARGO_BIN_EXE_cronce").to_owned(),
             stores,
             prefix: format!("t{:x}_", rand::random::<u64>()),
         };
         world.configure(config);
         world
+    }
+
+    /// The same folder and stores, with commands run by another build of cronce.
+    pub fn with_binary(&self, binary: String) -> Self {
+        Self { binary, ..self.clone() }
+    }
+
+    /// Where a test can reach the nodes' database with SQL of its own.
+    pub fn database_url(&self) -> String {
+        let file = || format!("sqlite://{}", self.path("cronce.db").display());
+        self.stores.database.clone().unwrap_or_else(file)
     }
 
     pub fn configure(&self, config: &str) {
@@ -135,7 +150,7 @@ impl World {
     }
 
     pub fn command(&self, args: &[&str]) -> Command {
-        self.program(env!("CARGO_BIN_EXE_cronce"), args)
+        self.program(&self.binary, args)
     }
 
     pub fn program(&self, program: &str, args: &[&str]) -> Command {
@@ -274,14 +289,21 @@ impl Drop for Process {
     }
 }
 
-/// Runs each named `fn(Stores)` on every set-up whose nodes share a database.
+/// Runs each named `fn(Stores)` on every set-up whose nodes share a database. A leading
+/// `#[ignore = "..."]` applies to all set-ups; without it, only those that need a server are ignored.
 macro_rules! on_every_setup {
+    (#[$ignore:meta] $($test:ident),+ $(,)?) => {
+        on_every_setup!(@all [$ignore] [$ignore] $($test)+);
+    };
     ($($test:ident),+ $(,)?) => {
-        on_every_setup!(@on sqlite (None, false) [] $($test)+);
-        on_every_setup!(@on postgres (Some("POSTGRES"), false) [ignore = "needs servers; use tests/run"] $($test)+);
-        on_every_setup!(@on postgres_and_redis (Some("POSTGRES"), true) [ignore = "needs servers; use tests/run"] $($test)+);
-        on_every_setup!(@on mariadb (Some("MYSQL"), false) [ignore = "needs servers; use tests/run"] $($test)+);
-        on_every_setup!(@on mariadb_and_redis (Some("MYSQL"), true) [ignore = "needs servers; use tests/run"] $($test)+);
+        on_every_setup!(@all [] [ignore = "needs servers; use tests/run"] $($test)+);
+    };
+    (@all $on_sqlite:tt $on_servers:tt $($test:ident)+) => {
+        on_every_setup!(@on sqlite (None, false) $on_sqlite $($test)+);
+        on_every_setup!(@on postgres (Some("POSTGRES"), false) $on_servers $($test)+);
+        on_every_setup!(@on postgres_and_redis (Some("POSTGRES"), true) $on_servers $($test)+);
+        on_every_setup!(@on mariadb (Some("MYSQL"), false) $on_servers $($test)+);
+        on_every_setup!(@on mariadb_and_redis (Some("MYSQL"), true) $on_servers $($test)+);
     };
     (@on $module:ident $stores:tt $attributes:tt $($test:ident)+) => {
         mod $module {

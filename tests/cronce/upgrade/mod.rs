@@ -1,13 +1,15 @@
 //! What a release stored must open, whole, in every later one.
 
+mod release_1;
+
 use crate::support::*;
 
 #[test]
 fn a_store_of_schema_version_1_keeps_its_jobs_keys_and_pauses() {
     let world = World::new("");
-    world.write("config.toml", include_str!("../cases/store-v1/config.toml"));
+    world.write("config.toml", include_str!("../../cases/store-v1/config.toml"));
     let url = format!("sqlite://{}?mode=rwc", world.path("cronce.db").display());
-    sql::execute(&url, include_str!("../cases/store-v1/dump.sql")).unwrap();
+    sql::execute(&url, include_str!("../../cases/store-v1/dump.sql")).unwrap();
     world.json(&["migrate"]);
 
     let failed = world.job("1");
