@@ -56,9 +56,10 @@ pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
     for number in (0..).take_while(|_| !cluster.is_calm()) {
         let (kind, key) = (*kinds.choose(&mut random).unwrap(), random.random_range(0..4));
         let name = format!("{kind}-{number}");
+        // Jobs and resources have their witness files in one folder, so their names must differ.
         let resource = match kind {
             "keyed" | "also-keyed" => format!("lock-{key}"),
-            "unique" => format!("unique-{key}"),
+            "unique" => format!("unique-key-{key}"),
             "limited" => "pair".to_owned(),
             _ => "none".to_owned(),
         };
