@@ -10,9 +10,12 @@ mod domain;
 mod http;
 mod locks;
 mod ops;
+mod redis;
 mod runner;
 mod store;
 mod telemetry;
+#[cfg(test)]
+mod testing;
 
 use std::process::ExitCode;
 

@@ -20,6 +20,14 @@ pub struct Model {
     pub starts: Option<String>,
 }
 
+#[derive(Clone, Copy, DeriveIden)]
+pub enum Index {
+    /// On `token`.
+    ByToken,
+    /// On `wake_at`.
+    ByWake,
+}
+
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]
 pub enum Relation {}
 

@@ -1,6 +1,6 @@
 //! What the cluster knows of a job type, so that a node that does not define it can still end its jobs.
 
-use crate::Text;
+use crate::Flag;
 use sea_orm::entity::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
@@ -9,13 +9,14 @@ pub struct Model {
     #[sea_orm(primary_key, auto_increment = false)]
     pub name: Vec<u8>,
     /// JSON, without secrets. Null if the type was paused before any node loaded it.
-    pub policy: Option<Text>,
-    pub paused: i64,
+    pub policy: Option<String>,
+    pub paused: Flag,
     pub paused_at: Option<i64>,
     pub resumed_at: Option<i64>,
     /// Under `expect_success_within`: the last success, or when watching began.
-    pub quiet_since: Option<i64>,
-    /// The `quiet_since` for which an alert went out.
+    #[sea_orm(column_name = "quiet_since")]
+    pub last_success: Option<i64>,
+    /// The `last_success` for which an alert went out.
     pub alerted_for: Option<i64>,
 }
 

@@ -1,6 +1,6 @@
 //! One row of work, with its running or successful attempt.
 
-use crate::Text;
+use crate::{Flag, Stage, Status, Text};
 use sea_orm::entity::prelude::*;
 
 #[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
@@ -15,15 +15,13 @@ pub struct Model {
     pub run_at: Option<i64>,
     pub priority: Option<i64>,
     pub idempotency_key: Option<Text>,
-    /// The public state.
-    pub status: i64,
+    pub status: Status,
     pub attempts: i64,
     /// Unix seconds: the end of the running attempt's lease.
     pub locked_until: Option<i64>,
 
-    /// `status`, with "pending" split by what the job waits for.
-    pub stage: i64,
-    /// The order within a stage: due time, rank or finishing time.
+    pub stage: Stage,
+    /// The order within a stage: by due time, by priority and then due time, or by finishing time.
     pub place: i64,
     pub created_at: Option<i64>,
     /// Null until the row has been admitted.
@@ -33,27 +31,35 @@ pub struct Model {
     pub detail: Option<String>,
     /// Attempts made before the last retry by an operator.
     pub attempts_forgiven: i64,
-    pub cancel_requested: i64,
+    pub cancel_requested: Flag,
+    /// Set if the job's success must do more than update this row, such as free a lock or enqueue a hook.
+    /// Any transaction may set it, also while the job runs, and none clears it.
+    pub has_follow_up: Flag,
 
     pub tick: Option<i64>,
     /// How many ticks a skipped row stands for.
     pub ticks: Option<i64>,
+    /// The deadline for the first start, under `start_within`.
     pub start_by: Option<i64>,
     /// The only host that may run this job.
     pub host: Option<String>,
 
+    /// The type's name and the producer's idempotency key, under a unique index.
     pub idempotency_slot: Option<Vec<u8>>,
     pub unique_key: Option<Vec<u8>>,
     /// `unique_key` for as long as this job owns it, under a unique index.
     pub unique_slot: Option<Vec<u8>>,
     pub unique_expires_at: Option<i64>,
-    pub unique_until_started: i64,
+    pub unique_until_started: Flag,
+    /// The names of the job's `cron_locks` rows.
     pub lock_key: Option<Vec<u8>>,
     pub limit_key: Option<Vec<u8>>,
-    /// `lock_key` while the job is due and waits, which puts it in line for that lock.
-    pub line: Option<Vec<u8>>,
+    /// `lock_key` while the job is due and waits. Its index gives the order in which jobs get that lock.
+    #[sea_orm(column_name = "line")]
+    pub awaited_lock: Option<Vec<u8>>,
     /// The `cron_locks` row at which the job is parked.
-    pub gate: Option<Vec<u8>>,
+    #[sea_orm(column_name = "gate")]
+    pub parked_at: Option<Vec<u8>>,
 
     pub token: Option<i64>,
     pub fence: i64,
@@ -65,6 +71,24 @@ pub struct Model {
     pub output: Option<Vec<u8>>,
     /// How much was printed, which may be more than `output` keeps.
     pub output_bytes: i64,
+}
+
+#[derive(Clone, Copy, DeriveIden)]
+pub enum Index {
+    /// On `stage`, `type`, `place` and `id`.
+    ByStage,
+    /// On `unique_slot`.
+    ByUnique,
+    /// On `idempotency_slot`.
+    ByIdempotency,
+    /// On `awaited_lock`, `ready_at` and `id`.
+    #[sea_orm(iden = "by_line")]
+    ByAwaitedLock,
+    /// On `parked_at`, `place` and `id`.
+    #[sea_orm(iden = "by_gate")]
+    ByParkedAt,
+    /// On `start_by`.
+    ByStart,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

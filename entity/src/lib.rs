@@ -5,10 +5,15 @@
 
 pub mod attempts;
 pub mod cron_locks;
+mod flag;
 pub mod job_types;
 pub mod jobs;
+pub mod meta;
 pub mod nodes;
 pub mod schedules;
+mod stage;
 mod text;
 
+pub use flag::Flag;
+pub use stage::{Stage, Status};
 pub use text::Text;

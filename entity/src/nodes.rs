@@ -16,9 +16,11 @@ pub struct Model {
     pub alive_until: i64,
     /// Lets another process on the same machine prove that this node has died.
     pub presence: Option<String>,
-    /// Changes with `manifest`, so that others need not read that each time.
+    /// Changes with `types`, so that other nodes need not read those each time.
     pub revision: i64,
-    pub manifest: String,
+    /// The job types in the node's config, as JSON.
+    #[sea_orm(column_name = "manifest")]
+    pub types: String,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

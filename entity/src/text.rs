@@ -1,5 +1,6 @@
 use sea_orm::sea_query::{ArrayType, ColumnType, Nullable, ValueType, ValueTypeErr};
 use sea_orm::{ColIdx, QueryResult, TryGetError, TryGetable, Value};
+use std::ops::Deref;
 
 /// Text that an application wrote. MySQL and SQLite let it hold any bytes, and one such row must not
 /// make a whole query fail, so it is decoded lossily.
@@ -13,6 +14,20 @@ impl TryGetable for Text {
                 .map(|bytes| Self(String::from_utf8_lossy(&bytes).into_owned())),
             decoded => decoded.map(Self),
         }
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
     }
 }
 

@@ -1,17 +1,29 @@
 //! The schema of cronce, as sea-orm migrations. Internal to cronce: not a stable interface.
 //!
-//! A released migration is never edited. Each must be safe to repeat, because MySQL commits DDL
-//! statement by statement, and must only add, because older nodes keep running during a deploy.
+//! Nodes keep working while a migration runs, older ones among them. So a migration:
+//!
+//! - only adds, and is never edited once it is released;
+//! - changes an existing table only through [`live`], which does not hold up those nodes;
+//! - is safe to repeat, because outside SQLite it runs in no transaction and may be cut off.
 
+pub mod live;
 mod m0001_tables;
+mod m0002_follow_up;
 
-pub use sea_orm_migration::{MigrationTrait, SchemaManager};
+pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
 pub const TABLES: [&str; 7] =
     ["jobs", "cron_locks", "job_attempts", "job_types", "job_schedules", "cron_nodes", "cronce_meta"];
 
-/// Every migration, oldest first. The schema's version is the number of them applied.
+/// The oldest storage format that has every column used by the commands that run no jobs. Those commands
+/// then keep working between the replacement of the binary and the restart of the first node.
+pub const OLDEST_FORMAT_FOR_COMMANDS: usize = 1;
+
+/// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
-    vec![Box::new(m0001_tables::Migration { prefix: table_prefix.to_owned() })]
+    vec![
+        Box::new(m0001_tables::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0002_follow_up::Migration { prefix: table_prefix.to_owned() }),
+    ]
 }

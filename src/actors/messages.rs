@@ -1,13 +1,12 @@
 //! Everything that the actors say to each other, and that the application says to them.
 
-use crate::domain::attempt::{Claimed, Report};
-use crate::domain::frontier::Wake;
-use crate::domain::gate::Grant;
-use crate::domain::ids::Token;
-use crate::domain::job_type::JobTypes;
-use crate::domain::lease::{Holding, Uptime};
-use crate::locks::{LockError, Taken};
-use crate::store::LockRequest;
+use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
+use crate::domain::gate::lease::Holding;
+use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+use crate::domain::job::job_type::JobTypes;
+use crate::domain::schedule::configured::Schedules;
+use crate::domain::{ids::Token, queue::wake::Wake, uptime::Uptime, words::counted};
+use crate::locks::BackendError;
 use std::{sync::Arc, time::Duration};
 
 macro_rules! messages {
@@ -18,12 +17,26 @@ macro_rules! messages {
     };
 }
 
-/// Why work could not be done, for a caller that waits for it.
-pub type Done = Result<(), String>;
+/// Why an actor could not do what a caller was waiting for.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WorkError {
+    #[error(transparent)]
+    Backend(Arc<BackendError>),
+    #[error("the database is away, with {} not saved", counted(*.unsaved_results, "result"))]
+    DatabaseAway { unsaved_results: usize },
+    #[error("an actor has stopped")]
+    ActorStopped,
+}
 
-/// To the Scheduler and the Dispatcher: these are the job types now. The Scheduler answers once it has
-/// registered them and fired what is due.
-pub struct Load(pub Arc<JobTypes>);
+pub type Done = Result<(), WorkError>;
+
+/// To the Scheduler and the Dispatcher: this is the config now. The Scheduler answers once it has registered
+/// the types and fired what is due.
+#[derive(Clone)]
+pub struct Load {
+    pub types: Arc<JobTypes>,
+    pub schedules: Arc<Schedules>,
+}
 
 /// To the Scheduler and the Dispatcher: take on no new work. The Dispatcher answers once every result is saved.
 pub struct Drain;
@@ -37,29 +50,30 @@ pub struct Interrupt;
 /// To the Dispatcher: there may be work.
 pub struct Woken(pub Wake);
 
-/// Worker to Dispatcher: an attempt has ended, and its slot is free.
-pub struct Finished(pub Report);
+/// Worker to Dispatcher: an attempt is over, and its slot is free.
+pub struct SaveResult(pub FinishedAttempt);
 
 /// Dispatcher to Worker: run these, whose leases began no earlier than `since`.
 pub struct Start {
-    pub jobs: Vec<Claimed>,
+    pub jobs: Vec<ClaimedJob>,
     pub since: Uptime,
 }
 
-/// Dispatcher to LockKeeper: take the Redis keys of these jobs, ahead of their claim.
-pub struct Acquire(pub Vec<Holding>);
-
-/// Dispatcher to LockKeeper: renew these from now on.
-pub struct Keep {
-    pub holdings: Vec<Holding>,
-    pub since: Uptime,
-}
+/// Dispatcher to LockKeeper: take the Redis keys of these jobs, ahead of their claim. The answer has a grant
+/// for each, or `None` where Redis was needed and did not answer.
+pub struct TakeKeys(pub Vec<Holding>);
 
 /// Dispatcher to LockKeeper: free the Redis keys of jobs that have ended or were not claimed.
 pub struct FreeKeys(pub Vec<Holding>);
 
+/// Dispatcher to LockKeeper: renew these from now on. Their leases began no earlier than `since`.
+pub struct StartRenewing {
+    pub holdings: Vec<Holding>,
+    pub since: Uptime,
+}
+
 /// Dispatcher to LockKeeper: these results are saved, so their leases are over.
-pub struct Forget(pub Vec<Token>);
+pub struct StopRenewing(pub Vec<Token>);
 
 /// To the LockKeeper: take a lock that belongs to no job, and renew it.
 pub struct TakeLock(pub LockRequest);
@@ -85,14 +99,14 @@ messages! {
     Finish -> Done,
     Interrupt -> (),
     Woken -> (),
-    Finished -> (),
+    SaveResult -> (),
     Start -> (),
-    Acquire -> Vec<Grant>,
-    Keep -> (),
+    TakeKeys -> Vec<Option<RedisGrant>>,
     FreeKeys -> (),
-    Forget -> (),
-    TakeLock -> Result<Taken, LockError>,
-    ReleaseLock -> Result<(), LockError>,
+    StartRenewing -> (),
+    StopRenewing -> (),
+    TakeLock -> Result<LockAnswer, BackendError>,
+    ReleaseLock -> Result<(), BackendError>,
     LeaseNews -> (),
     Sweep -> Done,
 }

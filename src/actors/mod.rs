@@ -6,10 +6,12 @@ pub mod messages;
 mod reaper;
 mod scheduler;
 mod support;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use dispatcher::{Dispatcher, DispatcherPeers};
 pub use lock_keeper::LockKeeper;
 pub use reaper::{Reaper, ReaperSetup};
-pub use scheduler::Scheduler;
+pub use scheduler::{Scheduler, SchedulerSetup};
 pub use worker::Worker;

@@ -1,11 +1,11 @@
 //! What every actor needs: work in the background, one timer, and callers that wait.
 
-use super::messages::Done;
-use crate::domain::lease::Uptime;
+use super::messages::{Done, WorkError};
+use crate::domain::uptime::Uptime;
 use actix::prelude::*;
 use tokio::sync::oneshot;
 
-/// Runs `work` beside the actor, whose mailbox and timers go on, and hands it the result.
+/// Runs `work` beside the actor, and hands it the result. `ctx.wait` would freeze its mailbox and timers meanwhile.
 pub fn in_background<A, T: 'static>(
     ctx: &mut Context<A>,
     work: impl Future<Output = T> + 'static,
@@ -13,14 +13,15 @@ pub fn in_background<A, T: 'static>(
 ) where
     A: Actor<Context = Context<A>>,
 {
-    // A task of its own, because a context polls every one of its futures at each message.
+    // The work gets a task of its own, because a context polls every one of its futures at each message.
     ctx.spawn(fut::wrap_future(actix::spawn(work)).map(|joined, actor, ctx| match joined {
         Ok(value) => then(actor, value, ctx),
         Err(_) => ctx.stop(),
     }));
 }
 
-/// A node without one of its actors would look alive and do nothing. Its guardians kill its jobs.
+/// actix lets one actor stop or panic alone, and the node would then look alive and do nothing. So the whole
+/// process exits, and its guardians kill its jobs.
 pub fn end_process(actor: &str) -> ! {
     tracing::error!(actor, "an actor has stopped, so the node exits");
     std::process::exit(1)
@@ -47,6 +48,7 @@ pub trait Driven: Actor<Context = Context<Self>> {
     }
 }
 
+/// An actor's one timer, and when it is set for.
 #[derive(Default)]
 pub struct Alarm(Option<(Uptime, SpawnHandle)>);
 
@@ -58,7 +60,7 @@ impl Waiters {
     pub fn join(&mut self) -> ResponseFuture<Done> {
         let (sender, receiver) = oneshot::channel();
         self.0.push(sender);
-        Box::pin(async { receiver.await.unwrap_or_else(|closed| Err(closed.to_string())) })
+        Box::pin(async { receiver.await.unwrap_or(Err(WorkError::ActorStopped)) })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -66,7 +68,9 @@ impl Waiters {
     }
 
     pub fn answer(&mut self, done: Done) {
-        // A caller may have stopped waiting.
-        self.0.drain(..).for_each(|waiter| drop(waiter.send(done.clone())));
+        for waiter in self.0.drain(..) {
+            // A caller may have stopped waiting.
+            let _ = waiter.send(done.clone());
+        }
     }
 }

@@ -1,12 +1,13 @@
 //! The Worker runs attempts and reports their outcomes.
 
-use super::messages::{Finished, Interrupt, LeaseNews, Start};
+use super::messages::{Interrupt, LeaseNews, SaveResult, Start};
 use super::support::{end_process, in_background};
-use crate::domain::attempt::{Claimed, Ending, Report};
 use crate::domain::ids::{JobId, Token};
-use crate::domain::{lease::Uptime, output::Output, state::Outcome, time::brief};
+use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
+use crate::domain::{time::brief, uptime::Uptime};
 use crate::runner::{Orders, Runner};
-use crate::store::{Result, Store};
+use crate::store::{Result, WorkerStore};
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
@@ -17,8 +18,8 @@ const LOOK_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Worker {
     runner: Rc<Runner>,
-    store: Store,
-    dispatcher: Recipient<Finished>,
+    store: WorkerStore,
+    dispatcher: Recipient<SaveResult>,
     metrics: Arc<Metrics>,
     running: HashMap<Token, Running>,
     is_interrupted: bool,
@@ -35,9 +36,9 @@ struct Running {
 }
 
 /// From an attempt's own task.
-struct Ended(Claimed, Ending);
+struct AttemptReturned(FinishedAttempt);
 
-impl Message for Ended {
+impl Message for AttemptReturned {
     type Result = ();
 }
 
@@ -51,7 +52,12 @@ impl Running {
 }
 
 impl Worker {
-    pub fn new(runner: Runner, store: Store, dispatcher: Recipient<Finished>, metrics: Arc<Metrics>) -> Self {
+    pub fn new(
+        runner: Runner,
+        store: WorkerStore,
+        dispatcher: Recipient<SaveResult>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         Self {
             runner: Rc::new(runner),
             store,
@@ -64,6 +70,7 @@ impl Worker {
         }
     }
 
+    /// Saves new output of the attempts that take a while, and stops those that were cancelled.
     fn look(&mut self, ctx: &mut Context<Self>) {
         self.runner.guardians.dismiss_idle();
         let slow = || self.running.iter().filter(|(_, attempt)| attempt.began.elapsed() >= LOOK_EVERY);
@@ -87,19 +94,18 @@ impl Worker {
             worker.is_looking = false;
             worker.outage.note(&looked);
             let (cancelled, saved) = looked.unwrap_or_default();
-            cancelled
-                .iter()
-                .filter_map(|token| worker.running.get(token))
-                .for_each(|it| it.stop(Outcome::Cancelled));
+            for attempt in cancelled.iter().filter_map(|token| worker.running.get(token)) {
+                attempt.stop(Outcome::Cancelled);
+            }
             for (_, token, output) in saved {
                 worker.running.entry(token).and_modify(|attempt| attempt.saved_bytes = output.total());
             }
         });
     }
 
-    fn account(&self, job: &Claimed, ending: &Ending, began: Uptime) {
+    fn count_and_log(&self, job: &ClaimedJob, result: &AttemptResult, began: Uptime) {
         let metrics = &self.metrics.worker;
-        let counter = match ending.outcome {
+        let counter = match result.outcome {
             Outcome::Succeeded => &metrics.succeeded,
             Outcome::Failed => &metrics.failed,
             Outcome::TimedOut => &metrics.timed_out,
@@ -108,20 +114,20 @@ impl Worker {
             Outcome::Cancelled => &metrics.cancelled,
         };
         counter.add(1);
-        metrics.record(began, ending.outcome == Outcome::Succeeded);
+        metrics.record(began, result.outcome == Outcome::Succeeded);
         metrics.backlog.set(self.running.len());
         let (id, name, attempt, took) =
             (job.id.0, job.job_type.name.as_str(), job.attempt, || brief(began.elapsed()));
-        match (ending.outcome, job.tick) {
+        match (result.outcome, job.tick) {
             (Outcome::Succeeded, Some(tick)) => {
                 tracing::info!(job = id, r#type = name, %tick, took = took(), "job succeeded")
             }
-            // A busy queue would drown the log.
+            // At the info level, the successes of a busy queue would drown the log.
             (Outcome::Succeeded, None) => {
                 tracing::debug!(job = id, r#type = name, attempt, took = took(), "job succeeded")
             }
             (outcome, _) => {
-                tracing::warn!(job = id, r#type = name, attempt, %outcome, error = ending.error, "attempt did not succeed");
+                tracing::warn!(job = id, r#type = name, attempt, %outcome, error = result.error, "attempt did not succeed");
             }
         }
     }
@@ -154,30 +160,24 @@ impl Handler<Start> for Worker {
             let (runner, output, worker) = (self.runner.clone(), running.output.clone(), ctx.address());
             self.running.insert(job.token, running);
             actix::spawn(async move {
-                let ending = runner.run(&mut job, obeyed, &output).await;
-                worker.do_send(Ended(job, ending));
+                let result = runner.run(&mut job, obeyed, &output).await;
+                // The result may wait a while to be saved, and the payload is no longer needed.
+                job.payload = String::new();
+                worker.do_send(AttemptReturned(FinishedAttempt { job, result, finished: Uptime::now() }));
             });
         }
         self.metrics.worker.backlog.set(self.running.len());
     }
 }
 
-impl Handler<Ended> for Worker {
+impl Handler<AttemptReturned> for Worker {
     type Result = ();
 
-    fn handle(&mut self, Ended(job, ending): Ended, _: &mut Context<Self>) {
-        if let Some(attempt) = self.running.remove(&job.token) {
-            self.account(&job, &ending, attempt.began);
+    fn handle(&mut self, AttemptReturned(attempt): AttemptReturned, _: &mut Context<Self>) {
+        if let Some(running) = self.running.remove(&attempt.job.token) {
+            self.count_and_log(&attempt.job, &attempt.result, running.began);
         }
-        let Claimed { id, token, job_type, gates, .. } = job;
-        self.dispatcher.do_send(Finished(Report {
-            id,
-            token,
-            job_type,
-            gates,
-            ending,
-            ended: Uptime::now(),
-        }));
+        self.dispatcher.do_send(SaveResult(attempt));
     }
 }
 
@@ -200,6 +200,8 @@ impl Handler<Interrupt> for Worker {
 
     fn handle(&mut self, _: Interrupt, _: &mut Context<Self>) {
         self.is_interrupted = true;
-        self.running.values().for_each(|attempt| attempt.stop(Outcome::Interrupted));
+        for attempt in self.running.values() {
+            attempt.stop(Outcome::Interrupted);
+        }
     }
 }

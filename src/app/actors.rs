@@ -1,12 +1,13 @@
-//! Starts the five actors and connects them.
+//! Starts the five actors, gives each its part of the store, and connects them.
 
-use super::Backend;
+use super::backend::Backend;
 use crate::actors::messages::Woken;
-use crate::actors::{Dispatcher, DispatcherPeers, LockKeeper, Reaper, ReaperSetup, Scheduler, Worker};
-use crate::domain::settings::Retention;
+use crate::actors::{
+    Dispatcher, DispatcherPeers, LockKeeper, Reaper, ReaperSetup, Scheduler, SchedulerSetup, Worker,
+};
+use crate::domain::{cluster::Registration, settings::Retention};
 use crate::locks::Locks;
 use crate::runner::{Guardians, Runner};
-use crate::store::Registration;
 use crate::telemetry::Metrics;
 use actix::{Actor, Addr, AsyncContext, Context};
 use std::sync::Arc;
@@ -27,36 +28,51 @@ impl Actors {
         retention: Retention,
         metrics: &Arc<Metrics>,
     ) -> Self {
-        let (store, node) = (backend.store.clone(), registration.identity.clone());
-        // The three talk in a circle, so one address is needed before its actor exists.
+        let (store, node) = (&backend.store, registration.identity.clone());
+        let store_name = format!("{}:{}", node.host, store.id());
+
+        // The Dispatcher, Worker and LockKeeper talk in a circle, so one address is needed before its actor exists.
         let dispatcher_context = Context::<Dispatcher>::new();
         let runner = Runner::new(node.name.clone(), guardians);
-        let worker =
-            Worker::new(runner, store.clone(), dispatcher_context.address().recipient(), metrics.clone())
-                .start();
-        let own_locks = Locks { store: Some(store.with_own_connections()), ..locks.clone() };
+        let results = dispatcher_context.address().recipient();
+        let worker = Worker::new(runner, store.for_worker(), results, metrics.clone()).start();
+        let own_locks = Locks { store: Some(store.for_locks().with_own_connections()), ..locks.clone() };
         let keeper = LockKeeper::new(own_locks, worker.clone().recipient(), metrics.clone()).start();
         let peers = DispatcherPeers {
             start: worker.clone().recipient(),
-            acquire: keeper.clone().recipient(),
-            keep: keeper.clone().recipient(),
+            take_keys: keeper.clone().recipient(),
             free_keys: keeper.clone().recipient(),
-            forget: keeper.clone().recipient(),
+            start_renewing: keeper.clone().recipient(),
+            stop_renewing: keeper.clone().recipient(),
         };
-        let dispatcher = dispatcher_context.run(Dispatcher::new(
-            store.clone(),
+        let dispatcher = Dispatcher::new(
+            store.for_dispatcher(),
             node.clone(),
             peers,
             metrics.clone(),
             backend.poll_interval(),
-        ));
-        let shared_cursors = locks.redis.clone().filter(|_| locks.is_redis_alone());
-        let scheduler = Scheduler::new(store.clone(), shared_cursors, registration, metrics.clone()).start();
-        let (take_lock, release_lock) = (keeper.clone().recipient(), keeper.recipient());
-        let (locks, metrics) = (locks.clone(), metrics.clone());
-        let reaper =
-            Reaper::new(ReaperSetup { store, locks, node, retention, take_lock, release_lock, metrics })
-                .start();
+        );
+        let dispatcher = dispatcher_context.run(dispatcher);
+
+        let scheduler_setup = SchedulerSetup {
+            store: store.for_scheduler(),
+            redis: locks.redis_alone().cloned(),
+            store_name: store_name.clone(),
+            registration,
+        };
+        let scheduler = Scheduler::new(scheduler_setup, metrics.clone()).start();
+        let reaper_setup = ReaperSetup {
+            store: store.for_reaper(),
+            locks: locks.clone(),
+            node,
+            store_name,
+            retention,
+            take_lock: keeper.clone().recipient(),
+            release_lock: keeper.recipient(),
+            metrics: metrics.clone(),
+        };
+        let reaper = Reaper::new(reaper_setup).start();
+
         let woken = dispatcher.clone();
         backend.relay(move |wake| woken.do_send(Woken(wake)));
         Self { scheduler, dispatcher, worker, reaper }

@@ -1,17 +1,19 @@
 //! Opens the stores, and carries wakes between nodes: through Redis if there is one, else by NOTIFY.
 
-use super::AppError;
+use super::error::AppError;
 use crate::config::Config;
-use crate::domain::{frontier::Wake, retry::reconnect_pause};
-use crate::locks::Redis;
-use crate::store::{Announcement, Store, Tables};
+use crate::domain::{backoff::reconnect_pause, queue::wake::Wake};
+use crate::redis::Redis;
+use crate::store::{Announcement, Store, Tables, WakeChannel};
 use std::time::Duration;
 use tokio::sync::mpsc;
 
 pub struct Backend {
     pub store: Store,
     pub redis: Option<Redis>,
-    committed: mpsc::UnboundedReceiver<Announcement>,
+    wakes: WakeChannel,
+    /// The wakes of this process's commits that other nodes have not been told of yet.
+    unpublished: mpsc::UnboundedReceiver<Announcement>,
 }
 
 impl Backend {
@@ -23,14 +25,14 @@ impl Backend {
             .transpose()
             .map_err(|error| AppError::Usage(error.to_string()))?;
         let mut store = Store::open(&config.database, tables).await?;
-        let committed = store.announcements(redis.is_none());
-        Ok(Self { store, redis, committed })
+        let (wakes, unpublished) = store.announce_commits(redis.is_none());
+        Ok(Self { store, redis, wakes, unpublished })
     }
 
-    /// The longest pause between two surveys. It is all that finds a row that an application inserted.
+    /// The longest pause between two polls. Nothing but a poll finds a row that an application inserted.
     pub fn poll_interval(&self) -> Duration {
-        let is_woken = self.redis.is_some() || self.store.notifies();
-        Duration::from_millis(if is_woken {
+        let gets_wakes = self.redis.is_some() || self.wakes.uses_notify();
+        Duration::from_millis(if gets_wakes {
             500
         } else if self.store.is_sqlite() {
             100
@@ -41,10 +43,9 @@ impl Backend {
 
     /// Tells the nodes what a command has committed so far.
     pub async fn announce(&mut self) {
-        if let Ok(first) = self.committed.try_recv() {
-            let announcement = self.merged(first);
+        if let Ok(first) = self.unpublished.try_recv() {
             // The nodes poll anyway, so a slow Redis must not hold up a command.
-            let _ = tokio::time::timeout(Duration::from_millis(500), self.publish(&announcement)).await;
+            let _ = tokio::time::timeout(Duration::from_millis(500), self.publish_waiting(first)).await;
         }
     }
 
@@ -55,54 +56,50 @@ impl Backend {
 
     /// For as long as a node runs, passes its own wakes and those of others to `woken`.
     pub fn relay(mut self, woken: impl Fn(Wake) + Clone + 'static) {
-        let (store, redis, channel, heard) =
-            (self.store.clone(), self.redis.clone(), self.channel(), woken.clone());
-        actix::spawn(async move {
-            while redis.is_some() || store.notifies() {
-                // The actors report an outage. Until it ends, polling does the work.
-                match &redis {
-                    Some(redis) => drop(
-                        redis
-                            .subscribe(&channel, |text| store.decode_wake(text).into_iter().for_each(&heard))
-                            .await,
-                    ),
-                    None => drop(store.listen(&heard).await),
-                }
-                tokio::time::sleep(reconnect_pause(u32::MAX)).await;
-            }
-        });
-        let (outgoing, mut committed) = mpsc::unbounded_channel();
-        std::mem::swap(&mut self.committed, &mut committed);
+        actix::spawn(listen(self.wakes.clone(), self.redis.clone(), self.redis_channel(), woken.clone()));
+        // The node hears its own wakes at once, and publishes them from a second task, which a slow Redis may hold up.
+        let (to_publish, unpublished) = mpsc::unbounded_channel();
+        let mut committed = std::mem::replace(&mut self.unpublished, unpublished);
         actix::spawn(async move {
             while let Some(announcement) = committed.recv().await {
                 woken(announcement.wake.clone());
-                let _ = outgoing.send(announcement);
+                let _ = to_publish.send(announcement);
             }
         });
         actix::spawn(async move {
-            while let Some(first) = self.committed.recv().await {
-                let announcement = self.merged(first);
-                self.publish(&announcement).await;
+            while let Some(first) = self.unpublished.recv().await {
+                self.publish_waiting(first).await;
             }
         });
     }
 
-    /// One message for all that wait.
-    fn merged(&mut self, mut first: Announcement) -> Announcement {
-        while let Ok(Announcement { wake, .. }) = self.committed.try_recv() {
-            first.wake.survey |= wake.survey;
-            wake.heads.into_iter().for_each(|head| first.wake.add(head));
+    /// Publishes `first` and all that wait behind it, as one message.
+    async fn publish_waiting(&mut self, mut first: Announcement) {
+        while let Ok(next) = self.unpublished.try_recv() {
+            first.wake.merge(next.wake);
         }
-        first
-    }
-
-    async fn publish(&self, announcement: &Announcement) {
         if let Some(redis) = &self.redis {
-            let _ = redis.publish(&self.channel(), &announcement.encode()).await;
+            let _ = redis.publish(&self.redis_channel(), &first.encode()).await;
         }
     }
 
-    fn channel(&self) -> String {
+    fn redis_channel(&self) -> String {
         format!("wake:{}", self.store.id())
+    }
+}
+
+/// Errors are ignored: the actors report an outage, and until it ends polling finds the work.
+async fn listen(wakes: WakeChannel, redis: Option<Redis>, redis_channel: String, woken: impl Fn(Wake)) {
+    let heard = |message: &str| {
+        if let Some(wake) = wakes.decode(message) {
+            woken(wake);
+        }
+    };
+    while redis.is_some() || wakes.uses_notify() {
+        match &redis {
+            Some(redis) => drop(redis.subscribe(&redis_channel, heard).await),
+            None => drop(wakes.listen(&woken).await),
+        }
+        tokio::time::sleep(reconnect_pause(u32::MAX)).await;
     }
 }

@@ -1,23 +1,25 @@
 //! `cronce lock`: one command, under a LockKeeper and a guardian.
 
-use super::{AppError, sentinel::Sentinel};
+use super::error::AppError;
+use super::process::{exit_on_panic, host_name};
+use super::sentinel::Sentinel;
 use crate::actors::LockKeeper;
 use crate::actors::messages::{LeaseNews, ReleaseLock, TakeLock};
-use crate::domain::gate::GateName;
+use crate::domain::gate::grant::{LockAnswer, LockRequest};
+use crate::domain::gate::{lease::Lease, name::GateName};
 use crate::domain::ids::{Fence, NodeId, Token};
-use crate::domain::lease::{Lease, Uptime};
-use crate::domain::{settings::Stores, state::Outcome};
-use crate::locks::{Locks, Taken};
+use crate::domain::{job::state::Outcome, settings::Stores, uptime::Uptime};
+use crate::locks::Locks;
 use crate::runner::children::Children;
-use crate::runner::{Exit, Guardians, Orders, Ran, Spec, Stdio, Watch};
-use crate::store::{LockRequest, Tables};
+use crate::runner::{Exit, Exited, Guardians, Orders, Spec, Stdio, Watch};
+use crate::store::Tables;
 use actix::prelude::*;
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use std::{cell::RefCell, ffi::OsString, sync::Arc, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 
-pub struct Job {
+pub struct LockedCommand {
     pub key: String,
     pub argv: Vec<OsString>,
     pub wait: Duration,
@@ -26,13 +28,13 @@ pub struct Job {
 }
 
 /// Passes the LockKeeper's news on to the command's guardian.
-struct Holder(watch::Sender<Orders>);
+struct CommandOrders(watch::Sender<Orders>);
 
-impl Actor for Holder {
+impl Actor for CommandOrders {
     type Context = Context<Self>;
 }
 
-impl Handler<LeaseNews> for Holder {
+impl Handler<LeaseNews> for CommandOrders {
     type Result = ();
 
     fn handle(&mut self, LeaseNews { deadline, .. }: LeaseNews, _: &mut Context<Self>) {
@@ -44,18 +46,21 @@ impl Handler<LeaseNews> for Holder {
 }
 
 /// Returns the command's exit code.
-pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, AppError> {
-    super::exit_on_panic();
+pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -> Result<u8, AppError> {
+    exit_on_panic();
     let locks = Locks::open(&stores, Tables::CreateIfNone, NodeId::random()).await?;
-    // A lease as long as the hold, and no sentinel, keep the hold even if this process is killed.
-    let lease = Lease::new(job.hold).map_or(job.lease, |hold| hold.max(job.lease));
+    // `--hold` must last even if this process is killed. So the lease is at least as long, and there is no sentinel
+    // to end it early.
+    let lease = Lease::new(command.hold).map_or(command.lease, |hold| hold.max(command.lease));
     let children = Children::adopt()?;
-    let sentinel =
-        if job.hold.is_zero() { Sentinel::post(&children, stores, locks.node) } else { Sentinel::default() };
-    let holder =
-        format!("`cronce lock` on {} (pid {})", host.unwrap_or_else(super::host_name), std::process::id());
+    let sentinel = if command.hold.is_zero() {
+        Sentinel::post(&children, stores, locks.node)
+    } else {
+        Sentinel::default()
+    };
+    let holder = format!("`cronce lock` on {} (pid {})", host.unwrap_or_else(host_name), std::process::id());
     let request = LockRequest {
-        lock: GateName::lock(&job.key),
+        lock: GateName::Lock(command.key),
         token: Token::random(),
         node: locks.node,
         holder,
@@ -63,9 +68,10 @@ pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, A
     };
     let orders = watch::Sender::new(Orders { deadline: Uptime::default(), stop: None });
     let keeper =
-        LockKeeper::new(locks.clone(), Holder(orders.clone()).start().recipient(), Arc::default()).start();
+        LockKeeper::new(locks.clone(), CommandOrders(orders.clone()).start().recipient(), Arc::default())
+            .start();
 
-    let (fence, since) = match take(&keeper, &request, job.wait).await {
+    let (fence, since) = match take(&keeper, &request, command.wait).await {
         Ok(taken) => taken,
         Err(error) => {
             // After a failure the lock may be ours all the same.
@@ -79,7 +85,7 @@ pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, A
     };
     orders.send_modify(|orders| orders.deadline = orders.deadline.max(lease.deadline(since)));
     let spec = Spec {
-        argv: job.argv,
+        argv: command.argv,
         cwd: None,
         env: vec![("CRONCE_FENCE".to_owned(), fence.0.to_string())],
         user: None,
@@ -89,10 +95,10 @@ pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, A
     };
     let (output, signals) = (RefCell::default(), &mut forwarded_signals()?);
     let watch = Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), output: &output };
-    let ran = Guardians::new(children, sentinel.presence()).run(spec, watch).await;
+    let exited = Guardians::new(children, sentinel.presence()).run(spec, watch).await;
 
     match keeper
-        .send(ReleaseLock { holding: request.holding(), linger: (since + job.hold).remaining() })
+        .send(ReleaseLock { holding: request.holding(), linger: (since + command.hold).remaining() })
         .await?
     {
         Ok(()) => sentinel.dismiss(),
@@ -101,8 +107,8 @@ pub async fn run(stores: Stores, host: Option<String>, job: Job) -> Result<u8, A
     if let Some(store) = &locks.store {
         store.close().await;
     }
-    let Ran { exit, stopped } =
-        ran.map_err(|problem| AppError::Failed(format!("the command was stopped: {problem}")))?;
+    let Exited { exit, stopped } =
+        exited.map_err(|problem| AppError::Failed(format!("the command was stopped: {problem}")))?;
     if stopped.is_some() {
         tracing::error!("the lock could not be kept, so the command was killed");
     }
@@ -122,8 +128,8 @@ async fn take(
     loop {
         let since = Uptime::now();
         match keeper.send(TakeLock(request.clone())).await? {
-            Ok(Taken::Held(fence)) => return Ok((fence, since)),
-            Ok(Taken::Busy(holder)) if give_up.has_passed() => {
+            Ok(LockAnswer::Taken(fence)) => return Ok((fence, since)),
+            Ok(LockAnswer::HeldBy(holder)) if give_up.has_passed() => {
                 return Err(AppError::Busy(format!("{} is held by {holder}", request.lock)));
             }
             Err(error) if give_up.has_passed() => return Err(error.into()),

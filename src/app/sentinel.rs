@@ -1,9 +1,9 @@
 //! The sentinel: a process that outlives a node, waits until its jobs are dead too, and then ends its leases
 //! at once. So recovery is fast without a short lease, under which a database restart would kill a backup.
 
-use crate::domain::lease::Uptime;
+use crate::domain::uptime::Uptime;
 use crate::domain::{ids::NodeId, settings::Stores};
-use crate::locks::{LockError, Locks};
+use crate::locks::{BackendError, Locks};
 use crate::runner::children::Children;
 use crate::runner::presence::{Presence, Proof};
 use crate::store::Tables;
@@ -82,6 +82,6 @@ pub fn main() -> io::Result<()> {
     Ok(())
 }
 
-async fn recover(Brief { stores, node, .. }: &Brief) -> Result<usize, LockError> {
+async fn recover(Brief { stores, node, .. }: &Brief) -> Result<usize, BackendError> {
     Locks::open(stores, Tables::Require, *node).await?.recover(*node).await
 }

@@ -1,13 +1,13 @@
 //! Nothing outside a node can stop one actor, so this test starts itself again as a node in which it can.
 
-use super::{Backend, Tables, actors::Actors};
+use super::{actors::Actors, backend::Backend, process::exit_on_panic};
 use crate::actors::{Dispatcher, LockKeeper, Reaper, Scheduler, Worker};
 use crate::config::Config;
-use crate::domain::cluster::{Identity, Phase};
-use crate::domain::{ids::NodeId, time::Time};
+use crate::domain::{cluster::Registration, time::Time};
 use crate::locks::Locks;
 use crate::runner::{Guardians, children::Children};
-use crate::store::Registration;
+use crate::store::Tables;
+use crate::testing::identity;
 use actix::prelude::*;
 use std::{path::Path, process::Command, sync::Arc, time::Duration};
 
@@ -61,24 +61,11 @@ fn a_dead_actor_ends_the_process_with_an_error() {
 async fn outlive(victim: &str) {
     let config = Config::parse("", Path::new("config.toml")).unwrap();
     crate::telemetry::logging::init(&config.log);
-    super::exit_on_panic();
+    exit_on_panic();
     let backend = Backend::open(&config, Tables::Upgrade).await.unwrap();
-    let id = NodeId::random();
-    let locks = Locks { store: Some(backend.store.clone()), redis: None, node: id };
-    let registration = Registration {
-        identity: Arc::new(Identity {
-            id,
-            name: "a".into(),
-            host: "a".into(),
-            concurrency: 1,
-            queues: vec![],
-        }),
-        presence: None,
-        started_at: Time(0),
-        phase: Phase::Active,
-        revision: 0,
-        manifest: Arc::default(),
-    };
+    let node = identity(1);
+    let locks = Locks { store: Some(backend.store.for_locks()), redis: None, node: node.id };
+    let registration = Registration::new(node, None, Time(0));
     let guardians = Guardians::new(Children::adopt().unwrap(), None);
     let actors = Actors::start(backend, &locks, registration, guardians, config.retention, &Arc::default());
     let (name, death) = victim.split_once(' ').unwrap();

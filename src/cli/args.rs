@@ -1,7 +1,7 @@
 //! The command line, and its help.
 
 use crate::config::{NodeSettings, parse_listen};
-use crate::domain::{lease::Lease, time::parse_duration};
+use crate::domain::{gate::lease::Lease, time::parse_duration};
 use clap::{Args, Parser, Subcommand};
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 

@@ -3,7 +3,7 @@
 //! That one holds a lock on a file until its pass begins, a second after the last at the earliest. So any
 //! number of calls costs one process a second, and every call is followed by a pass.
 
-use super::Result;
+use crate::app::Result;
 use crate::config::Config;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};

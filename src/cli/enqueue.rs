@@ -2,13 +2,13 @@
 
 use super::args::EnqueueArgs;
 use super::output::{Progress, note, print, print_json, read_input};
-use super::{Result, jobs, with_ops};
+use super::{jobs, stores::with_ops};
 use crate::app::AppError::{self, Usage};
-use crate::app::Tables;
+use crate::app::{Result, Tables};
 use crate::config::Config;
-use crate::domain::admission::{NewJob, Request, When};
-use crate::domain::payload::{MAX_BYTES, Payload};
-use crate::domain::{state::State, text, time::parse_time, words::counted};
+use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
+use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
+use crate::domain::{job::state::State, text, time::parse_time, words::counted};
 use crate::ops::{self, Enqueued, Ops};
 use serde_json::json;
 use std::io::IsTerminal;
@@ -28,10 +28,14 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
         None => When::After(args.delay.unwrap_or_default()),
     };
     let admit = |json: &str| -> Result<NewJob, String> {
-        let payload = Payload::parse(json.as_bytes())?;
-        let request =
-            Request { payload, when, priority: args.priority, idempotency_key: args.idempotency_key.clone() };
-        ops::admit(&config, &args.job_type, request).map_err(|error| error.to_string())
+        let payload = Payload::parse(json.as_bytes()).map_err(|error| error.to_string())?;
+        let request = EnqueueRequest {
+            payload,
+            when,
+            priority: args.priority,
+            idempotency_key: args.idempotency_key.clone(),
+        };
+        ops::new_job(&config, &args.job_type, request).map_err(|error| error.to_string())
     };
     let jobs = match (&args.lines, args.payload.as_deref()) {
         (Some(path), _) => {
@@ -50,7 +54,8 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
                 .collect::<Result<_>>()?
         }
         (None, Some("-")) => vec![
-            admit(&read_text(Path::new("-"), 2 * MAX_BYTES as u64, Payload::TOO_LARGE)?).map_err(Usage)?,
+            admit(&read_text(Path::new("-"), 2 * MAX_BYTES as u64, &PayloadError::TooLarge.to_string())?)
+                .map_err(Usage)?,
         ],
         (None, payload) => vec![admit(payload.unwrap_or("null")).map_err(Usage)?],
     };
@@ -70,7 +75,11 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
 
 fn read_text(path: &Path, limit: u64, too_large: &str) -> Result<String> {
     let bytes = read_input(path, limit)?;
-    let decoded = if bytes.len() as u64 > limit { Err(too_large.to_owned()) } else { text::decode(&bytes) };
+    let decoded = if bytes.len() as u64 > limit {
+        Err(too_large.to_owned())
+    } else {
+        text::decode(&bytes).map_err(|error| error.to_string())
+    };
     decoded.map_err(|problem| Usage(format!("{}: {problem}", path.display())))
 }
 

@@ -1,8 +1,7 @@
 //! `cronce init`: a starter config, and service files that let a node drain.
 
-use super::Result;
 use super::output::print;
-use crate::app::AppError;
+use crate::app::{AppError, Result};
 use crate::config::absolute;
 use serde_json::json;
 use std::io::{ErrorKind, Write};

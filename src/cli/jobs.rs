@@ -1,14 +1,13 @@
 //! `cronce jobs`.
 
-use super::Result;
 use super::args::{ChangeArgs, FilterArgs, JobsCommand};
 use super::output::{Progress, Style, note, or_dash, plain, print, print_json, safe_lines, table, try_print};
-use crate::app::AppError;
+use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
-use crate::domain::job::{Attempt, Filter, Job};
+use crate::domain::job::record::{Attempt, Filter, Job};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, printable};
-use crate::ops::{Action, Ops, OpsError, Payloads, no_such_job};
+use crate::ops::{JobAction, Ops, OpsError, Payloads, no_such_job};
 use jiff::tz::TimeZone;
 use serde_json::json;
 use std::{io::IsTerminal, time::Duration};
@@ -34,8 +33,8 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
             let job = follow(ops, JobId(id), until, !format.json).await?;
             if format.json { print_json(&job.history) } else { Ok(()) }
         }
-        JobsCommand::Retry(args) => change(ops, Action::Retry, args).await,
-        JobsCommand::Cancel(args) => change(ops, Action::Cancel, args).await,
+        JobsCommand::Retry(args) => change(ops, JobAction::Retry, args).await,
+        JobsCommand::Cancel(args) => change(ops, JobAction::Cancel, args).await,
     }
 }
 
@@ -92,7 +91,7 @@ fn print_output(bytes: &[u8]) -> Result<bool> {
 
 async fn change(
     ops: &Ops,
-    action: Action,
+    action: JobAction,
     ChangeArgs { ids, filter, dry_run, format }: ChangeArgs,
 ) -> Result {
     let named: Vec<JobId> = ids.into_iter().map(JobId).collect();
@@ -123,13 +122,13 @@ async fn change(
         .iter()
         .filter(|id| !changed.done.contains(id) && !changed.refused.iter().any(|it| it.id == **id));
     let mut problems: Vec<String> = missing.map(|id| no_such_job(*id).to_string()).collect();
-    problems.extend(changed.refused.into_iter().map(|refusal| refusal.detail));
+    problems.extend(changed.refused.into_iter().map(|refusal| refusal.to_string()));
     if problems.len() > MOST_REFUSALS_SHOWN {
         let rest = problems.split_off(MOST_REFUSALS_SHOWN).len();
         problems.push(format!("and {rest} more"));
     }
     // A job that ended by itself since the filter chose it is no failure to cancel.
-    if problems.is_empty() || (named.is_empty() && action == Action::Cancel) {
+    if problems.is_empty() || (named.is_empty() && action == JobAction::Cancel) {
         return Ok(());
     }
     Err(AppError::Failed(problems.join("\n")))

@@ -8,13 +8,14 @@ mod jobs;
 mod offline;
 mod output;
 mod status;
+mod stores;
 
 use crate::app::node::{Mode, Overrides};
-use crate::app::{self, AppError, Backend, Tables};
+use crate::app::{self, AppError, Backend, Result, Tables};
 use crate::config::{self, Config};
+use crate::domain::job::template::MAX_KEY_BYTES;
 use crate::domain::settings::{LogLevel, LogSettings};
-use crate::domain::template::MAX_KEY_BYTES;
-use crate::ops::{Ops, OpsError};
+use crate::ops::OpsError;
 use crate::telemetry::logging;
 use args::{Cli, Command, JobsCommand, LockArgs, NodeArgs, TypeArgs};
 use clap::{CommandFactory, Parser};
@@ -22,19 +23,7 @@ use output::{note, print, print_json};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
-
-type Result<T = (), E = AppError> = std::result::Result<T, E>;
-
-impl From<OpsError> for AppError {
-    fn from(error: OpsError) -> Self {
-        match error {
-            OpsError::Store(error) => error.into(),
-            OpsError::Invalid(problem) => Self::Usage(problem),
-            OpsError::NotFound(problem) | OpsError::Refused(problem) => Self::Failed(problem),
-        }
-    }
-}
+use stores::with_ops;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -115,17 +104,6 @@ async fn run_node(config: Config, overrides: Overrides, mode: Mode) -> Result {
     app::node::run(config, overrides, mode).await
 }
 
-async fn with_ops(
-    config: Config,
-    tables: Tables,
-    work: impl AsyncFnOnce(&Ops, &mut Backend) -> Result,
-) -> Result {
-    let mut backend = Backend::open(&config, tables).await?;
-    let result = work(&Ops::new(backend.store.clone(), Arc::new(config)), &mut backend).await;
-    backend.close().await;
-    result
-}
-
 async fn pause(config: Config, TypeArgs { job_type, format }: TypeArgs, paused: bool) -> Result {
     with_ops(config, Tables::Require, async |ops, _| {
         let changed = ops.set_paused(&job_type, paused).await.map_err(|error| match error {
@@ -160,14 +138,14 @@ async fn lock(
         Some(stores) => (stores, None, LogSettings::default()),
         None => Config::load(path).map(|config| (config.stores(), config.node.host, config.log))?,
     };
-    // stderr is the command's.
+    // stderr belongs to the command, so only warnings and errors are added to it.
     logging::init(&LogSettings { level: log.level.max(LogLevel::Warn), ..log });
-    let job = app::lock::Job {
+    let locked = app::lock::LockedCommand {
         key,
         argv: command,
         wait: wait.unwrap_or_default(),
         hold: hold.unwrap_or_default(),
         lease,
     };
-    app::lock::run(stores, host, job).await
+    app::lock::run(stores, host, locked).await
 }

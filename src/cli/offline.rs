@@ -1,12 +1,11 @@
 //! The commands that need no store: `check`, `next` and `import`.
 
-use super::Result;
 use super::args::{Format, NextArgs};
 use super::output::{Style, note, plain, print, print_json, read_input, table};
 use crate::app::AppError::Usage;
+use crate::app::Result;
 use crate::config::{Config, import};
-use crate::domain::job_type::JobType;
-use crate::domain::schedule::Schedule;
+use crate::domain::schedule::{configured::Schedule, timetable::Timetable};
 use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
 use crate::domain::words::counted;
 use jiff::{Timestamp, tz::TimeZone};
@@ -18,18 +17,20 @@ const MOST_CRONTAB_BYTES: u64 = 16 << 20;
 
 pub fn check(config: &Config, format: Format) -> Result {
     let (now, store) = (Time::from(Timestamp::now()), config.database.url.to_string());
-    let ticks = |job_type: &JobType| -> Vec<Time> {
-        let enabled = job_type.timing.iter().filter(|timing| timing.enabled);
-        enabled.flat_map(|timing| timing.schedule.ticks(now)).take(TICKS_IN_CHECK).collect()
+    let ticks = |schedule: Option<&Schedule>| -> Vec<Time> {
+        let enabled = schedule.into_iter().filter(|schedule| schedule.enabled);
+        enabled.flat_map(|schedule| schedule.timetable.ticks(now)).take(TICKS_IN_CHECK).collect()
     };
+    let schedule_of = |name: &str| config.schedules.get(name).map(AsRef::as_ref);
     config.warnings.iter().for_each(|warning| note("warning", warning));
     if format.json {
         let types = config.types.values().map(|job_type| {
-            let schedule = job_type.timing.as_ref().map(|timing| &timing.schedule);
+            let schedule: Option<&Schedule> = schedule_of(&job_type.name);
+            let timetable = schedule.map(|schedule| &schedule.timetable);
             json!({
-                "type": job_type.name, "queue": job_type.queue, "schedule": schedule.map(Schedule::expression),
-                "timezone": schedule.map(|it| zone_name(it.zone())), "description": schedule.map(Schedule::describe),
-                "enabled": job_type.timing.as_ref().is_none_or(|timing| timing.enabled), "next": ticks(job_type),
+                "type": job_type.name, "queue": job_type.queue, "schedule": timetable.map(Timetable::expression),
+                "timezone": timetable.map(|it| zone_name(it.zone())), "description": timetable.map(Timetable::describe),
+                "enabled": schedule.is_none_or(|schedule| schedule.enabled), "next": ticks(schedule),
             })
         });
         let (types, redis) = (types.collect::<Vec<_>>(), config.redis.as_ref().map(ToString::to_string));
@@ -44,10 +45,12 @@ pub fn check(config: &Config, format: Format) -> Result {
     );
     for job_type in config.types.values() {
         text += &format!("\n{}: ", Style::Bold.paint(&job_type.name));
-        text += &match &job_type.timing {
+        text += &match schedule_of(&job_type.name) {
             None => "runs when enqueued\n".to_owned(),
-            Some(timing) if !timing.enabled => format!("disabled; {}", explanation(&timing.schedule, &[])),
-            Some(timing) => explanation(&timing.schedule, &ticks(job_type)),
+            Some(schedule) if !schedule.enabled => {
+                format!("disabled; {}", explanation(&schedule.timetable, &[]))
+            }
+            Some(schedule) => explanation(&schedule.timetable, &ticks(Some(schedule))),
         };
     }
     print(text)
@@ -64,20 +67,25 @@ pub fn next(args: NextArgs, config: Option<Config>) -> Result {
         .map(|text| parse_time(&text, &zone))
         .transpose()
         .map_err(|it| Usage(format!("--after: {it}")))?;
-    let schedule = Schedule::parse(&args.expression, zone).map_err(Usage)?;
-    schedule.warnings().iter().for_each(|warning| note("warning", warning));
+    let timetable = Timetable::parse(&args.expression, zone).map_err(Usage)?;
+    timetable.warnings().iter().for_each(|warning| note("warning", warning));
     let ticks: Vec<Time> =
-        schedule.ticks(after.unwrap_or(Timestamp::now().into())).take(args.count as usize).collect();
-    if args.format.json { print_json(&ticks) } else { print(explanation(&schedule, &ticks)) }
+        timetable.ticks(after.unwrap_or(Timestamp::now().into())).take(args.count as usize).collect();
+    if args.format.json { print_json(&ticks) } else { print(explanation(&timetable, &ticks)) }
 }
 
-fn explanation(schedule: &Schedule, ticks: &[Time]) -> String {
+fn explanation(timetable: &Timetable, ticks: &[Time]) -> String {
     let row = |tick: &Time| {
-        let day = tick.timestamp().to_zoned_datetime(schedule.zone().clone()).strftime("%a").to_string();
-        let note = (schedule.clock_change_note(*tick).unwrap_or_default().to_owned(), Style::Yellow);
-        vec![plain(format!("  {day} {}", tick.local(schedule.zone()))), plain(tick), note]
+        let day = tick.timestamp().to_zoned_datetime(timetable.zone().clone()).strftime("%a").to_string();
+        let note = (timetable.clock_change_note(*tick).unwrap_or_default().to_owned(), Style::Yellow);
+        vec![plain(format!("  {day} {}", tick.local(timetable.zone()))), plain(tick), note]
     };
-    format!("{} ({})\n{}", schedule.describe(), zone_name(schedule.zone()), table(&[], ticks.iter().map(row)))
+    format!(
+        "{} ({})\n{}",
+        timetable.describe(),
+        zone_name(timetable.zone()),
+        table(&[], ticks.iter().map(row))
+    )
 }
 
 pub fn import(file: &Path, system: bool, timezone: Option<String>) -> Result {

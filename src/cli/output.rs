@@ -1,9 +1,8 @@
 //! Input and output for people and for pipes.
 
-use super::Result;
-use crate::app::AppError;
-use crate::domain::lease::Uptime;
-use crate::domain::{state::State, words::printable};
+use crate::app::{AppError, Result};
+use crate::domain::uptime::Uptime;
+use crate::domain::{job::state::State, words::printable};
 use serde::Serialize;
 use std::io::{self, IsTerminal, Read, Write};
 use std::{cell::Cell, path::Path, time::Duration};

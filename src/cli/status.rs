@@ -1,8 +1,8 @@
 //! `cronce status`.
 
-use super::Result;
 use super::args::Format;
 use super::output::{Cells, Style, or_dash, plain, print, print_json, table};
+use crate::app::Result;
 use crate::domain::time::brief;
 use crate::domain::words::{counted, printable};
 use crate::ops::{Ops, ScheduleStatus, TypeStatus};

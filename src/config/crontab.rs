@@ -1,6 +1,6 @@
 //! Reads a crontab as Debian's cron does, and more kindly where cron would fail silently.
 
-use crate::domain::{schedule::Schedule, time::parse_zone};
+use crate::domain::{schedule::timetable::Timetable, time::parse_zone};
 use jiff::tz::TimeZone;
 
 #[derive(Debug, Default)]
@@ -82,7 +82,7 @@ fn entry(line: usize, mut rest: &str, system: bool, env: &[(String, String)]) ->
         return Err("a crontab line has five time fields, but this has fewer".to_owned());
     }
     if !schedule.eq_ignore_ascii_case("@reboot") {
-        Schedule::parse(&schedule, TimeZone::UTC)?;
+        Timetable::parse(&schedule, TimeZone::UTC)?;
     }
     let user = system.then(|| word().to_owned());
     if let Some(user) =

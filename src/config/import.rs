@@ -18,7 +18,7 @@ pub struct Imported {
 }
 
 pub fn import(bytes: &[u8], options: &Options) -> Result<Imported, String> {
-    let text = text::decode(bytes)?;
+    let text = text::decode(bytes).map_err(|error| error.to_string())?;
     let crontab = crontab::parse(&text, options.system).map_err(|errors| errors.join("\n"))?;
     let mut writer = Writer {
         lines: vec![header(options)],

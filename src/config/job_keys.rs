@@ -1,12 +1,12 @@
 //! The keys of a job table and of `[defaults]`, each read on its own.
 
-use super::{ConfigError, table::Table, values};
-use crate::domain::catch_up::CatchUp;
-use crate::domain::frontier::MAX_PRIORITY;
-use crate::domain::gate::RateLimit;
-use crate::domain::job_type::{OnLocked, Overlap, UniqueUntil};
-use crate::domain::template::{BodyTemplate, Template};
-use crate::domain::{lease::Lease, payload::Payload, secret::Secret, time::parse_zone};
+use super::{error::ConfigError, table::Table, values};
+use crate::domain::gate::rate::RateLimit;
+use crate::domain::job::job_type::{OnLocked, Overlap, UniqueUntil};
+use crate::domain::job::template::{BodyTemplate, Template};
+use crate::domain::queue::rank::MAX_PRIORITY;
+use crate::domain::schedule::catch_up::CatchUp;
+use crate::domain::{gate::lease::Lease, job::payload::Payload, secret::Secret, time::parse_zone};
 use aws_lc_rs::hmac;
 use base64::Engine;
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
@@ -51,7 +51,7 @@ job_keys! {
     secret: hmac::Key = signing_key,
     schedule: String = |value| values::text(value).map(str::to_owned),
     timezone: TimeZone = |value| parse_zone(values::text(value)?),
-    payload: Payload = |value| Payload::parse(values::json(value)?.to_string().as_bytes()),
+    payload: Payload = |value| Payload::parse(values::json(value)?.to_string().as_bytes()).map_err(|error| error.to_string()),
     enabled: bool = values::boolean,
     hosts: Vec<String> = values::names,
     per_host: bool = values::boolean,

@@ -1,13 +1,15 @@
-//! Builds job types from their keys, and checks the keys against each other.
+//! Builds job types and their schedules from their keys, and checks the keys against each other.
 
 use super::job_keys::{Command, JobKeys};
-use super::{ConfigError, table::Table};
-use crate::domain::admission::{NewJob, Request};
-use crate::domain::catch_up::{CatchUp, CatchUpRule};
-use crate::domain::job_type::*;
-use crate::domain::{
-    lease::Lease, payload::Payload, retry::RetryRule, schedule::Schedule, secret, words::suggestion,
-};
+use super::{error::ConfigError, table::Table};
+use crate::domain::gate::lease::Lease;
+use crate::domain::job::job_type::*;
+use crate::domain::job::new_job::{EnqueueRequest, NewJob};
+use crate::domain::job::{payload::Payload, retry::RetryRule};
+use crate::domain::schedule::catch_up::{CatchUp, CatchUpRule};
+use crate::domain::schedule::configured::{Schedule, Schedules};
+use crate::domain::schedule::timetable::Timetable;
+use crate::domain::{secret, words::suggestion};
 use base64::Engine;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use jiff::tz::TimeZone;
@@ -15,7 +17,11 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
 const NOT_DEFAULTS: [&str; 4] = ["command", "url", "schedule", "payload"];
 
-pub fn read_all(top: &Table, folder: &Path, timezone: &TimeZone) -> Result<JobTypes, ConfigError> {
+pub fn read_all(
+    top: &Table,
+    folder: &Path,
+    timezone: &TimeZone,
+) -> Result<(JobTypes, Schedules), ConfigError> {
     let defaults_table = top.table("defaults")?.only(JobKeys::NAMES)?;
     if let Some(key) = NOT_DEFAULTS.iter().find(|key| defaults_table.has(key)) {
         return Err(defaults_table.error(key, "it belongs to one job type; move it to a [jobs.NAME] table"));
@@ -27,24 +33,24 @@ pub fn read_all(top: &Table, folder: &Path, timezone: &TimeZone) -> Result<JobTy
         defaults.on_success.iter().chain(&defaults.on_failure).flatten().collect();
     let jobs = top.table("jobs")?;
     check_hook_names(&defaults_table, &defaults, &jobs)?;
-    let mut types = JobTypes::new();
+    let (mut types, mut schedules) = (JobTypes::new(), Schedules::new());
     for name in jobs.keys() {
         check_name(name).map_err(|problem| jobs.error(name, &problem))?;
         let table = job_table(&jobs, name)?;
         let is_hook = default_hooks.iter().any(|hook| *hook == name);
         let keys = JobKeys::read(&table, if is_hook { &hookless } else { &defaults })?;
         check_hook_names(&table, &keys, &jobs)?;
-        let job_type = Arc::new(build(name, &table, &keys, folder, timezone)?);
-        check_every_key_matters(&table, &keys)?;
-        if let Some(timing) = &job_type.timing {
-            NewJob::admit(&job_type, Request::now(timing.payload.clone()))
-                .map_err(|problem| table.error("payload", &problem))?;
+        let job_type = Arc::new(build(name, &table, &keys, folder)?);
+        if let Some(expression) = &keys.schedule {
+            schedules
+                .insert(name.to_owned(), Arc::new(schedule(expression, &job_type, &table, &keys, timezone)?));
         }
+        check_every_key_matters(&table, &keys)?;
         types.insert(name.to_owned(), job_type);
     }
     match hook_cycle(&types) {
         Some(cycle) => Err(jobs.error(cycle[0], &format!("its hooks form a cycle: {}", cycle.join(" -> ")))),
-        None => Ok(types),
+        None => Ok((types, schedules)),
     }
 }
 
@@ -61,13 +67,7 @@ fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError>
     }
 }
 
-fn build(
-    name: &str,
-    table: &Table,
-    keys: &JobKeys,
-    folder: &Path,
-    timezone: &TimeZone,
-) -> Result<JobType, ConfigError> {
+fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<JobType, ConfigError> {
     let action = match (&keys.command, &keys.url) {
         (Some(command), None) => Action::Command(command_action(command, keys, folder)),
         (None, Some(url)) => {
@@ -76,24 +76,30 @@ fn build(
         (Some(_), Some(_)) => return Err(table.error("url", "set either `command` or `url`, not both")),
         (None, None) => return Err(table.error("", "set one of `command` and `url`")),
     };
-    let timing = keys.schedule.as_ref().map(|expression| timing(expression, keys, timezone));
-    let timing = timing.transpose().map_err(|problem| table.error("schedule", &problem))?;
-    let overlap = match (keys.overlap, &timing) {
-        (None | Some(Overlap::Skip), Some(timing)) if timing.catch_up.mode == CatchUp::All => Overlap::Queue,
-        (Some(overlap), _) => overlap,
-        (None, Some(_)) => Overlap::Skip,
-        (None, None) => Overlap::Allow,
+    let catch_up = CatchUpRule {
+        mode: keys.catch_up.unwrap_or(CatchUp::Latest),
+        window: keys.catch_up_window.unwrap_or(Duration::from_secs(86_400)),
+        start_within: keys.start_within,
+    };
+    let is_scheduled = keys.schedule.is_some();
+    let overlap = match keys.overlap {
+        // Ticks that are caught up together would otherwise skip each other.
+        None | Some(Overlap::Skip) if is_scheduled && catch_up.mode == CatchUp::All => Overlap::Queue,
+        Some(overlap) => overlap,
+        None if is_scheduled => Overlap::Skip,
+        None => Overlap::Allow,
     };
     let retry = RetryRule::default();
     Ok(JobType {
         name: name.to_owned(),
         timeout: keys.timeout.or(keys.url.as_ref().map(|_| Duration::from_secs(300))),
         action,
-        timing,
         hosts: keys.hosts.clone().unwrap_or_default(),
         queue: keys.queue.clone().unwrap_or_else(|| "default".to_owned()),
         priority: keys.priority.unwrap_or(0),
         overlap,
+        catch_up,
+        per_host: is_scheduled && keys.per_host.unwrap_or(false),
         lease: keys.lease.unwrap_or(Lease::DEFAULT),
         unique: keys.unique_key.clone().map(|key| Unique {
             key,
@@ -162,17 +168,25 @@ fn url_action(url: &url::Url, keys: &JobKeys) -> Result<UrlAction, String> {
     })
 }
 
-fn timing(expression: &str, keys: &JobKeys, timezone: &TimeZone) -> Result<Timing, String> {
-    Ok(Timing {
-        schedule: Schedule::parse(expression, keys.timezone.as_ref().unwrap_or(timezone).clone())?,
+fn schedule(
+    expression: &str,
+    job_type: &Arc<JobType>,
+    table: &Table,
+    keys: &JobKeys,
+    default_zone: &TimeZone,
+) -> Result<Schedule, ConfigError> {
+    let zone = keys.timezone.as_ref().unwrap_or(default_zone).clone();
+    let timetable =
+        Timetable::parse(expression, zone).map_err(|problem| table.error("schedule", &problem))?;
+    let payload = keys.payload.clone().unwrap_or_else(Payload::none);
+    NewJob::new(job_type, EnqueueRequest::now(payload.clone()))
+        .map_err(|invalid| table.error("payload", &invalid.to_string()))?;
+    Ok(Schedule {
+        name: job_type.name.clone(),
+        job_type: job_type.clone(),
+        timetable,
+        payload,
         enabled: keys.enabled.unwrap_or(true),
-        per_host: keys.per_host.unwrap_or(false),
-        payload: keys.payload.clone().unwrap_or_else(Payload::none),
-        catch_up: CatchUpRule {
-            mode: keys.catch_up.unwrap_or(CatchUp::Latest),
-            window: keys.catch_up_window.unwrap_or(Duration::from_secs(86_400)),
-            start_within: keys.start_within,
-        },
     })
 }
 

@@ -1,6 +1,7 @@
 //! Loads and validates `config.toml`, and imports crontabs.
 
 pub mod crontab;
+mod error;
 pub mod import;
 mod job_keys;
 mod job_type;
@@ -10,9 +11,11 @@ mod table;
 mod tests;
 mod values;
 
+pub use error::ConfigError;
 pub use sections::{HttpSettings, NodeSettings, parse_listen};
 
-use crate::domain::job_type::JobTypes;
+use crate::domain::job::job_type::JobTypes;
+use crate::domain::schedule::configured::Schedules;
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention, Stores};
 use crate::domain::{text, time, words};
 use jiff::tz::TimeZone;
@@ -25,10 +28,6 @@ const MAX_BYTES: u64 = 16 << 20;
 const TOP_KEYS: [&str; 9] =
     ["timezone", "database", "redis", "node", "http", "log", "retention", "defaults", "jobs"];
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
-
 #[derive(Clone, Debug)]
 pub struct Config {
     pub path: PathBuf,
@@ -40,6 +39,7 @@ pub struct Config {
     pub log: LogSettings,
     pub retention: Retention,
     pub types: Arc<JobTypes>,
+    pub schedules: Arc<Schedules>,
     pub warnings: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ impl Config {
         if bytes.len() as u64 > MAX_BYTES {
             return Err(fail("the config is larger than the limit of 16 MiB".to_owned()));
         }
-        Self::parse(&text::decode(&bytes).map_err(fail)?, path)
+        Self::parse(&text::decode(&bytes).map_err(|error| fail(error.to_string()))?, path)
     }
 
     pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
@@ -75,12 +75,14 @@ impl Config {
             warnings.extend(host_zone_warning());
         }
         let timezone = timezone.unwrap_or(TimeZone::UTC);
-        let types = job_type::read_all(&top, folder, &timezone)?;
-        for (name, timing) in
-            types.iter().filter_map(|(name, job_type)| Some((name, job_type.timing.as_ref()?)))
-        {
+        let (types, schedules) = job_type::read_all(&top, folder, &timezone)?;
+        for (name, schedule) in &schedules {
             warnings.extend(
-                timing.schedule.warnings().iter().map(|warning| format!("jobs.{name}.schedule: {warning}")),
+                schedule
+                    .timetable
+                    .warnings()
+                    .iter()
+                    .map(|warning| format!("jobs.{name}.schedule: {warning}")),
             );
         }
         let mut config = Self {
@@ -91,6 +93,7 @@ impl Config {
             log: sections::log(&top)?,
             retention: sections::retention(&top)?,
             types: Arc::new(types),
+            schedules: Arc::new(schedules),
             path,
             timezone,
             warnings,

@@ -1,6 +1,6 @@
 //! The tables of the config other than jobs.
 
-use super::{ConfigError, table::Table, values};
+use super::{error::ConfigError, table::Table, values};
 use crate::domain::secret::Secret;
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};

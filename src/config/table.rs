@@ -1,6 +1,6 @@
 //! Reads a TOML table so that every error names its file, line and key.
 
-use super::ConfigError;
+use super::error::ConfigError;
 use crate::domain::text::line_of;
 use crate::domain::words::{printable, suggestion};
 use std::path::Path;

@@ -1,5 +1,5 @@
 use super::*;
-use crate::domain::job_type::{Action, Overlap};
+use crate::domain::job::job_type::{Action, Overlap};
 use serde_json::{Value, json};
 
 fn parse(text: &str) -> Result<Config, ConfigError> {

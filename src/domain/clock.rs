@@ -1,6 +1,6 @@
 //! An estimate of a store's clock, so that a node can sleep until one of its times.
 
-use super::{lease::Uptime, time::Time};
+use super::{time::Time, uptime::Uptime};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Clock {

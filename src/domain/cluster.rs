@@ -1,12 +1,12 @@
-//! The nodes of a cluster, what each holds, and whose schedule is in force when they disagree.
+//! The nodes of a cluster, the types that each has loaded, and whose schedule is in force when they disagree.
 
-use super::ids::NodeId;
-use super::job_type::JobType;
-use super::schedule::Schedule;
-use super::time::{Time, parse_zone, zone_name};
+use super::ids::{ClaimId, NodeId};
+use super::job::job_type::JobType;
+use super::schedule::spec::{ScheduleSpec, ScheduleVersion};
+use super::time::Time;
 use super::words::word_enum;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 /// Who this process is.
 #[derive(Clone, Debug)]
@@ -25,52 +25,26 @@ impl Identity {
     }
 }
 
-/// When a type ticks, as text that nodes can store and compare. Empty if it has no ticks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Definition(pub String);
-
-impl Definition {
-    const PER_HOST: &str = " per host";
-
-    pub fn of(job_type: &JobType) -> Self {
-        let text = job_type.timing.as_ref().filter(|timing| timing.enabled).map(|timing| {
-            let scope = if timing.per_host { Self::PER_HOST } else { "" };
-            format!("{} in {}{scope}", timing.schedule.expression(), zone_name(timing.schedule.zone()))
-        });
-        Self(text.unwrap_or_default())
-    }
-
-    pub fn is_off(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn is_per_host(&self) -> bool {
-        self.0.ends_with(Self::PER_HOST)
-    }
-
-    pub fn schedule(&self) -> Option<Schedule> {
-        let (expression, zone) = self.0.trim_end_matches(Self::PER_HOST).rsplit_once(" in ")?;
-        Schedule::parse(expression, parse_zone(zone).ok()?).ok()
-    }
+/// This node, as it makes one claim.
+#[derive(Clone, Copy)]
+pub struct Claimer<'a> {
+    pub node: &'a Identity,
+    pub claim: ClaimId,
 }
 
-impl fmt::Display for Definition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_off() { "no schedule" } else { &self.0 })
-    }
-}
-
-/// One node's version of one type.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Edition {
-    pub definition: Definition,
-    /// When a node first loaded this definition, among those that have held it without a break.
-    pub loaded_at: Time,
+/// What a node tells the others of one type in its config.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LoadedType {
+    /// The schedule in the type's own table of the config.
+    #[serde(flatten)]
+    pub schedule: ScheduleVersion,
+    /// Whether the node claims the type's jobs.
     pub runs: bool,
+    /// Whether the node fires the schedule's ticks.
     pub fires: bool,
 }
 
-pub type Manifest = BTreeMap<String, Edition>;
+pub type LoadedTypes = BTreeMap<String, LoadedType>;
 
 word_enum! {
     Phase {
@@ -78,6 +52,26 @@ word_enum! {
         /// Runs jobs but fires no more ticks, as `cronce tick` does after its one pass.
         Finishing = "finishing",
         Draining = "draining",
+    }
+}
+
+/// What this node writes of itself in `cron_nodes`.
+#[derive(Clone)]
+pub struct Registration {
+    pub identity: Arc<Identity>,
+    /// Lets another process on the same machine prove that this node has died.
+    pub presence: Option<String>,
+    pub started_at: Time,
+    pub phase: Phase,
+    /// Changes with `types`.
+    pub revision: i64,
+    pub types: Arc<LoadedTypes>,
+}
+
+impl Registration {
+    /// For a node that has loaded no types yet.
+    pub fn new(identity: Arc<Identity>, presence: Option<String>, started_at: Time) -> Self {
+        Self { identity, presence, started_at, phase: Phase::Active, revision: 0, types: Arc::default() }
     }
 }
 
@@ -90,9 +84,7 @@ pub struct Node {
     pub phase: Phase,
     pub started_at: Time,
     #[serde(skip)]
-    pub revision: i64,
-    #[serde(skip)]
-    pub manifest: Arc<Manifest>,
+    pub types: Arc<LoadedTypes>,
 }
 
 /// The live nodes.
@@ -102,36 +94,52 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The nodes that fire ticks of this type.
-    pub fn holders<'a>(&'a self, job_type: &'a str) -> impl Iterator<Item = (&'a Node, &'a Edition)> {
+    /// The nodes that fire the ticks of this type's schedule, each with its version of it.
+    pub fn firing_nodes<'a>(
+        &'a self,
+        job_type: &'a str,
+    ) -> impl Iterator<Item = (&'a Node, &'a ScheduleVersion)> {
         let active = self.nodes.iter().filter(|node| node.phase == Phase::Active);
         active.filter_map(move |node| {
-            Some((node, node.manifest.get(job_type).filter(|edition| edition.fires)?))
+            let loaded = node.types.get(job_type).filter(|loaded| loaded.fires)?;
+            Some((node, &loaded.schedule))
         })
     }
 
-    /// Whether `mine` is the newest definition that a live node holds. Each host keeps its own `per_host`
-    /// cursor, so another host's version of such a schedule is no rival.
-    pub fn is_in_force(&self, job_type: &str, host: &str, mine: &Edition) -> bool {
-        !self.holders(job_type).any(|(node, theirs)| {
-            let apart = node.host != host && theirs.definition.is_per_host() && mine.definition.is_per_host();
-            !apart
-                && theirs.definition != mine.definition
-                && (theirs.loaded_at, &theirs.definition) > (mine.loaded_at, &mine.definition)
+    /// Whether no live node holds a different and newer version than `mine`, which is a node's on `host`.
+    pub fn is_in_force(&self, job_type: &str, host: &str, mine: &ScheduleVersion) -> bool {
+        !self.firing_nodes(job_type).any(|(node, theirs)| {
+            // Each host keeps its own `per_host` cursor, so another host's version of that is no rival.
+            let has_own_cursor = node.host != host && theirs.spec.is_per_host() && mine.spec.is_per_host();
+            !has_own_cursor && theirs.spec != mine.spec && theirs.recency() > mine.recency()
         })
     }
 
-    /// Loading a definition that a live node already holds does not make it newer.
-    pub fn loaded_at(&self, job_type: &str, definition: &Definition, now: Time) -> Time {
-        let same = self.holders(job_type).filter(|(_, edition)| edition.definition == *definition);
-        same.map(|(_, edition)| edition.loaded_at).min().unwrap_or(now)
+    /// When `spec` was first loaded by a node that still holds it. Loading it again does not make it newer.
+    pub fn first_loaded_at(&self, job_type: &str, spec: &ScheduleSpec) -> Option<Time> {
+        let same = self.firing_nodes(job_type).filter(|(_, version)| version.spec == *spec);
+        same.map(|(_, version)| version.loaded_at).min()
     }
 
+    /// Whether some node claims jobs of this type. With a `host`, that node must be on it.
     pub fn runs(&self, job_type: &str, host: Option<&str>) -> bool {
         self.nodes.iter().any(|node| {
             node.phase != Phase::Draining
                 && host.is_none_or(|host| host == node.host)
-                && node.manifest.get(job_type).is_some_and(|edition| edition.runs)
+                && node.types.get(job_type).is_some_and(|loaded| loaded.runs)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn loaded_types_keep_the_json_that_older_nodes_read_and_write() {
+        let json = r#"{"a":{"definition":"@daily in UTC","loaded_at":"2026-01-31T03:00:00Z","runs":true,"fires":false}}"#;
+        let types: LoadedTypes = serde_json::from_str(json).unwrap();
+        assert_eq!(types["a"].schedule.spec.timetable().unwrap().expression(), "@daily");
+        assert_eq!(serde_json::to_string(&types).unwrap(), json);
     }
 }

@@ -1,5 +1,6 @@
 //! Identifiers and tokens.
 
+use super::time::Time;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -54,11 +55,14 @@ impl ClaimId {
 pub struct Fence(pub i64);
 
 impl Fence {
-    /// The fence of a lock's next holder, where `self` is what Redis granted. One that the database draws is
-    /// at least the clock in microseconds, so that it still rises after a restore from a backup.
-    pub fn after(self, previous: Self, now: super::time::Time) -> Self {
-        let drawn = if self == Self::default() { Self(now.0 * 1000) } else { self };
-        drawn.max(Self(previous.0 + 1))
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+
+    /// The fence for a lock's holder after this one. Unless Redis has drawn one, it is at least the database's
+    /// clock in microseconds, so that it still rises after a restore from a backup.
+    pub fn for_next_holder(self, drawn_by_redis: Option<Self>, now: Time) -> Self {
+        drawn_by_redis.unwrap_or(Self(now.0 * 1000)).max(self.next())
     }
 }
 

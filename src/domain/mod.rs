@@ -1,25 +1,16 @@
-//! The rules of cronce, free of I/O.
+//! The rules of cronce, free of I/O, so that each can be tested with no database.
 
-pub mod admission;
-pub mod attempt;
-pub mod catch_up;
+pub mod backoff;
 pub mod clock;
 pub mod cluster;
-pub mod frontier;
 pub mod gate;
 pub mod ids;
 pub mod job;
-pub mod job_type;
-pub mod lease;
-pub mod output;
-pub mod payload;
-pub mod retry;
+pub mod queue;
 pub mod schedule;
 pub mod secret;
 pub mod settings;
-pub mod state;
-pub mod template;
 pub mod text;
-pub mod ticking;
 pub mod time;
+pub mod uptime;
 pub mod words;

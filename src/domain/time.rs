@@ -91,6 +91,11 @@ impl<'de> Deserialize<'de> for Time {
     }
 }
 
+/// The earlier of two times, either of which may be absent.
+pub fn earliest(a: Option<Time>, b: Option<Time>) -> Option<Time> {
+    a.into_iter().chain(b).min()
+}
+
 pub fn millis(duration: Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }

@@ -1,6 +1,6 @@
 //! Who may look and who may act. A handler that takes a [`Caller`] is guarded by it.
 
-use super::{Data, Problem};
+use super::{problem::ProblemDocument, state::Data};
 use crate::config::HttpSettings;
 use crate::domain::secret::Secret;
 use crate::ops::Ops;
@@ -22,20 +22,20 @@ pub struct Caller {
 }
 
 impl FromRequest for Caller {
-    type Error = Problem;
-    type Future = Ready<Result<Self, Problem>>;
+    type Error = ProblemDocument;
+    type Future = Ready<Result<Self, ProblemDocument>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
         ready(
             request
                 .app_data::<Data>()
-                .ok_or_else(Problem::no_route)
+                .ok_or_else(ProblemDocument::no_route)
                 .and_then(|state| identify(request, state)),
         )
     }
 }
 
-fn identify(request: &HttpRequest, state: &Data) -> Result<Caller, Problem> {
+fn identify(request: &HttpRequest, state: &Data) -> Result<Caller, ProblemDocument> {
     let (settings, acts) = (&state.settings, request.method() != Method::GET);
     let bearer = header(request, "authorization").and_then(|value| value.split_once(' '));
     let bearer =
@@ -52,8 +52,9 @@ fn identify(request: &HttpRequest, state: &Data) -> Result<Caller, Problem> {
             session_token(request, settings)
         }
     };
-    let unknown =
-        || Problem::new(StatusCode::UNAUTHORIZED, "send a valid token, as `Authorization: Bearer TOKEN`");
+    let unknown = || {
+        ProblemDocument::new(StatusCode::UNAUTHORIZED, "send a valid token, as `Authorization: Bearer TOKEN`")
+    };
     let may_act =
         settings.token.as_ref().is_some_and(|full| token.is_some_and(|token| std::ptr::eq(token, full)));
     match token.ok_or_else(unknown)? {
@@ -66,12 +67,12 @@ fn header<'a>(request: &'a HttpRequest, name: &str) -> Option<&'a str> {
     request.headers().get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
-fn forbidden(detail: &str) -> Problem {
-    Problem::new(StatusCode::FORBIDDEN, detail)
+fn forbidden(detail: &str) -> ProblemDocument {
+    ProblemDocument::new(StatusCode::FORBIDDEN, detail)
 }
 
 /// Another site can point its own name at 127.0.0.1, but cannot make the browser send ours.
-fn check_host(request: &HttpRequest) -> Result<(), Problem> {
+fn check_host(request: &HttpRequest) -> Result<(), ProblemDocument> {
     let authority = header(request, "host").unwrap_or("localhost").parse::<hyper::http::uri::Authority>();
     let is_local = authority.is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
@@ -85,7 +86,7 @@ fn check_host(request: &HttpRequest) -> Result<(), Problem> {
 }
 
 /// A link from another site may open a page. Nothing else from another site is answered.
-pub fn check_origin(request: &HttpRequest) -> Result<(), Problem> {
+pub fn check_origin(request: &HttpRequest) -> Result<(), ProblemDocument> {
     let is_link = request.method() == Method::GET && header(request, "sec-fetch-dest") == Some("document");
     let is_ours = match (header(request, "sec-fetch-site"), header(request, "origin")) {
         (Some(site), _) => is_link || matches!(site, "same-origin" | "none"),

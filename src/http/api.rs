@@ -1,13 +1,14 @@
 //! The JSON API. Its description in `/openapi.json` is generated from these handlers.
 
-use super::{Data, Problem, access::Caller, body, resource};
+use super::problem::{ProblemDocument, resource};
+use super::{access::Caller, body, state::Data};
 use crate::config::Config;
-use crate::domain::admission::{NewJob, Request, When};
 use crate::domain::ids::JobId;
-use crate::domain::job::{Filter, Job};
-use crate::domain::payload::{MAX_BYTES, Payload};
+use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
+use crate::domain::job::payload::{Payload, PayloadError};
+use crate::domain::job::record::{Filter, Job};
 use crate::domain::time::{parse_duration, parse_time};
-use crate::ops::{self, Action, Enqueued, Payloads, Status};
+use crate::ops::{self, Enqueued, JobAction, Payloads, Status};
 use actix_web::web::{self, Json, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 
 const MOST_LISTED: usize = 1000;
 
-type Answer<T> = Result<Json<T>, Problem>;
+type Answer<T> = Result<Json<T>, ProblemDocument>;
 
 pub fn routes(app: &mut web::ServiceConfig) {
     app.service(resource("/v1/jobs").post(enqueue).get(list))
@@ -25,8 +26,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/jobs/{id}/cancel").post(cancel))
         .service(resource("/v1/types/{type}/pause").post(pause))
         .service(resource("/v1/types/{type}/resume").post(resume))
-        .service(resource("/v1/status").get(status))
-        .service(resource("/openapi.json").get(async |_: Caller| Json(super::openapi::document())));
+        .service(resource("/v1/status").get(status));
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -71,10 +71,12 @@ impl TextOrNumber {
 }
 
 impl JobRequest {
-    fn admit(self, config: &Config) -> Result<NewJob, Problem> {
+    fn admit(self, config: &Config) -> Result<NewJob, ProblemDocument> {
         let json = self.payload.as_deref().map_or("null", RawValue::get);
-        let refusal = if json.len() > MAX_BYTES { Problem::too_large } else { Problem::bad_request };
-        let payload = Payload::parse(json.as_bytes()).map_err(refusal)?;
+        let payload = Payload::parse(json.as_bytes()).map_err(|error| match error {
+            PayloadError::TooLarge => ProblemDocument::too_large(error),
+            _ => ProblemDocument::bad_request(error),
+        })?;
         let when = match (self.delay, self.run_at) {
             (None, None) => Ok(When::NOW),
             (Some(delay), None) => {
@@ -86,8 +88,8 @@ impl JobRequest {
             (Some(_), Some(_)) => Err("set either `delay` or `run_at`, not both".to_owned()),
         };
         let (when, priority, idempotency_key) =
-            (when.map_err(Problem::bad_request)?, self.priority, self.idempotency_key);
-        Ok(ops::admit(config, &self.job_type, Request { payload, when, priority, idempotency_key })?)
+            (when.map_err(ProblemDocument::bad_request)?, self.priority, self.idempotency_key);
+        Ok(ops::new_job(config, &self.job_type, EnqueueRequest { payload, when, priority, idempotency_key })?)
     }
 }
 
@@ -109,7 +111,7 @@ pub async fn enqueue(
     request: HttpRequest,
     stream: web::Payload,
     state: Data,
-) -> Result<HttpResponse, Problem> {
+) -> Result<HttpResponse, ProblemDocument> {
     let (bytes, _permit) = body::read(&request, stream, &state).await?;
     let (requests, is_array) = body::one_or_many::<JobRequest>(&bytes)?;
     drop(bytes);
@@ -150,19 +152,19 @@ pub struct JobQuery {
 }
 
 impl JobQuery {
-    pub async fn read(&self, caller: &Caller) -> Result<(Filter, usize), Problem> {
+    pub async fn read(&self, caller: &Caller) -> Result<(Filter, usize), ProblemDocument> {
         let [job_type, state, since, before, limit] =
             [&self.job_type, &self.state, &self.since, &self.before, &self.limit]
                 .map(|it| Some(it.trim()).filter(|it| !it.is_empty()));
         let before = before
             .map(str::parse)
             .transpose()
-            .map_err(|_| Problem::bad_request("`before` is the id of a job"))?;
+            .map_err(|_| ProblemDocument::bad_request("`before` is the id of a job"))?;
         let limit = limit
             .map_or(Some(50), |limit| limit.parse().ok())
             .filter(|limit| (1..=MOST_LISTED).contains(limit));
         let limit = limit.ok_or_else(|| {
-            Problem::bad_request("`limit` is from 1 to the limit of 1,000; page with `before`")
+            ProblemDocument::bad_request("`limit` is from 1 to the limit of 1,000; page with `before`")
         })?;
         Ok((Filter { before: before.map(JobId), ..caller.ops.filter(job_type, state, since).await? }, limit))
     }
@@ -184,13 +186,13 @@ pub async fn show(caller: Caller, id: Path<JobId>) -> Answer<Job> {
 /// Give an ended job `max_attempts` more starts
 #[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
 pub async fn retry(caller: Caller, id: Path<JobId>) -> Answer<Job> {
-    Ok(Json(caller.ops.apply_to_one(Action::Retry, *id).await?))
+    Ok(Json(caller.ops.apply_to_one(JobAction::Retry, *id).await?))
 }
 
 /// End a pending job, or have a running one stopped
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
 pub async fn cancel(caller: Caller, id: Path<JobId>) -> Answer<Job> {
-    Ok(Json(caller.ops.apply_to_one(Action::Cancel, *id).await?))
+    Ok(Json(caller.ops.apply_to_one(JobAction::Cancel, *id).await?))
 }
 
 #[derive(Serialize, ToSchema)]

@@ -1,6 +1,6 @@
 //! Reads request bodies in bounded time and memory.
 
-use super::{Problem, State};
+use super::{problem::ProblemDocument, state::ServerState};
 use actix_web::http::StatusCode;
 use actix_web::{HttpRequest, web};
 use futures_util::StreamExt;
@@ -14,20 +14,24 @@ const MOST_ITEMS: usize = 10_000;
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const LONGEST_UPLOAD: Duration = Duration::from_secs(20);
 
-pub fn reserve(state: &State, bytes: usize) -> Result<SemaphorePermit<'_>, Problem> {
+pub fn reserve(state: &ServerState, bytes: usize) -> Result<SemaphorePermit<'_>, ProblemDocument> {
     let permit = state.body_budget.try_acquire_many(bytes as u32);
-    permit.map_err(|_| Problem::unavailable("too many large requests at once; try again"))
+    permit.map_err(|_| ProblemDocument::unavailable("too many large requests at once; try again"))
 }
 
 /// The body counts against the budget until the permit is dropped.
 pub async fn read<'a>(
     request: &HttpRequest,
     mut stream: web::Payload,
-    state: &'a State,
-) -> Result<(Vec<u8>, SemaphorePermit<'a>), Problem> {
-    let too_large = || Problem::too_large("the request is larger than the limit of 16 MiB");
-    let too_slow =
-        |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body must arrive within 20s, with no pause of 5s");
+    state: &'a ServerState,
+) -> Result<(Vec<u8>, SemaphorePermit<'a>), ProblemDocument> {
+    let too_large = || ProblemDocument::too_large("the request is larger than the limit of 16 MiB");
+    let too_slow = |_| {
+        ProblemDocument::new(
+            StatusCode::REQUEST_TIMEOUT,
+            "the body must arrive within 20s, with no pause of 5s",
+        )
+    };
 
     let declared =
         request.headers().get("content-length").and_then(|value| value.to_str().ok()?.parse::<usize>().ok());
@@ -39,7 +43,7 @@ pub async fn read<'a>(
         while let Some(chunk) =
             tokio::time::timeout(LONGEST_SILENCE, stream.next()).await.map_err(too_slow)?
         {
-            let chunk = chunk.map_err(Problem::bad_request)?;
+            let chunk = chunk.map_err(ProblemDocument::bad_request)?;
             if body.len() + chunk.len() > MOST_BYTES {
                 return Err(too_large());
             }
@@ -52,15 +56,15 @@ pub async fn read<'a>(
 }
 
 /// One JSON object or an array of them, and whether it was an array. Parsing stops at the limit.
-pub fn one_or_many<T: DeserializeOwned>(body: &[u8]) -> Result<(Vec<T>, bool), Problem> {
-    let malformed = |error| Problem::bad_request(format!("the body is not a valid request: {error}"));
+pub fn one_or_many<T: DeserializeOwned>(body: &[u8]) -> Result<(Vec<T>, bool), ProblemDocument> {
+    let malformed = |error| ProblemDocument::bad_request(format!("the body is not a valid request: {error}"));
     if !body.trim_ascii_start().starts_with(b"[") {
         return Ok((vec![serde_json::from_slice(body).map_err(malformed)?], false));
     }
     let (mut items, mut json) = (Vec::new(), serde_json::Deserializer::from_slice(body));
     let parsed = json.deserialize_seq(Bounded(&mut items)).and_then(|()| json.end());
     if items.len() > MOST_ITEMS {
-        return Err(Problem::too_large("the request has more than the limit of 10,000 jobs"));
+        return Err(ProblemDocument::too_large("the request has more than the limit of 10,000 jobs"));
     }
     parsed.map(|()| (items, true)).map_err(malformed)
 }

@@ -7,15 +7,17 @@ mod dashboard;
 mod monitoring;
 mod openapi;
 mod problem;
+mod state;
 
 use crate::config::{Config, HttpSettings};
-use crate::domain::lease::Uptime;
-use crate::ops::{Ops, OpsSource};
+use crate::domain::uptime::Uptime;
+use crate::ops::OpsSource;
 use crate::telemetry::Metrics;
 use actix_web::dev::ServerHandle;
 use actix_web::middleware::DefaultHeaders;
 use actix_web::{App, HttpServer, web};
-use problem::Problem;
+use problem::ProblemDocument;
+use state::{Data, ServerState};
 use std::net::{SocketAddr, TcpListener};
 use std::{io, sync::Arc, time::Duration};
 use tokio::sync::{Semaphore, watch};
@@ -28,24 +30,6 @@ const CONTENT_POLICY: &str =
 pub struct Server {
     handle: ServerHandle,
     address: SocketAddr,
-}
-
-struct State {
-    ops: Ops,
-    config: watch::Receiver<Arc<Config>>,
-    settings: HttpSettings,
-    metrics: Arc<Metrics>,
-    /// One permit for each byte of request bodies in memory.
-    body_budget: Semaphore,
-}
-
-type Data = web::Data<State>;
-
-impl State {
-    /// With the job types of the latest reload.
-    fn ops(&self) -> Ops {
-        self.ops.with_config(self.config.borrow().clone())
-    }
 }
 
 impl Server {
@@ -77,7 +61,7 @@ impl Server {
         let app = move || {
             let ops = source.open(config.borrow().clone());
             let body_budget = Semaphore::new(body::BUDGET);
-            let state = State {
+            let state = ServerState {
                 ops,
                 config: config.clone(),
                 settings: settings.clone(),
@@ -91,17 +75,20 @@ impl Server {
             App::new()
                 .app_data(Data::new(state))
                 .app_data(
-                    web::QueryConfig::default().error_handler(|error, _| Problem::bad_request(error).into()),
+                    web::QueryConfig::default()
+                        .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
                 )
                 .app_data(
-                    web::FormConfig::default().error_handler(|error, _| Problem::bad_request(error).into()),
+                    web::FormConfig::default()
+                        .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
                 )
-                .app_data(web::PathConfig::default().error_handler(|_, _| Problem::no_route().into()))
+                .app_data(web::PathConfig::default().error_handler(|_, _| ProblemDocument::no_route().into()))
                 .wrap(headers)
                 .configure(api::routes)
+                .configure(openapi::routes)
                 .configure(monitoring::routes)
                 .configure(dashboard::routes)
-                .default_service(web::to(async || Err::<String, _>(Problem::no_route())))
+                .default_service(web::to(async || Err::<String, _>(ProblemDocument::no_route())))
         };
         let server = HttpServer::new(app)
             .workers(1)
@@ -125,9 +112,4 @@ impl Server {
     pub async fn stop(self) {
         self.handle.stop(true).await;
     }
-}
-
-/// A path whose other methods get a problem document too.
-fn resource(path: &str) -> actix_web::Resource {
-    web::resource(path).default_service(web::to(async || Err::<String, _>(Problem::wrong_method())))
 }

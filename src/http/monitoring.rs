@@ -1,6 +1,7 @@
 //! Health checks, and metrics for Prometheus.
 
-use super::{Data, Problem, access::Caller, resource};
+use super::problem::{ProblemDocument, resource};
+use super::{access::Caller, state::Data};
 use crate::config::Config;
 use crate::ops::{ProblemKind, Status};
 use crate::telemetry::metrics::{Figure, Reading};
@@ -26,13 +27,13 @@ pub async fn healthz() -> &'static str {
 
 /// Whether the node is claiming and scheduling, and not draining
 #[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "Ready")))]
-pub async fn readyz(state: Data) -> Result<&'static str, Problem> {
-    state.metrics.why_not_ready().map_or(Ok("ready\n"), |reason| Err(Problem::unavailable(reason)))
+pub async fn readyz(state: Data) -> Result<&'static str, ProblemDocument> {
+    state.metrics.why_not_ready().map_or(Ok("ready\n"), |reason| Err(ProblemDocument::unavailable(reason)))
 }
 
 /// This node's actors and the cluster's jobs, for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "Prometheus's text format", body = String)))]
-pub async fn metrics(caller: Caller, state: Data) -> Result<HttpResponse, Problem> {
+pub async fn metrics(caller: Caller, state: Data) -> Result<HttpResponse, ProblemDocument> {
     // The node's own figures matter most when the database is away.
     let status =
         tokio::time::timeout(Duration::from_secs(4), caller.ops.status()).await.ok().and_then(Result::ok);
@@ -56,7 +57,7 @@ pub async fn metrics(caller: Caller, state: Data) -> Result<HttpResponse, Proble
     };
     Ok(HttpResponse::Ok()
         .content_type(prometheus::TEXT_FORMAT)
-        .body({ encode }().map_err(Problem::unavailable)?))
+        .body({ encode }().map_err(ProblemDocument::unavailable)?))
 }
 
 #[derive(Default)]

@@ -1,6 +1,8 @@
 //! The description of the API.
 
-use super::{Problem, api, monitoring};
+use super::problem::{ProblemDocument, resource};
+use super::{access::Caller, api, monitoring};
+use actix_web::web::{self, Json};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
@@ -12,12 +14,16 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
         api::enqueue, api::list, api::show, api::retry, api::cancel, api::pause, api::resume, api::status,
         monitoring::healthz, monitoring::readyz, monitoring::metrics,
     ),
-    components(schemas(Problem)),
+    components(schemas(ProblemDocument)),
     security(("token" = [])),
 )]
 struct Api;
 
-pub fn document() -> utoipa::openapi::OpenApi {
+pub fn routes(app: &mut web::ServiceConfig) {
+    app.service(resource("/openapi.json").get(async |_: Caller| Json(document())));
+}
+
+fn document() -> utoipa::openapi::OpenApi {
     let mut document = Api::openapi();
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", token);

@@ -2,14 +2,13 @@
 
 use crate::ops::OpsError;
 use actix_web::http::StatusCode;
-use actix_web::{HttpResponse, ResponseError};
+use actix_web::{HttpResponse, ResponseError, web};
 use serde::Serialize;
 use std::fmt::Display;
 
 #[derive(Debug, thiserror::Error, Serialize, utoipa::ToSchema)]
 #[error("{detail}")]
-#[schema(as = ProblemDocument)]
-pub struct Problem {
+pub struct ProblemDocument {
     #[serde(rename = "type")]
     kind: &'static str,
     pub title: &'static str,
@@ -17,7 +16,7 @@ pub struct Problem {
     pub detail: String,
 }
 
-impl Problem {
+impl ProblemDocument {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self { kind: "about:blank", title, status: status.as_u16(), detail: detail.to_string() }
@@ -44,7 +43,7 @@ impl Problem {
     }
 }
 
-impl From<OpsError> for Problem {
+impl From<OpsError> for ProblemDocument {
     fn from(error: OpsError) -> Self {
         let status = match error {
             OpsError::Invalid(_) => StatusCode::BAD_REQUEST,
@@ -56,7 +55,7 @@ impl From<OpsError> for Problem {
     }
 }
 
-impl ResponseError for Problem {
+impl ResponseError for ProblemDocument {
     fn status_code(&self) -> StatusCode {
         StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
     }
@@ -70,4 +69,9 @@ impl ResponseError for Problem {
         };
         response.content_type("application/problem+json").json(self)
     }
+}
+
+/// A path whose other methods get a problem document too.
+pub fn resource(path: &str) -> actix_web::Resource {
+    web::resource(path).default_service(web::to(async || Err::<String, _>(ProblemDocument::wrong_method())))
 }

@@ -1,67 +1,66 @@
 //! Lets enqueues that arrive together share one commit, which costs much the same for many as for one.
 
-use crate::domain::admission::NewJob;
-use crate::store::{Enqueued, Result, Store, StoreError};
+use crate::domain::job::new_job::NewJob;
+use crate::store::{Enqueued, OpsStore, Result, StoreError};
 use std::cell::{Cell, RefCell};
-use std::{collections::VecDeque, rc::Rc};
+use std::{collections::VecDeque, rc::Rc, sync::Arc};
 use tokio::sync::oneshot;
 
-/// A larger request has a commit to itself.
+/// The most jobs in a shared commit. A larger request has a commit to itself.
 const MOST_SHARING: usize = 1024;
 
-type Answer = oneshot::Sender<Result<Vec<Enqueued>, String>>;
+type Reply = oneshot::Sender<Result<Vec<Enqueued>>>;
 
 #[derive(Default)]
 pub struct Batches {
-    waiting: RefCell<VecDeque<(Vec<NewJob>, Answer)>>,
+    waiting: RefCell<VecDeque<(Vec<NewJob>, Reply)>>,
     is_writing: Cell<bool>,
 }
 
 impl Batches {
     /// All or nothing.
-    pub async fn enqueue(self: &Rc<Self>, store: &Store, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
-        let (answer, answered) = oneshot::channel();
-        self.waiting.borrow_mut().push_back((jobs, answer));
+    pub async fn enqueue(self: &Rc<Self>, store: &OpsStore, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
+        let (reply, replied) = oneshot::channel();
+        self.waiting.borrow_mut().push_back((jobs, reply));
         if !self.is_writing.replace(true) {
             actix::spawn(self.clone().write(store.clone()));
         }
-        answered.await.map_err(StoreError::aborted)?.map_err(StoreError::Shared)
+        replied.await.map_err(StoreError::aborted)?
     }
 
-    async fn write(self: Rc<Self>, store: Store) {
-        while let (jobs, answers) = self.take()
-            && !answers.is_empty()
+    async fn write(self: Rc<Self>, store: OpsStore) {
+        while let (jobs, replies) = self.take()
+            && !replies.is_empty()
         {
-            // A caller may have hung up.
+            // A send fails only if its caller has hung up.
             match store.enqueue(&jobs, |_| ()).await {
                 Ok(enqueued) => {
                     let mut enqueued = enqueued.into_iter();
-                    answers.into_iter().for_each(|(count, answer)| {
-                        drop(answer.send(Ok(enqueued.by_ref().take(count).collect())))
-                    });
+                    for (count, reply) in replies {
+                        let _ = reply.send(Ok(enqueued.by_ref().take(count).collect()));
+                    }
                 }
-                // Those behind would only wait for the same failure.
+                // The requests that wait behind these fail too, since they would only wait for the same failure.
                 Err(error) => {
-                    let behind = self.waiting.take().into_iter().map(|(_, answer)| answer);
-                    answers
-                        .into_iter()
-                        .map(|(_, answer)| answer)
-                        .chain(behind)
-                        .for_each(|it| drop(it.send(Err(error.to_string()))));
+                    let error = Arc::new(error);
+                    let behind = self.waiting.take().into_iter().map(|(_, reply)| reply);
+                    for reply in replies.into_iter().map(|(_, reply)| reply).chain(behind) {
+                        let _ = reply.send(Err(StoreError::Shared(error.clone())));
+                    }
                 }
             }
         }
         self.is_writing.set(false);
     }
 
-    fn take(&self) -> (Vec<NewJob>, Vec<(usize, Answer)>) {
-        let (mut all, mut answers, mut waiting) = (Vec::new(), Vec::new(), self.waiting.borrow_mut());
-        while let Some((jobs, answer)) =
+    fn take(&self) -> (Vec<NewJob>, Vec<(usize, Reply)>) {
+        let (mut all, mut replies, mut waiting) = (Vec::new(), Vec::new(), self.waiting.borrow_mut());
+        while let Some((jobs, reply)) =
             waiting.pop_front_if(|(jobs, _)| all.is_empty() || all.len() + jobs.len() <= MOST_SHARING)
         {
-            answers.push((jobs.len(), answer));
+            replies.push((jobs.len(), reply));
             all.extend(jobs);
         }
-        (all, answers)
+        (all, replies)
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps a costly reading for a while, so that watching a large table does not load the database.
 
-use crate::domain::lease::Uptime;
+use crate::domain::uptime::Uptime;
 use crate::store::{Result, StoreError};
 use std::{cell::RefCell, rc::Rc, time::Duration};
 use tokio::sync::Mutex;

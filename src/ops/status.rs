@@ -1,11 +1,12 @@
 //! The state of the whole cluster, with what is wrong first.
 
-use super::{Ops, Result};
-use crate::domain::cluster::{Cluster, Definition, Node};
-use crate::domain::state::{Stage, State};
-use crate::domain::time::{Time, brief, zone_name};
+use super::{error::Result, operations::Ops};
+use crate::domain::cluster::{Cluster, Node};
+use crate::domain::job::state::{Stage, State};
+use crate::domain::schedule::spec::ScheduleSpec;
+use crate::domain::time::{Time, earliest, zone_name};
 use crate::domain::words::{counted, word_enum};
-use crate::store::{HeldLock, Quiet, Tally};
+use crate::store::{HeldLock, Tally};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
@@ -112,19 +113,16 @@ impl Counts {
 
 impl TypeStatus {
     fn add(&mut self, tally: &Tally) {
-        let state = tally.stage.state();
+        let state = State::of(tally.stage);
         *self.counts.of(state) += tally.count;
         if state.is_final() {
             self.finishes.insert((tally.latest, state));
-            self.first_finish = self.first_finish.into_iter().chain([tally.earliest]).min();
-        } else if state == State::Pending && tally.stage != Stage::Delayed {
+            self.first_finish = earliest(self.first_finish, Some(tally.earliest));
+        } else if matches!(tally.stage, Stage::New | Stage::Ready | Stage::Gated | Stage::Parked) {
             self.due += tally.count;
             // An inserted row has no time until it is admitted.
-            self.oldest_due_at = self
-                .oldest_due_at
-                .into_iter()
-                .chain((tally.stage != Stage::New).then_some(tally.earliest))
-                .min();
+            self.oldest_due_at =
+                earliest(self.oldest_due_at, (tally.stage != Stage::New).then_some(tally.earliest));
         }
     }
 
@@ -150,11 +148,10 @@ impl Ops {
         let (tallies, store) = (self.tallies().await?, &self.store);
         let (cluster, paused, locks) =
             (store.cluster().await?, store.paused().await?, store.held_locks().await?);
-        let (quiet, now) = (store.quiet_types().await?, store.now().await?);
-        let names =
-            self.config.types.keys().chain(cluster.nodes.iter().flat_map(|node| node.manifest.keys()));
+        let (watched_types, now) = (store.watched_types().await?, store.now().await?);
+        let names = self.config.types.keys().chain(cluster.nodes.iter().flat_map(|node| node.types.keys()));
         let mut types: BTreeMap<&String, TypeStatus> = names
-            .chain(tallies.iter().map(|tally| &tally.job_type))
+            .chain(tallies.iter().map(|tally| &tally.job_type.0))
             .map(|name| {
                 (
                     name,
@@ -167,7 +164,7 @@ impl Ops {
             })
             .collect();
         for tally in &tallies {
-            types.entry(&tally.job_type).and_modify(|it| it.add(tally));
+            types.entry(&tally.job_type.0).and_modify(|it| it.add(tally));
         }
         let (mut schedules, mut disagreements, mut problems) = (Vec::new(), Vec::new(), Vec::new());
         let mut complain = |kind, job_type: Option<&String>, detail| {
@@ -177,8 +174,8 @@ impl Ops {
             complain(ProblemKind::NoNode, None, "no node is running".to_owned());
         }
         for (name, status) in &types {
-            let held = held_definitions(&cluster, name);
-            let schedule = self.schedule_status(status, held.first().map(|(definition, _)| *definition), now);
+            let held = held_specs(&cluster, name);
+            let schedule = self.schedule_status(status, held.first().map(|(spec, _)| *spec), now);
             if let Some((kind, detail)) =
                 status.problem(&cluster, schedule.as_ref().is_some_and(|it| it.enabled), now)
             {
@@ -197,52 +194,49 @@ impl Ops {
                     .push(Disagreement { job_type: (*name).clone(), definitions: definitions.collect() });
             }
         }
-        for Quiet { job_type, since, .. } in
-            quiet.iter().filter(|it| it.is_overdue(now) && types.contains_key(&it.job_type))
-        {
-            let detail = format!("{job_type} is overdue: no success for {}", brief(now.since(*since)));
-            complain(ProblemKind::Overdue, Some(job_type), detail);
+        for watched in watched_types.iter().filter(|it| it.is_overdue(now) && types.contains_key(&it.name)) {
+            complain(ProblemKind::Overdue, Some(&watched.name), watched.overdue_summary(now));
         }
         problems.sort_by_key(|problem| problem.kind);
         let types = types.into_values().collect();
         Ok(Status { now, problems, schedules, types, nodes: cluster.nodes, locks, disagreements })
     }
 
-    /// By the definition in force, or this config's where no live node holds the type.
+    /// By the version in force, or this config's where no live node holds the type.
     fn schedule_status(
         &self,
         of: &TypeStatus,
-        in_force: Option<&Definition>,
+        in_force: Option<&ScheduleSpec>,
         now: Time,
     ) -> Option<ScheduleStatus> {
-        let configured = self.config.types.get(&of.job_type);
-        let definition = in_force.cloned().or(configured.map(|job_type| Definition::of(job_type)))?;
-        let schedule =
-            definition.schedule().or_else(|| Some(configured?.timing.as_ref()?.schedule.clone()))?;
+        let configured = self.config.schedules.get(&of.job_type);
+        let spec = in_force.cloned().or(configured.map(|schedule| schedule.spec()))?;
+        // A spec that is off has no expression, but the config's may still be shown.
+        let timetable = spec.timetable().or_else(|| Some(configured?.timetable.clone()))?;
         Some(ScheduleStatus {
             job_type: of.job_type.clone(),
-            schedule: schedule.expression().to_owned(),
-            timezone: zone_name(schedule.zone()).to_owned(),
-            description: schedule.describe(),
-            enabled: !definition.is_off(),
+            schedule: timetable.expression().to_owned(),
+            timezone: zone_name(timetable.zone()).to_owned(),
+            description: timetable.describe(),
+            enabled: !spec.is_off(),
             paused: of.paused,
-            per_host: definition.is_per_host(),
-            next_tick: schedule.next(now).filter(|_| !definition.is_off()),
+            per_host: spec.is_per_host(),
+            next_tick: timetable.next(now).filter(|_| !spec.is_off()),
             last_result: of.finishes.last().map(|(_, state)| *state),
             last_finished_at: of.finishes.last().map(|(at, _)| *at),
         })
     }
 }
 
-/// Newest first, each with the nodes that hold it.
-fn held_definitions<'a>(cluster: &'a Cluster, job_type: &'a str) -> Vec<(&'a Definition, Vec<String>)> {
-    let mut holders: Vec<_> = cluster.holders(job_type).collect();
-    holders.sort_by_key(|(_, edition)| std::cmp::Reverse((edition.loaded_at, &edition.definition)));
-    let mut held: Vec<(&Definition, Vec<String>)> = Vec::new();
-    for (node, edition) in holders {
-        match held.iter_mut().find(|(definition, _)| **definition == edition.definition) {
+/// The specs that live nodes hold for a type's schedule, newest first, each with the names of those nodes.
+fn held_specs<'a>(cluster: &'a Cluster, job_type: &'a str) -> Vec<(&'a ScheduleSpec, Vec<String>)> {
+    let mut holders: Vec<_> = cluster.firing_nodes(job_type).collect();
+    holders.sort_by_cached_key(|(_, version)| std::cmp::Reverse(version.recency()));
+    let mut held: Vec<(&ScheduleSpec, Vec<String>)> = Vec::new();
+    for (node, version) in holders {
+        match held.iter_mut().find(|(spec, _)| **spec == version.spec) {
             Some((_, nodes)) => nodes.push(node.name.clone()),
-            None => held.push((&edition.definition, vec![node.name.clone()])),
+            None => held.push((&version.spec, vec![node.name.clone()])),
         }
     }
     held

@@ -20,6 +20,8 @@ const NOT_FOR_JOBS: [&str; 6] = [
     "NODE_APP_INSTANCE",
 ];
 
+// The default adopts nothing, for tests that share their process with others.
+#[cfg_attr(test, derive(Default))]
 pub struct Children {
     helpers: RefCell<HashSet<Pid>>,
     /// The soft limit on open files that jobs get: the one that the node was started with.

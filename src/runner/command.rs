@@ -1,12 +1,13 @@
 //! The node's side of running a command: it keeps guardians, and relays orders to them.
 
 use super::children::Children;
-use super::guardian::{self, Notice, Order, Spec, Stdio, frame};
+use super::guardian::protocol::{Exit, Notice, Order, Spec, Stdio};
+use super::guardian::{self, frame};
+use super::orders::{Orders, facts, sleep_until};
 use super::presence::Presence;
-use super::{Orders, facts, sleep_until};
-use crate::domain::attempt::{Claimed, Ending};
-use crate::domain::job_type::CommandAction;
-use crate::domain::{lease::Uptime, output::Output, state::Outcome};
+use crate::domain::job::job_type::CommandAction;
+use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
+use crate::domain::{job::output::Output, job::state::Outcome, uptime::Uptime};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
@@ -29,20 +30,15 @@ struct Guardian {
     inbox: Vec<u8>,
 }
 
-/// How a command ended.
-#[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    /// With the exit code that a shell would give.
-    NotStarted(i32, String),
-}
-
 /// `stopped` is set if the command did not end of its own accord.
-pub struct Ran {
+pub struct Exited {
     pub exit: Exit,
     pub stopped: Option<Outcome>,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("its guardian process died, so it was killed")]
+pub struct GuardianDied;
 
 /// What to heed while a command runs.
 pub struct Watch<'a> {
@@ -65,11 +61,11 @@ impl Guardians {
     pub(super) async fn attempt(
         &self,
         action: &CommandAction,
-        job: &mut Claimed,
+        job: &mut ClaimedJob,
         node: &str,
         orders: watch::Receiver<Orders>,
         output: &RefCell<Output>,
-    ) -> Ending {
+    ) -> AttemptResult {
         let configured = action.env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
         let spec = Spec {
             argv: action.argv.iter().map(Into::into).collect(),
@@ -84,12 +80,12 @@ impl Guardians {
             keep_children: action.keep_children,
             kill_grace: action.kill_grace,
         };
-        let ending = match self
+        let result = match self
             .run(spec, Watch { orders, timeout: job.job_type.timeout, signals: None, output })
             .await
         {
-            Err(problem) => Ending::lost(problem),
-            Ok(Ran { exit, stopped }) => {
+            Err(problem) => AttemptResult::lost(problem.to_string()),
+            Ok(Exited { exit, stopped }) => {
                 let (exit_code, error) = match exit {
                     Exit::Code(code) => (Some(code.into()), (code != 0).then(|| format!("exit code {code}"))),
                     Exit::Signal(number) => {
@@ -100,34 +96,34 @@ impl Guardians {
                     Exit::NotStarted(code, problem) => (Some(code.into()), Some(problem)),
                 };
                 let natural = if error.is_some() { Outcome::Failed } else { Outcome::Succeeded };
-                Ending {
+                AttemptResult {
                     exit_code,
-                    ..Ending::new(stopped.unwrap_or(natural), error.filter(|_| stopped.is_none()))
+                    ..AttemptResult::new(stopped.unwrap_or(natural), error.filter(|_| stopped.is_none()))
                 }
             }
         };
-        Ending { output: Some(output.take()), ..ending }
+        AttemptResult { output: Some(output.take()), ..result }
     }
 
     /// Returns once the command's whole tree is dead, even if its guardian died first.
-    pub async fn run(&self, spec: Spec, watch: Watch<'_>) -> Result<Ran, String> {
+    pub async fn run(&self, spec: Spec, watch: Watch<'_>) -> Result<Exited, GuardianDied> {
         let mut guardian = match self.take(matches!(spec.stdio, Stdio::Inherited)) {
             Ok(guardian) => guardian,
             Err(error) => {
-                return Ok(Ran {
+                return Ok(Exited {
                     exit: Exit::NotStarted(126, format!("cannot start a guardian: {error}")),
                     stopped: None,
                 });
             }
         };
         match guardian.supervise(spec, watch).await {
-            Ok((ran, is_reusable)) => {
+            Ok((exited, is_reusable)) => {
                 self.idle.borrow_mut().extend(is_reusable.then(|| (Uptime::now(), guardian)));
-                Ok(ran)
+                Ok(exited)
             }
             Err(_) => {
                 self.children.bury(guardian.pid).await;
-                Err("its guardian process died, so it was killed".to_owned())
+                Err(GuardianDied)
             }
         }
     }
@@ -146,7 +142,7 @@ impl Guardians {
 }
 
 impl Guardian {
-    async fn supervise(&mut self, spec: Spec, watch: Watch<'_>) -> io::Result<(Ran, bool)> {
+    async fn supervise(&mut self, spec: Spec, watch: Watch<'_>) -> io::Result<(Exited, bool)> {
         let Watch { mut orders, timeout, mut signals, output } = watch;
         let timeout = timeout.map(|timeout| Uptime::now() + timeout);
         let deadline = orders.borrow().deadline;
@@ -160,7 +156,7 @@ impl Guardian {
                     output.replace(Output::from_parts(kept, printed));
                     let Some(end) = end else { continue };
                     let stopped = end.was_stopped.then(|| stopping.unwrap_or(Outcome::Lost));
-                    return Ok((Ran { exit: end.exit, stopped }, end.is_reusable));
+                    return Ok((Exited { exit: end.exit, stopped }, end.is_reusable));
                 }
                 Ok(()) = orders.changed() => match *orders.borrow() {
                     Orders { stop: Some(Outcome::Lost), .. } => Order::Deadline(Uptime::default()),

@@ -1,9 +1,9 @@
 //! Attempts of `url` jobs. No error shows more of the URL than its origin: a webhook's path is a secret.
 
-use super::{Orders, facts, sleep_until};
-use crate::domain::attempt::{Claimed, Ending};
-use crate::domain::job_type::UrlAction;
-use crate::domain::{lease::Uptime, output::Output, payload::Payload, state::Outcome};
+use super::orders::{Orders, facts, sleep_until};
+use crate::domain::job::job_type::UrlAction;
+use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
+use crate::domain::{job::output::Output, job::payload::Payload, job::state::Outcome, uptime::Uptime};
 use aws_lc_rs::hmac;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
@@ -32,14 +32,14 @@ impl Client {
     pub async fn attempt(
         &self,
         action: &UrlAction,
-        job: &mut Claimed,
+        job: &mut ClaimedJob,
         node: &str,
         mut orders: watch::Receiver<Orders>,
-    ) -> Ending {
+    ) -> AttemptResult {
         let timeout = job.job_type.timeout.map(|timeout| Uptime::now() + timeout);
         let request = match request(action, job, node) {
             Ok(request) => request,
-            Err(problem) => return Ending::failed(problem),
+            Err(problem) => return AttemptResult::failed(problem),
         };
         let (mut answer, mut output) = (None, Output::default());
         let cut_short = {
@@ -48,7 +48,7 @@ impl Client {
                 let Orders { deadline, stop } = *orders.borrow_and_update();
                 let timed_out = timeout.filter(|timeout| timeout.has_passed()).map(|_| Outcome::TimedOut);
                 if let Some(outcome) = stop.or(deadline.has_passed().then_some(Outcome::Lost)).or(timed_out) {
-                    break Some(Ending::new(outcome, None));
+                    break Some(AttemptResult::new(outcome, None));
                 }
                 tokio::select! {
                     biased;
@@ -61,17 +61,17 @@ impl Client {
         secrets(action).for_each(|secret| output.mask(secret));
         // A server may send its status and go on working, so an attempt that was stopped is no success.
         let http_status = answer.as_ref().and_then(|answer| answer.http_status);
-        Ending {
+        AttemptResult {
             output: Some(output),
             http_status,
-            ..cut_short.or(answer).unwrap_or_else(|| Ending::failed("no reply"))
+            ..cut_short.or(answer).unwrap_or_else(|| AttemptResult::failed("no reply"))
         }
     }
 
     async fn send(
         &self,
         request: Request<Full<Bytes>>,
-        answer: &mut Option<Ending>,
+        answer: &mut Option<AttemptResult>,
         output: &mut Output,
     ) -> Result<(), Box<dyn Error>> {
         let response = if request.uri().scheme_str() == Some("https") {
@@ -91,14 +91,14 @@ impl Client {
             self.plain.get_or_init(|| builder().build(connector())).request(request).await?
         };
         let (head, mut body) = response.into_parts();
-        let ending = match head.status.is_success() {
-            true => Ending::new(Outcome::Succeeded, None),
-            false => Ending {
+        let result = match head.status.is_success() {
+            true => AttemptResult::new(Outcome::Succeeded, None),
+            false => AttemptResult {
                 retry_after: retry_after(&head.headers),
-                ..Ending::failed(format!("HTTP {}", head.status))
+                ..AttemptResult::failed(format!("HTTP {}", head.status))
             },
         };
-        *answer = Some(Ending { http_status: Some(head.status.as_u16().into()), ..ending });
+        *answer = Some(AttemptResult { http_status: Some(head.status.as_u16().into()), ..result });
         while let Some(Ok(frame)) = body.frame().await {
             frame.data_ref().into_iter().for_each(|bytes| output.push(bytes));
         }
@@ -128,7 +128,7 @@ fn connector() -> HttpConnector {
     connector
 }
 
-fn request(action: &UrlAction, job: &mut Claimed, node: &str) -> Result<Request<Full<Bytes>>, String> {
+fn request(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Request<Full<Bytes>>, String> {
     let payload = std::mem::take(&mut job.payload);
     let body = match &action.body {
         Some(template) => template.render(&Payload::lenient(Some(payload)))?,
@@ -176,7 +176,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-fn failure(action: &UrlAction, error: &(dyn Error + 'static)) -> Ending {
+fn failure(action: &UrlAction, error: &(dyn Error + 'static)) -> AttemptResult {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    Ending::failed(format!("the request to {} failed: {cause}", action.origin))
+    AttemptResult::failed(format!("the request to {} failed: {cause}", action.origin))
 }

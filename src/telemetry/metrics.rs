@@ -1,7 +1,7 @@
 //! Each actor's figures, for its log line and for `/metrics`.
 
 use super::window::Window;
-use crate::domain::lease::Uptime;
+use crate::domain::uptime::Uptime;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! Reports a run of failures without flooding the log.
 
-use crate::domain::{lease::Uptime, retry::reconnect_pause, time::brief, words::printable};
+use crate::domain::{backoff::reconnect_pause, time::brief, uptime::Uptime, words::printable};
 use std::{fmt::Display, time::Duration};
 
 /// It holds between outages too, since a store may fail every other call.

@@ -1,30 +1,34 @@
-//! The LockKeeper owns every lock and lease of this node: it acquires, renews and releases them, and says
+//! The LockKeeper owns every lock and lease of this node: it takes, renews and releases them, and says
 //! when one is lost.
 
 mod watchdog;
 
-use super::messages::{Acquire, Forget, FreeKeys, Keep, LeaseNews, ReleaseLock, TakeLock};
+use super::messages::{FreeKeys, LeaseNews, ReleaseLock, StartRenewing, StopRenewing, TakeKeys, TakeLock};
 use super::support::{Alarm, Driven, end_process, in_background};
-use crate::domain::gate::Grant;
-use crate::domain::ids::{Fence, Token};
-use crate::domain::lease::{Holding, Uptime};
-use crate::locks::{LockError, Locks, Taken};
+use crate::domain::gate::grant::{LockAnswer, RedisGrant};
+use crate::domain::{gate::lease::Holding, ids::Token, uptime::Uptime};
+use crate::locks::{BackendError, Locks};
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
-use std::{collections::HashMap, sync::Arc, time::Duration};
-use watchdog::Held;
+use std::{collections::HashSet, sync::Arc, time::Duration};
+use watchdog::{Renewal, StoredIn, Watchdog};
+
+const MOST_RENEWALS_IN_FLIGHT: usize = 16;
+const LONGEST_RENEWAL: Duration = Duration::from_secs(10);
+/// Keeps the actor from spinning while a renewal is due but too many are in flight.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
 
 pub struct LockKeeper {
     locks: Locks,
     holder: Recipient<LeaseNews>,
     metrics: Arc<Metrics>,
-    held: HashMap<Token, Held>,
-    /// Redis keys to free, each with the time at which it expires anyway.
-    unfreed: Vec<(Holding, Uptime)>,
-    is_mending: bool,
+    watchdog: Watchdog,
     renewals_in_flight: usize,
-    database: Outage,
-    redis: Outage,
+    /// Redis keys that are still to be freed, each with the time at which it expires anyway.
+    keys_to_free: Vec<(Holding, Uptime)>,
+    is_freeing_keys: bool,
+    database_outage: Outage,
+    redis_outage: Outage,
     alarm: Alarm,
 }
 
@@ -34,63 +38,136 @@ impl LockKeeper {
             locks,
             holder,
             metrics,
-            held: HashMap::new(),
-            unfreed: Vec::new(),
-            is_mending: false,
+            watchdog: Watchdog::default(),
             renewals_in_flight: 0,
-            database: Outage::new("renew leases"),
-            redis: Outage::new("hold locks in Redis"),
+            keys_to_free: Vec::new(),
+            is_freeing_keys: false,
+            database_outage: Outage::new("renew leases"),
+            redis_outage: Outage::new("hold locks in Redis"),
             alarm: Alarm::default(),
         }
     }
 
-    fn keep(&mut self, holdings: Vec<Holding>, since: Uptime, ctx: &mut Context<Self>) {
-        if let Some(lease) = holdings.iter().map(|holding| holding.lease).min() {
-            self.advance_at(since + lease.renew_after(), ctx);
+    fn start_renewing(&mut self, holdings: Vec<Holding>, since: Uptime, ctx: &mut Context<Self>) {
+        if let Some(shortest) = holdings.iter().map(|holding| holding.lease).min() {
+            self.advance_at(since + shortest.renew_after(), ctx);
         }
-        self.held.extend(
-            holdings.into_iter().map(|holding| (holding.token, Held::new(holding, since, &self.locks))),
-        );
+        for holding in holdings {
+            let in_redis = self.locks.redis_for(&holding).is_some();
+            self.watchdog.watch(holding, since, self.locks.store.is_some(), in_redis);
+        }
         self.publish_gauges();
     }
 
-    fn free_keys(&mut self, holdings: Vec<Holding>, ctx: &mut Context<Self>) {
-        let in_redis = holdings.into_iter().filter(|holding| self.locks.redis_for(holding).is_some());
-        self.unfreed.extend(in_redis.map(|holding| {
-            let expiry = Uptime::now() + holding.lease.length();
-            (holding, expiry)
-        }));
-        self.mend_redis(ctx);
-    }
-
-    /// Frees the keys that are owed. While Redis is away, the same call finds out when it is back.
-    fn mend_redis(&mut self, ctx: &mut Context<Self>) {
-        let is_needed = !self.is_mending && (!self.unfreed.is_empty() || self.redis.is_on());
-        let Some(redis) = self.locks.redis.clone().filter(|_| is_needed) else { return };
-        if !self.redis.retry_at().has_passed() {
-            return self.advance_at(self.redis.retry_at(), ctx);
+    fn renew_if_due(&mut self, store: StoredIn, now: Uptime, ctx: &mut Context<Self>) {
+        if self.renewals_in_flight >= MOST_RENEWALS_IN_FLIGHT {
+            return;
         }
-        self.is_mending = true;
-        let (node, mut owed) = (self.locks.node, std::mem::take(&mut self.unfreed));
-        let holdings: Vec<Holding> = owed.iter().map(|(holding, _)| holding.clone()).collect();
-        let began = Uptime::now();
+        let Some(renewal) = self.watchdog.begin_renewal(store, now) else { return };
+        self.renewals_in_flight += 1;
+        let locks = self.locks.clone();
         in_background(
             ctx,
-            async move { redis.release(node, &holdings, Duration::ZERO).await },
-            move |keeper, freed, ctx| {
-                keeper.is_mending = false;
-                keeper.redis.note(&freed);
-                keeper.metrics.lock_keeper.record(began, freed.is_ok());
-                owed.retain(|(_, expiry)| freed.is_err() && !expiry.has_passed());
-                keeper.unfreed.extend(owed);
-                keeper.mend_redis(ctx);
+            async move { (send(&locks, &renewal).await, renewal) },
+            |keeper, (lost, renewal), ctx| {
+                keeper.renewals_in_flight -= 1;
+                keeper.metrics.lock_keeper.record(renewal.sent, lost.is_ok());
+                match renewal.store {
+                    StoredIn::Database => keeper.database_outage.note(&lost),
+                    StoredIn::Redis => keeper.redis_outage.note(&lost),
+                }
+                keeper.take_in(renewal, lost.ok(), ctx);
+                keeper.advance(ctx);
             },
         );
     }
 
+    /// `lost` is `None` if the store did not answer.
+    fn take_in(&mut self, renewal: Renewal, lost: Option<HashSet<Token>>, ctx: &mut Context<Self>) {
+        let (now, mut taken_back) = (Uptime::now(), Vec::new());
+        for holding in &renewal.holdings {
+            let token = holding.token;
+            if !self.watchdog.has_copy(token, renewal.store) {
+                // A renewal also takes back a key that has vanished. If it crossed a release, it has undone that.
+                if renewal.store == StoredIn::Redis && holding.job.is_some() {
+                    taken_back.push(holding.clone());
+                }
+                continue;
+            }
+            match &lost {
+                None => self.watchdog.failed(token, renewal.store, now),
+                Some(lost) if lost.contains(&token) => self.lose(token),
+                Some(_) => {
+                    if let Some(deadline) = self.watchdog.renewed(token, &renewal, now) {
+                        self.metrics.lock_keeper.locks_renewed.add(1);
+                        self.holder.do_send(LeaseNews { token, deadline: Some(deadline) });
+                    }
+                }
+            }
+        }
+        self.free_keys(taken_back, ctx);
+    }
+
+    fn lose(&mut self, token: Token) {
+        if self.watchdog.forget(token) {
+            self.metrics.lock_keeper.locks_lost.add(1);
+            self.holder.do_send(LeaseNews { token, deadline: None });
+        }
+    }
+
+    fn free_keys(&mut self, holdings: Vec<Holding>, ctx: &mut Context<Self>) {
+        for holding in holdings {
+            if self.locks.redis_for(&holding).is_some() {
+                let expiry = Uptime::now() + holding.lease.length();
+                self.keys_to_free.push((holding, expiry));
+            }
+        }
+        self.free_keys_if_due(ctx);
+    }
+
+    /// During an outage the call is made even with no keys to free, since it finds out when Redis is back.
+    fn free_keys_if_due(&mut self, ctx: &mut Context<Self>) {
+        let is_needed = !self.is_freeing_keys && (!self.keys_to_free.is_empty() || self.redis_outage.is_on());
+        let Some(redis) = self.locks.redis.clone().filter(|_| is_needed) else { return };
+        if !self.redis_outage.retry_at().has_passed() {
+            return self.advance_at(self.redis_outage.retry_at(), ctx);
+        }
+        self.is_freeing_keys = true;
+        let (node, began, keys) = (self.locks.node, Uptime::now(), std::mem::take(&mut self.keys_to_free));
+        let holdings: Vec<Holding> = keys.iter().map(|(holding, _)| holding.clone()).collect();
+        let freeing = async move { redis.release(node, &holdings, Duration::ZERO).await };
+        in_background(ctx, freeing, move |keeper, freed, ctx| {
+            keeper.is_freeing_keys = false;
+            keeper.redis_outage.note(&freed);
+            keeper.metrics.lock_keeper.record(began, freed.is_ok());
+            if freed.is_err() {
+                keeper.keys_to_free.extend(keys.into_iter().filter(|(_, expiry)| !expiry.has_passed()));
+            }
+            keeper.free_keys_if_due(ctx);
+        });
+    }
+
     fn publish_gauges(&self) {
-        self.metrics.lock_keeper.locks_held.set(self.held.len());
-        self.metrics.lock_keeper.backlog.set(self.renewals_in_flight + self.unfreed.len());
+        self.metrics.lock_keeper.locks_held.set(self.watchdog.len());
+        self.metrics.lock_keeper.backlog.set(self.renewals_in_flight + self.keys_to_free.len());
+    }
+}
+
+/// Returns the tokens that have lost their lease. A repeat goes out on a new connection, since the old one may hang.
+async fn send(locks: &Locks, renewal: &Renewal) -> Result<HashSet<Token>, BackendError> {
+    let Renewal { holdings, is_repeat, .. } = renewal;
+    match (renewal.store, &locks.store, &locks.redis) {
+        (StoredIn::Database, Some(store), _) => {
+            let shortest = holdings.iter().map(|holding| holding.lease.length()).min().unwrap_or_default();
+            let store = store.with_timeout(LONGEST_RENEWAL.min(shortest / 2));
+            let store = if *is_repeat { store.with_own_connections() } else { store };
+            Ok(store.renew(holdings).await?)
+        }
+        (StoredIn::Redis, _, Some(redis)) => {
+            let redis = if *is_repeat { redis.with_own_connection() } else { redis.clone() };
+            Ok(redis.renew(locks.node, holdings).await?.into_iter().collect())
+        }
+        _ => Ok(HashSet::new()),
     }
 }
 
@@ -108,49 +185,47 @@ impl Driven for LockKeeper {
     }
 
     fn advance(&mut self, ctx: &mut Context<Self>) {
-        self.watch(ctx);
-        self.mend_redis(ctx);
+        let now = Uptime::now();
+        for token in self.watchdog.expired(now) {
+            self.lose(token);
+        }
+        self.renew_if_due(StoredIn::Database, now, ctx);
+        self.renew_if_due(StoredIn::Redis, now, ctx);
+        if let Some(due) = self.watchdog.next_due() {
+            self.advance_at(due.max(now + SHORTEST_SLEEP), ctx);
+        }
+        self.free_keys_if_due(ctx);
         self.publish_gauges();
     }
 }
 
-impl Handler<Acquire> for LockKeeper {
-    type Result = ResponseActFuture<Self, Vec<Grant>>;
+impl Handler<TakeKeys> for LockKeeper {
+    type Result = ResponseActFuture<Self, Vec<Option<RedisGrant>>>;
 
-    fn handle(&mut self, Acquire(holdings): Acquire, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, TakeKeys(mut holdings): TakeKeys, _: &mut Context<Self>) -> Self::Result {
         let needs_redis: Vec<bool> =
             holdings.iter().map(|holding| self.locks.redis_for(holding).is_some()).collect();
-        let asked: Vec<Holding> =
-            holdings.into_iter().zip(&needs_redis).filter(|it| *it.1).map(|it| it.0).collect();
-        // While Redis is away nobody waits for it, so jobs that need no lock keep their slots.
-        let redis = self.locks.redis.clone().filter(|_| !asked.is_empty() && !self.redis.is_on());
-        let (node, is_alone, began) = (self.locks.node, self.locks.is_redis_alone(), Uptime::now());
-        let asking = async move { Some((redis?.acquire(node, &asked, is_alone).await, asked)) };
-        Box::pin(asking.into_actor(self).map(move |answer, keeper, ctx| {
+        holdings.retain(|holding| self.locks.redis_for(holding).is_some());
+        // While Redis is away it is not asked, so that jobs which need no lock do not wait for its timeouts.
+        let redis = self.locks.redis.clone().filter(|_| !holdings.is_empty() && !self.redis_outage.is_on());
+        let (node, draws_fences, began) =
+            (self.locks.node, self.locks.redis_alone().is_some(), Uptime::now());
+        let asking = async move { Some((redis?.acquire(node, &holdings, draws_fences).await, holdings)) };
+        Box::pin(asking.into_actor(self).map(move |asked, keeper, ctx| {
             let mut grants = Vec::new().into_iter();
-            if let Some((answer, asked)) = answer {
-                keeper.redis.note(&answer);
+            if let Some((answer, holdings)) = asked {
+                keeper.redis_outage.note(&answer);
                 keeper.metrics.lock_keeper.record(began, answer.is_ok());
                 match answer {
-                    Ok(granted) => grants = granted.into_iter(),
+                    Ok(answers) => grants = answers.into_iter(),
                     // The request may have taken the keys, though no reply came.
-                    Err(_) => keeper.free_keys(asked, ctx),
+                    Err(_) => keeper.free_keys(holdings, ctx),
                 }
             }
-            let grant = |needs_redis| match needs_redis {
-                true => grants.next().unwrap_or(Grant::Unknown),
-                false => Grant::Granted(Fence::default()),
-            };
+            let grant =
+                |needs_redis| if needs_redis { grants.next() } else { Some(RedisGrant::Granted(None)) };
             needs_redis.into_iter().map(grant).collect()
         }))
-    }
-}
-
-impl Handler<Keep> for LockKeeper {
-    type Result = ();
-
-    fn handle(&mut self, Keep { holdings, since }: Keep, ctx: &mut Context<Self>) {
-        self.keep(holdings, since, ctx);
     }
 }
 
@@ -159,47 +234,57 @@ impl Handler<FreeKeys> for LockKeeper {
 
     fn handle(&mut self, FreeKeys(holdings): FreeKeys, ctx: &mut Context<Self>) {
         for holding in &holdings {
-            self.held.get_mut(&holding.token).into_iter().for_each(Held::leave_redis);
+            self.watchdog.forget_redis_copy(holding.token);
         }
         self.free_keys(holdings, ctx);
     }
 }
 
-impl Handler<Forget> for LockKeeper {
+impl Handler<StartRenewing> for LockKeeper {
     type Result = ();
 
-    fn handle(&mut self, Forget(tokens): Forget, _: &mut Context<Self>) {
-        for token in &tokens {
-            self.held.remove(token);
+    fn handle(&mut self, StartRenewing { holdings, since }: StartRenewing, ctx: &mut Context<Self>) {
+        self.start_renewing(holdings, since, ctx);
+    }
+}
+
+impl Handler<StopRenewing> for LockKeeper {
+    type Result = ();
+
+    fn handle(&mut self, StopRenewing(tokens): StopRenewing, _: &mut Context<Self>) {
+        for token in tokens {
+            self.watchdog.forget(token);
         }
         self.publish_gauges();
     }
 }
 
 impl Handler<TakeLock> for LockKeeper {
-    type Result = ResponseActFuture<Self, Result<Taken, LockError>>;
+    type Result = ResponseActFuture<Self, Result<LockAnswer, BackendError>>;
 
     fn handle(&mut self, TakeLock(request): TakeLock, _: &mut Context<Self>) -> Self::Result {
         let (locks, holding, since) = (self.locks.clone(), request.holding(), Uptime::now());
-        Box::pin(async move { locks.take(&request).await }.into_actor(self).map(move |taken, keeper, ctx| {
-            keeper.metrics.lock_keeper.record(since, taken.is_ok());
-            if let Ok(Taken::Held(_)) = taken {
-                keeper.keep(vec![holding], since, ctx);
-            }
-            taken
-        }))
+        Box::pin(async move { locks.take(&request).await }.into_actor(self).map(
+            move |answer, keeper, ctx| {
+                keeper.metrics.lock_keeper.record(since, answer.is_ok());
+                if let Ok(LockAnswer::Taken(_)) = answer {
+                    keeper.start_renewing(vec![holding], since, ctx);
+                }
+                answer
+            },
+        ))
     }
 }
 
 impl Handler<ReleaseLock> for LockKeeper {
-    type Result = ResponseFuture<Result<(), LockError>>;
+    type Result = ResponseFuture<Result<(), BackendError>>;
 
     fn handle(
         &mut self,
         ReleaseLock { holding, linger }: ReleaseLock,
         _: &mut Context<Self>,
     ) -> Self::Result {
-        self.held.remove(&holding.token);
+        self.watchdog.forget(holding.token);
         self.publish_gauges();
         let locks = self.locks.clone();
         Box::pin(async move { locks.release(&holding, linger).await })

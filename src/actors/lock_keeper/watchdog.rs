@@ -1,169 +1,187 @@
-//! Renews leases at a third of their length, and distrusts them early.
+//! Keeps track of when each lease is to be renewed, and when its holder must stop.
+//! [`crate::domain::gate::lease`] has the model and its invariants.
 
-use super::LockKeeper;
-use crate::actors::messages::LeaseNews;
-use crate::actors::support::{Driven, in_background};
-use crate::domain::ids::Token;
-use crate::domain::lease::{Holding, Uptime};
-use crate::locks::{LockError, Locks};
-use actix::Context;
-use std::{collections::HashSet, time::Duration};
+use crate::domain::gate::lease::Holding;
+use crate::domain::{ids::Token, uptime::Uptime};
+use std::collections::HashMap;
 
-const MOST_IN_FLIGHT: usize = 16;
-
+/// Where a lease is stored. One that is in both is renewed in each apart, and is as old as the older copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
+pub enum StoredIn {
     Database,
     Redis,
 }
 
+#[derive(Default)]
+pub struct Watchdog(HashMap<Token, Watched>);
+
+struct Watched {
+    holding: Holding,
+    /// By [`StoredIn`], for each that has the lease.
+    copies: [Option<LeaseCopy>; 2],
+}
+
 #[derive(Clone, Copy)]
-struct Renewal {
-    /// When the last good one was sent. The store's copy of the lease began later.
+struct LeaseCopy {
+    /// When the last good renewal was sent. The store's own count of the lease began later.
     sent: Uptime,
     next_try: Uptime,
-    /// Whether a try is still unanswered, or has failed.
-    is_doubtful: bool,
+    /// Whether a try has gone out since then.
+    is_tried: bool,
 }
 
-pub struct Held {
-    holding: Holding,
-    sides: [Option<Renewal>; 2],
+/// The leases that one call renews.
+pub struct Renewal {
+    pub store: StoredIn,
+    pub holdings: Vec<Holding>,
+    pub sent: Uptime,
+    /// Whether an earlier try for one of them has failed, or is still unanswered.
+    pub is_repeat: bool,
 }
 
-impl Held {
-    pub fn new(holding: Holding, since: Uptime, locks: &Locks) -> Self {
-        let renewal =
-            Renewal { sent: since, next_try: since + holding.lease.renew_after(), is_doubtful: false };
-        Self {
-            sides: [locks.store.as_ref().map(|_| renewal), locks.redis_for(&holding).map(|_| renewal)],
-            holding,
-        }
+impl LeaseCopy {
+    fn renewed(holding: &Holding, sent: Uptime) -> Self {
+        Self { sent, next_try: sent + holding.lease.renew_after(), is_tried: false }
     }
+}
 
-    pub fn leave_redis(&mut self) {
-        self.sides[Side::Redis as usize] = None;
-    }
-
+impl Watched {
     fn deadline(&self) -> Uptime {
-        self.holding
-            .lease
-            .deadline(self.sides.iter().flatten().map(|renewal| renewal.sent).min().unwrap_or_default())
+        let oldest = self.copies.iter().flatten().map(|copy| copy.sent).min();
+        self.holding.lease.deadline(oldest.unwrap_or_default())
     }
 }
 
-impl LockKeeper {
-    pub(super) fn watch(&mut self, ctx: &mut Context<Self>) {
-        let now = Uptime::now();
-        let expired: Vec<Token> =
-            self.held.iter().filter(|(_, held)| held.deadline() <= now).map(|it| *it.0).collect();
-        expired.into_iter().for_each(|token| self.lose(token));
-        self.renew(Side::Database, now, ctx);
-        self.renew(Side::Redis, now, ctx);
-        let next_of = |held: &Held| {
-            held.sides.iter().flatten().map(|it| it.next_try).fold(held.deadline(), Uptime::min)
+impl Watchdog {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn watch(&mut self, holding: Holding, since: Uptime, in_database: bool, in_redis: bool) {
+        let copies =
+            [in_database, in_redis].map(|is_there| is_there.then(|| LeaseCopy::renewed(&holding, since)));
+        self.0.insert(holding.token, Watched { holding, copies });
+    }
+
+    /// Returns whether the lease was being watched.
+    pub fn forget(&mut self, token: Token) -> bool {
+        self.0.remove(&token).is_some()
+    }
+
+    /// For a job whose Redis keys are freed, while its row is still held until its result is saved.
+    pub fn forget_redis_copy(&mut self, token: Token) {
+        if let Some(watched) = self.0.get_mut(&token) {
+            watched.copies[StoredIn::Redis as usize] = None;
+        }
+    }
+
+    pub fn has_copy(&self, token: Token, store: StoredIn) -> bool {
+        self.0.get(&token).is_some_and(|watched| watched.copies[store as usize].is_some())
+    }
+
+    pub fn expired(&self, now: Uptime) -> Vec<Token> {
+        self.0.iter().filter(|(_, watched)| watched.deadline() <= now).map(|(token, _)| *token).collect()
+    }
+
+    /// The next time at which a renewal or a deadline is due.
+    pub fn next_due(&self) -> Option<Uptime> {
+        let due = |watched: &Watched| {
+            watched.copies.iter().flatten().map(|copy| copy.next_try).fold(watched.deadline(), Uptime::min)
         };
-        if let Some(next) = self.held.values().map(next_of).min() {
-            self.advance_at(next.max(now + Duration::from_millis(5)), ctx);
-        }
+        self.0.values().map(due).min()
     }
 
-    /// A try that hangs is not waited for: the next goes out on a new connection.
-    fn renew(&mut self, side: Side, now: Uptime, ctx: &mut Context<Self>) {
-        let is_due = |held: &Held| held.sides[side as usize].is_some_and(|renewal| renewal.next_try <= now);
-        if self.renewals_in_flight >= MOST_IN_FLIGHT || !self.held.values().any(is_due) {
-            return;
+    /// The leases to renew in `store`, if any is due. Those that are nearly due come along, so that one statement
+    /// renews many. The next try is planned at once, since this one may hang.
+    pub fn begin_renewal(&mut self, store: StoredIn, now: Uptime) -> Option<Renewal> {
+        let is_due =
+            |watched: &Watched| watched.copies[store as usize].is_some_and(|copy| copy.next_try <= now);
+        if !self.0.values().any(is_due) {
+            return None;
         }
-        let (mut holdings, mut is_repeat) = (Vec::new(), false);
-        for Held { holding, sides } in self.held.values_mut() {
-            // Those that are nearly due come along, so that one statement renews many.
+        let mut renewal = Renewal { store, holdings: Vec::new(), sent: now, is_repeat: false };
+        for Watched { holding, copies } in self.0.values_mut() {
             let soon = now + holding.lease.renew_after() / 2;
-            if let Some(renewal) = sides[side as usize].as_mut().filter(|renewal| renewal.next_try <= soon) {
-                is_repeat |= std::mem::replace(&mut renewal.is_doubtful, true);
-                renewal.next_try = now + holding.lease.retry_after() * 2;
-                holdings.push(holding.clone());
+            if let Some(copy) = copies[store as usize].as_mut().filter(|copy| copy.next_try <= soon) {
+                renewal.is_repeat |= copy.is_tried;
+                copy.is_tried = true;
+                copy.next_try = now + holding.lease.retry_after() * 2;
+                renewal.holdings.push(holding.clone());
             }
         }
-        self.renewals_in_flight += 1;
-        let locks = self.locks.clone();
-        let renewing = async move { (send(&locks, side, &holdings, is_repeat).await, holdings) };
-        in_background(ctx, renewing, move |keeper, (lost, holdings), ctx| {
-            keeper.renewals_in_flight -= 1;
-            keeper.metrics.lock_keeper.record(now, lost.is_ok());
-            if side == Side::Redis { &mut keeper.redis } else { &mut keeper.database }.note(&lost);
-            keeper.renewed(side, now, holdings, lost.ok(), ctx);
-            keeper.advance(ctx);
-        });
+        Some(renewal)
     }
 
-    fn renewed(
-        &mut self,
-        side: Side,
-        sent: Uptime,
-        holdings: Vec<Holding>,
-        lost: Option<HashSet<Token>>,
-        ctx: &mut Context<Self>,
-    ) {
-        let mut released = Vec::new();
-        for holding in holdings {
-            let (token, lease) = (holding.token, holding.lease);
-            // A deadline that has passed stays passed: the guardian has acted on it.
-            let held = self.held.get_mut(&token).filter(|held| !held.deadline().has_passed());
-            let Some(renewal) = held.and_then(|held| held.sides[side as usize].as_mut()) else {
-                released.extend(
-                    (side == Side::Redis && holding.job.is_some() && !self.is_running(token))
-                        .then_some(holding),
-                );
-                continue;
-            };
-            match &lost {
-                None if renewal.is_doubtful => {
-                    renewal.next_try = renewal.next_try.min(Uptime::now() + lease.retry_after())
-                }
-                None => {}
-                Some(lost) if lost.contains(&token) => self.lose(token),
-                Some(_) => {
-                    let sent = sent.max(renewal.sent);
-                    *renewal = Renewal { sent, next_try: sent + lease.renew_after(), is_doubtful: false };
-                    self.metrics.lock_keeper.locks_renewed.add(1);
-                    self.holder
-                        .do_send(LeaseNews { token, deadline: self.held.get(&token).map(Held::deadline) });
-                }
-            }
-        }
-        // A renewal that crossed a release has taken the key back.
-        self.free_keys(released, ctx);
+    /// Returns the holder's new deadline. There is none if the lease is no longer watched in that store, or its
+    /// deadline has passed: the guardian has then acted on it already.
+    pub fn renewed(&mut self, token: Token, renewal: &Renewal, now: Uptime) -> Option<Uptime> {
+        let watched = self.0.get_mut(&token).filter(|watched| watched.deadline() > now)?;
+        let copy = watched.copies[renewal.store as usize].as_mut()?;
+        *copy = LeaseCopy::renewed(&watched.holding, renewal.sent.max(copy.sent));
+        Some(watched.deadline())
     }
 
-    /// Whether the holder may still be at work: its keys were not freed, and its lease was not lost.
-    fn is_running(&self, token: Token) -> bool {
-        self.held.get(&token).is_some_and(|held| held.sides[Side::Redis as usize].is_some())
-    }
-
-    fn lose(&mut self, token: Token) {
-        if self.held.remove(&token).is_some() {
-            self.metrics.lock_keeper.locks_lost.add(1);
-            self.holder.do_send(LeaseNews { token, deadline: None });
+    /// Brings the next try forward, unless a later try has succeeded meanwhile.
+    pub fn failed(&mut self, token: Token, store: StoredIn, now: Uptime) {
+        if let Some(Watched { holding, copies }) = self.0.get_mut(&token)
+            && let Some(copy) = copies[store as usize].as_mut().filter(|copy| copy.is_tried)
+        {
+            copy.next_try = copy.next_try.min(now + holding.lease.retry_after());
         }
     }
 }
 
-async fn send(
-    locks: &Locks,
-    side: Side,
-    holdings: &[Holding],
-    is_repeat: bool,
-) -> Result<HashSet<Token>, LockError> {
-    match (side, &locks.store, &locks.redis) {
-        (Side::Database, Some(store), _) => {
-            let shortest = holdings.iter().map(|holding| holding.lease.length()).min().unwrap_or_default();
-            let store = store.with_timeout((shortest / 2).min(Duration::from_secs(10)));
-            Ok(if is_repeat { store.with_own_connections() } else { store }.renew(holdings).await?)
-        }
-        (Side::Redis, _, Some(redis)) => {
-            let redis = if is_repeat { redis.with_own_connection() } else { redis.clone() };
-            Ok(redis.renew(locks.node, holdings).await?.into_iter().collect())
-        }
-        _ => Ok(HashSet::new()),
+#[cfg(test)]
+mod tests {
+    use super::StoredIn::{Database, Redis};
+    use super::*;
+    use crate::domain::gate::lease::Lease;
+    use std::time::Duration;
+
+    const TOKEN: Token = Token(1);
+
+    fn at(seconds: u64) -> Uptime {
+        Uptime::default() + Duration::from_secs(seconds)
+    }
+
+    /// A lease of 60 s in both stores, taken at 0. Its deadline is at 58.
+    fn watching() -> Watchdog {
+        let mut watchdog = Watchdog::default();
+        watchdog.watch(
+            Holding { token: TOKEN, job: None, locks: vec![], lease: Lease::DEFAULT },
+            at(0),
+            true,
+            true,
+        );
+        watchdog
+    }
+
+    #[test]
+    fn the_deadline_follows_the_older_copy_from_when_its_renewal_was_sent() {
+        let mut watchdog = watching();
+        assert!(watchdog.begin_renewal(Database, at(19)).is_none());
+        let [database, redis] = [Database, Redis].map(|store| watchdog.begin_renewal(store, at(20)).unwrap());
+        assert_eq!(watchdog.renewed(TOKEN, &database, at(21)), Some(at(58)));
+        assert_eq!(watchdog.renewed(TOKEN, &redis, at(23)), Some(at(78)));
+        assert_eq!(watchdog.next_due(), Some(at(40)));
+    }
+
+    #[test]
+    fn a_try_that_hangs_or_fails_is_repeated() {
+        let mut watchdog = watching();
+        assert!(!watchdog.begin_renewal(Database, at(20)).unwrap().is_repeat);
+        assert!(watchdog.begin_renewal(Database, at(23)).is_none());
+        assert!(watchdog.begin_renewal(Database, at(24)).unwrap().is_repeat);
+        watchdog.failed(TOKEN, Database, at(24));
+        assert!(watchdog.begin_renewal(Database, at(26)).unwrap().is_repeat);
+    }
+
+    #[test]
+    fn a_renewal_that_succeeds_after_the_deadline_does_not_count() {
+        let mut watchdog = watching();
+        watchdog.forget_redis_copy(TOKEN);
+        let renewal = watchdog.begin_renewal(Database, at(57)).unwrap();
+        assert_eq!(watchdog.renewed(TOKEN, &renewal, at(58)), None);
+        assert_eq!((watchdog.expired(at(57)), watchdog.expired(at(58))), (vec![], vec![TOKEN]));
     }
 }

@@ -1,21 +1,21 @@
 //! The Reaper recovers jobs whose lease ran out, prunes history in small batches, and notices overdue
-//! types. One node at a time, under a lock.
+//! types. It runs on every node, and recovers and prunes under a lock, so that only one does at a time.
 
-mod round;
+mod chores;
 
-pub use round::ReaperSetup;
+pub use chores::ReaperSetup;
 
-use super::messages::{Done, Sweep};
+use super::messages::{Done, Sweep, WorkError};
 use super::support::{Alarm, Driven, Waiters, end_process, in_background};
-use crate::domain::lease::Uptime;
+use crate::domain::uptime::Uptime;
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
-use round::Round;
+use chores::Chores;
 use std::sync::Arc;
 
 pub struct Reaper {
-    /// Away while a round runs.
-    round: Option<Round>,
+    /// `None` while a round has them.
+    chores: Option<Chores>,
     metrics: Arc<Metrics>,
     next_round: Uptime,
     swept: Waiters,
@@ -27,7 +27,7 @@ impl Reaper {
     pub fn new(setup: ReaperSetup) -> Self {
         Self {
             metrics: setup.metrics.clone(),
-            round: Some(Round::new(setup)),
+            chores: Some(Chores::new(setup)),
             next_round: Uptime::default(),
             swept: Waiters::default(),
             outage: Outage::new("recover or prune jobs"),
@@ -57,17 +57,21 @@ impl Driven for Reaper {
         if !self.next_round.has_passed() {
             return self.advance_at(self.next_round, ctx);
         }
-        let Some(mut round) = self.round.take() else { return };
+        let Some(mut chores) = self.chores.take() else { return };
         let began = Uptime::now();
-        in_background(ctx, async move { (round.run().await, round) }, move |reaper, (next, round), ctx| {
-            reaper.round = Some(round);
-            reaper.outage.note(&next);
-            reaper.metrics.reaper.record(began, next.is_ok());
-            reaper.next_round =
-                next.as_ref().map_or(reaper.outage.retry_at(), |pause| Uptime::now() + *pause);
-            reaper.swept.answer(next.map(drop).map_err(|error| error.to_string()));
-            reaper.advance(ctx);
-        });
+        in_background(
+            ctx,
+            async move { (chores.run_round().await, chores) },
+            move |reaper, (next, chores), ctx| {
+                reaper.chores = Some(chores);
+                reaper.outage.note(&next);
+                reaper.metrics.reaper.record(began, next.is_ok());
+                reaper.next_round =
+                    next.as_ref().map_or(reaper.outage.retry_at(), |pause| Uptime::now() + *pause);
+                reaper.swept.answer(next.map(drop).map_err(|error| WorkError::Backend(error.into())));
+                reaper.advance(ctx);
+            },
+        );
     }
 }
 

@@ -1,10 +1,10 @@
 //! When each of this node's cursors next needs attention.
 
-use crate::domain::ticking::{Cursor, Handled};
+use crate::domain::schedule::cursor::{Cursor, CursorProgress};
 use crate::domain::time::Time;
 use std::collections::{BTreeSet, HashMap};
 
-/// Keeps one transaction short.
+/// The most cursors in one firing, which keeps its transaction short.
 const MOST_AT_ONCE: usize = 256;
 const AT_ONCE: Time = Time(0);
 
@@ -12,7 +12,7 @@ const AT_ONCE: Time = Time(0);
 pub struct Agenda {
     cursors: HashMap<String, Cursor>,
     due: BTreeSet<(Time, String)>,
-    /// Cursors on which another node's newer definition is in force.
+    /// Cursors on which another node's newer version is in force.
     yielded: Vec<String>,
 }
 
@@ -22,7 +22,7 @@ impl Agenda {
             cursors: cursors.into_iter().map(|it| (it.name.clone(), it)).collect(),
             ..Self::default()
         };
-        agenda.review(true);
+        agenda.make_all_due();
         agenda
     }
 
@@ -44,22 +44,25 @@ impl Agenda {
         self.due.extend(names.into_iter().map(|name| (AT_ONCE, name)));
     }
 
-    pub fn reschedule(&mut self, name: String, handled: Handled) {
-        let next = match handled {
-            Handled::Yielded => return self.yielded.push(name),
-            Handled::Partly => Some(AT_ONCE),
-            Handled::Until(time) => self.cursors.get(&name).and_then(|cursor| cursor.schedule()?.next(time)),
+    pub fn reschedule(&mut self, name: String, progress: CursorProgress) {
+        let next = match progress {
+            CursorProgress::Yielded => return self.yielded.push(name),
+            CursorProgress::BehindEdit => Some(AT_ONCE),
+            CursorProgress::HandledUntil(time) => {
+                self.cursors.get(&name).and_then(|cursor| cursor.timetable()?.next(time))
+            }
         };
         self.due.extend(next.map(|next| (next, name)));
     }
 
-    /// Looks again at the cursors that yielded, in case the newer node has left; after an edit, at all of them.
-    pub fn review(&mut self, all: bool) {
-        let mut names = std::mem::take(&mut self.yielded);
-        if all {
-            self.due.clear();
-            names = self.cursors.keys().cloned().collect();
-        }
+    /// The node whose version they yielded to may have left.
+    pub fn make_yielded_due(&mut self) {
+        let names = std::mem::take(&mut self.yielded);
         self.make_due(names);
+    }
+
+    pub fn make_all_due(&mut self) {
+        self.yielded.clear();
+        self.due = self.cursors.keys().map(|name| (AT_ONCE, name.clone())).collect();
     }
 }

@@ -1,35 +1,37 @@
 //! The Scheduler turns due ticks into jobs. It runs on every node; there is no leader.
 
 mod agenda;
-mod steps;
+mod stores;
 
-use super::messages::{Done, Drain, Finish, Load};
+pub use stores::SchedulerSetup;
+
+use super::messages::{Done, Drain, Finish, Load, WorkError};
 use super::support::{Alarm, Driven, Waiters, end_process, in_background};
-use crate::domain::clock::Clock;
-use crate::domain::cluster::Phase;
-use crate::domain::job_type::JobTypes;
-use crate::domain::{lease::Uptime, time::Time};
-use crate::locks::{LockError, Redis};
-use crate::store::{Registration, Store};
+use crate::domain::cluster::{Phase, Registration};
+use crate::domain::{clock::Clock, time::Time, uptime::Uptime};
+use crate::locks::BackendError;
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
 use agenda::Agenda;
 use std::{sync::Arc, time::Duration};
-use steps::Steps;
 
-/// Also how soon a clock that was set, or a schedule that another node edited, is noticed.
+/// The time between heartbeats. It is also how soon the node notices that the clock was set, or that another
+/// node has edited a schedule.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 
 pub struct Scheduler {
-    steps: Steps,
+    setup: SchedulerSetup,
     metrics: Arc<Metrics>,
     agenda: Agenda,
+    /// The clock by which ticks are due.
     clock: Clock,
-    to_load: Option<(Arc<JobTypes>, Uptime)>,
+    /// A config that is still to be loaded, and when it arrived.
+    to_load: Option<(Load, Uptime)>,
     loaded: Waiters,
     /// `Load` is answered once the ticks up to here are handled.
     loaded_at: Time,
     next_heartbeat: Uptime,
+    /// The store's count of edits at the last heartbeat.
     schedule_edits: Option<i64>,
     is_busy: bool,
     registering: Outage,
@@ -38,15 +40,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// `redis` is set where hosts share nothing else.
-    pub fn new(
-        store: Store,
-        redis: Option<Redis>,
-        registration: Registration,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn new(setup: SchedulerSetup, metrics: Arc<Metrics>) -> Self {
         Self {
-            steps: Steps { store, redis, registration },
+            setup,
             metrics,
             agenda: Agenda::default(),
             clock: Clock::default(),
@@ -62,23 +58,23 @@ impl Scheduler {
         }
     }
 
-    /// One step at a time, so that a reload cannot cross a firing.
-    fn step<T: 'static>(
+    /// Runs one call to the stores. There is never a second at the same time, so a reload cannot cross a firing.
+    /// `then` gets the result, and the time at which the call began.
+    fn call<T: 'static>(
         &mut self,
         ctx: &mut Context<Self>,
-        work: impl Future<Output = Result<T, LockError>> + 'static,
-        then: impl FnOnce(&mut Self, Result<T, LockError>, Uptime) + 'static,
+        work: impl Future<Output = Result<T, BackendError>> + 'static,
+        then: impl FnOnce(&mut Self, Result<T, WorkError>, Uptime) + 'static,
     ) {
         let began = Uptime::now();
         self.is_busy = true;
         in_background(ctx, work, move |scheduler, result, ctx| {
             scheduler.is_busy = false;
             scheduler.metrics.scheduler.record(began, result.is_ok());
-            result
-                .as_ref()
-                .err()
-                .into_iter()
-                .for_each(|error| scheduler.loaded.answer(Err(error.to_string())));
+            let result = result.map_err(|error| WorkError::Backend(error.into()));
+            if let Err(error) = &result {
+                scheduler.loaded.answer(Err(error.clone()));
+            }
             then(scheduler, result, began);
             if !scheduler.registering.is_on() && !scheduler.firing.is_on() {
                 scheduler.metrics.scheduling.note();
@@ -87,55 +83,68 @@ impl Scheduler {
         });
     }
 
-    fn load(&mut self, types: Arc<JobTypes>, asked: Uptime, ctx: &mut Context<Self>) {
-        let (steps, loading) = (self.steps.clone(), types.clone());
-        self.step(ctx, async move { steps.load(&loading, asked).await }, move |scheduler, result, began| {
+    fn load(&mut self, config: Load, asked: Uptime, ctx: &mut Context<Self>) {
+        let (setup, loading) = (self.setup.clone(), config.clone());
+        self.call(ctx, async move { setup.load(&loading, asked).await }, move |scheduler, result, began| {
             scheduler.registering.note(&result);
             let Ok(loaded) = result else {
-                scheduler.to_load.get_or_insert((types, asked));
+                // It is tried again, unless a newer config has arrived meanwhile.
+                scheduler.to_load.get_or_insert((config, asked));
                 return;
             };
             scheduler.clock.observe(loaded.now, began);
             scheduler.loaded_at = loaded.now;
-            scheduler.steps.registration =
-                Registration { phase: scheduler.steps.registration.phase, ..loaded.registration };
+            // The phase may have changed during the call.
+            let phase = scheduler.setup.registration.phase;
+            scheduler.setup.registration = Registration { phase, ..loaded.registration };
             scheduler.agenda = Agenda::new(loaded.cursors);
         });
     }
 
-    fn beat(&mut self, ctx: &mut Context<Self>) {
-        let steps = self.steps.clone();
+    fn heartbeat(&mut self, ctx: &mut Context<Self>) {
+        let setup = self.setup.clone();
         self.next_heartbeat = Uptime::now() + HEARTBEAT;
-        self.step(ctx, async move { steps.beat().await }, |scheduler, result, began| {
+        self.call(ctx, async move { setup.heartbeat().await }, |scheduler, result, began| {
             scheduler.registering.note(&result);
-            let Ok((now, edits)) = result else { return scheduler.next_heartbeat = Uptime::default() };
-            now.into_iter().for_each(|now| scheduler.clock.observe(now, began));
-            let was_edited = scheduler.schedule_edits.replace(edits).is_some_and(|before| before != edits);
-            scheduler.agenda.review(was_edited);
+            let Ok(pulse) = result else {
+                scheduler.next_heartbeat = Uptime::default();
+                return;
+            };
+            if let Some(now) = pulse.now {
+                scheduler.clock.observe(now, began);
+            }
+            let edits_before = scheduler.schedule_edits.replace(pulse.schedule_edits);
+            if edits_before.is_some_and(|before| before != pulse.schedule_edits) {
+                scheduler.agenda.make_all_due();
+            } else {
+                scheduler.agenda.make_yielded_due();
+            }
         });
     }
 
     fn fire(&mut self, ctx: &mut Context<Self>) {
-        let (steps, now) = (self.steps.clone(), self.clock.now());
-        let cursors = self.agenda.take_due(now);
+        let setup = self.setup.clone();
+        let cursors = self.agenda.take_due(self.clock.now());
         let names: Vec<String> = cursors.iter().map(|cursor| cursor.name.clone()).collect();
-        self.step(ctx, async move { steps.fire(cursors).await }, move |scheduler, result, began| {
+        self.call(ctx, async move { setup.fire(cursors).await }, move |scheduler, result, began| {
             scheduler.firing.note(&result);
             let Ok(fired) = result else { return scheduler.agenda.make_due(names) };
             scheduler.clock.observe(fired.now, began);
             let metrics = &scheduler.metrics.scheduler;
             metrics.ticks_fired.add(fired.lateness.len());
             metrics.ticks_skipped.add(fired.skipped as usize);
-            fired.lateness.into_iter().for_each(|lateness| metrics.lateness_p99_ms.record(lateness));
-            names
-                .into_iter()
-                .zip(fired.handled)
-                .for_each(|(name, handled)| scheduler.agenda.reschedule(name, handled));
+            for lateness in fired.lateness {
+                metrics.lateness_p99_ms.record(lateness);
+            }
+            for (name, progress) in names.into_iter().zip(fired.progress) {
+                scheduler.agenda.reschedule(name, progress);
+            }
         });
     }
 
+    /// A node never goes back to an earlier phase. The other nodes hear of the new one at once.
     fn enter(&mut self, phase: Phase, ctx: &mut Context<Self>) -> Done {
-        self.steps.registration.phase = phase.max(self.steps.registration.phase);
+        self.setup.registration.phase = phase.max(self.setup.registration.phase);
         self.next_heartbeat = Uptime::default();
         self.advance(ctx);
         Ok(())
@@ -159,7 +168,7 @@ impl Driven for Scheduler {
         if self.is_busy {
             return;
         }
-        let next_tick = self.agenda.next().filter(|_| self.steps.registration.phase == Phase::Active);
+        let next_tick = self.agenda.next().filter(|_| self.setup.registration.phase == Phase::Active);
         self.metrics.scheduler.backlog.set(self.agenda.count_due(self.clock.now()));
         if self.to_load.is_none() && next_tick.is_none_or(|tick| tick > self.loaded_at) {
             self.loaded.answer(Ok(()));
@@ -169,8 +178,8 @@ impl Driven for Scheduler {
         let fire_at = next_tick.map(|tick| self.clock.uptime_at(tick).max(self.firing.retry_at()));
         if register_at.has_passed() {
             match self.to_load.take() {
-                Some((types, asked)) => self.load(types, asked, ctx),
-                None => self.beat(ctx),
+                Some((config, asked)) => self.load(config, asked, ctx),
+                None => self.heartbeat(ctx),
             }
         } else if fire_at.is_some_and(Uptime::has_passed) {
             self.fire(ctx);
@@ -183,8 +192,8 @@ impl Driven for Scheduler {
 impl Handler<Load> for Scheduler {
     type Result = ResponseFuture<Done>;
 
-    fn handle(&mut self, Load(types): Load, ctx: &mut Context<Self>) -> Self::Result {
-        self.to_load = Some((types, Uptime::now()));
+    fn handle(&mut self, config: Load, ctx: &mut Context<Self>) -> Self::Result {
+        self.to_load = Some((config, Uptime::now()));
         let loaded = self.loaded.join();
         self.advance(ctx);
         loaded

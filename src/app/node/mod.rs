@@ -2,59 +2,25 @@
 
 mod reload;
 mod start;
+mod state;
 mod stop;
 
-use super::actors::Actors;
-use super::{AppError, sentinel::Sentinel};
-use crate::actors::messages::{Finish, Load, Sweep};
+pub use state::{Mode, Overrides};
+
+use super::{actors::Actors, error::AppError, process::exit_on_panic};
+use crate::actors::messages::{Finish, Sweep};
 use crate::config::Config;
-use crate::domain::cluster::Identity;
 use crate::http::Server;
-use crate::locks::Locks;
-use crate::store::Store;
-use crate::telemetry::Metrics;
 use sd_notify::NotifyState;
-use std::{net::SocketAddr, sync::Arc};
+use state::RunningNode;
 use stop::Stops;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::watch;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mode {
-    /// Until told to stop.
-    Run,
-    /// Fires what is due, and runs jobs until none is ready.
-    Tick,
-    /// Only fires what is due, since another process runs the jobs.
-    Fire,
-}
-
-/// Flags that win over the config, also after a reload.
-#[derive(Default)]
-pub struct Overrides {
-    pub host: Option<String>,
-    pub name: Option<String>,
-    pub queues: Option<Vec<String>>,
-    pub listen: Option<SocketAddr>,
-}
-
-struct Node {
-    mode: Mode,
-    identity: Arc<Identity>,
-    config: watch::Sender<Arc<Config>>,
-    store: Store,
-    locks: Locks,
-    sentinel: Sentinel,
-    actors: Actors,
-    server: Option<Server>,
-    metrics: Arc<Metrics>,
-}
 
 pub async fn run(config: Config, overrides: Overrides, mode: Mode) -> Result<(), AppError> {
-    super::exit_on_panic();
+    exit_on_panic();
     let (mut stops, reloads) = (Stops::listen()?, signal(SignalKind::hangup())?);
     let node = tokio::select! {
-        started = Node::start(config, overrides, mode) => started?,
+        started = RunningNode::start(config, overrides, mode) => started?,
         () = stops.next() => return Ok(()),
     };
     let lived = tokio::select! {
@@ -64,14 +30,13 @@ pub async fn run(config: Config, overrides: Overrides, mode: Mode) -> Result<(),
     lived.and(node.stop(&mut stops).await)
 }
 
-impl Node {
+impl RunningNode {
     async fn live(&self, mut reloads: Signal) -> Result<(), AppError> {
-        let types = self.config.borrow().types.clone();
-        let loaded = self.actors.scheduler.send(Load(types.clone())).await?.map_err(AppError::Failed);
+        let loaded = self.actors.scheduler.send(self.load_message()).await?.map_err(AppError::from);
         if self.mode == Mode::Fire {
             return loaded;
         }
-        self.actors.dispatcher.send(Load(types)).await?.map_err(AppError::Failed)?;
+        self.actors.dispatcher.send(self.load_message()).await??;
         if self.mode == Mode::Tick {
             return tokio::select! {
                 finished = self.finish() => finished.and(loaded),
@@ -101,8 +66,8 @@ impl Node {
 
     async fn finish(&self) -> Result<(), AppError> {
         let Actors { scheduler, dispatcher, reaper, .. } = &self.actors;
-        scheduler.send(Finish).await?.map_err(AppError::Failed)?;
+        scheduler.send(Finish).await??;
         let swept = reaper.send(Sweep).await?;
-        dispatcher.send(Finish).await?.and(swept).map_err(AppError::Failed)
+        Ok(dispatcher.send(Finish).await?.and(swept)?)
     }
 }

@@ -1,13 +1,12 @@
 //! Takes new job types from the config, and leaves running jobs alone.
 
-use super::{Node, start::warn_of};
-use crate::actors::messages::Load;
+use super::{start::warn_of, state::RunningNode};
 use crate::config::Config;
 use crate::domain::words::printable;
 use std::os::unix::fs::MetadataExt;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
-impl Node {
+impl RunningNode {
     pub(super) async fn reload(&self) {
         let current = self.config.borrow().clone();
         let loaded = match Config::load(&current.path) {
@@ -22,15 +21,21 @@ impl Node {
             tracing::warn!("only job types are reloaded; the other changes need a restart");
         }
         warn_of(&loaded, &self.identity);
-        let Config { types, timezone, .. } = loaded;
-        self.config.send_replace(Arc::new(Config { types: types.clone(), timezone, ..(*current).clone() }));
-        self.actors.dispatcher.do_send(Load(types.clone()));
+        let Config { types, schedules, timezone, .. } = loaded;
+        self.config.send_replace(Arc::new(Config {
+            types: types.clone(),
+            schedules,
+            timezone,
+            ..(*current).clone()
+        }));
+        self.actors.dispatcher.do_send(self.load_message());
         // If the store is away, the Scheduler says so and goes on trying.
-        let _ = self.actors.scheduler.send(Load(types.clone())).await;
+        let _ = self.actors.scheduler.send(self.load_message()).await;
         tracing::info!(types = types.len(), "config reloaded");
     }
 
-    /// A tick has no supervisor to signal it, and a long job or a steady queue may keep it alive across a deploy.
+    /// Reloads whenever the config file changes. `cronce tick` has no supervisor to signal it, yet a long job or a
+    /// steady queue may keep it alive across a deploy.
     pub(super) async fn follow_edits(&self) -> Infallible {
         let path = self.config.borrow().path.clone();
         let version = || std::fs::metadata(&path).ok().map(|file| (file.ino(), file.modified().ok()));

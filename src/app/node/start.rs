@@ -1,22 +1,22 @@
 //! Opens the port and the stores, and then starts the parts of a node.
 
-use super::{Mode, Node, Overrides};
-use crate::app::actors::Actors;
-use crate::app::{AppError, Backend, host_name, sentinel::Sentinel};
+use super::state::{Mode, Overrides, RunningNode};
+use crate::app::{actors::Actors, backend::Backend, error::AppError, process::host_name, sentinel::Sentinel};
 use crate::config::{Config, HttpSettings};
-use crate::domain::cluster::{Identity, Phase};
+use crate::domain::cluster::{Identity, Registration};
 use crate::domain::{ids::NodeId, settings::RedisSettings, words::printable};
 use crate::http::Server;
-use crate::locks::{Locks, Redis};
+use crate::locks::Locks;
 use crate::ops::OpsSource;
+use crate::redis::Redis;
 use crate::runner::{Guardians, children::Children};
-use crate::store::{Registration, Tables};
+use crate::store::Tables;
 use crate::telemetry::Metrics;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::watch;
 
-impl Node {
-    /// All waiting comes before anything is started, so a signal may cancel this.
+impl RunningNode {
+    /// It starts no process and no actor until after its last `await`, so a signal may cancel it safely.
     pub(super) async fn start(config: Config, overrides: Overrides, mode: Mode) -> Result<Self, AppError> {
         let http = HttpSettings { listen: overrides.listen.or(config.http.listen), ..config.http.clone() };
         http.check_exposure().map_err(AppError::Usage)?;
@@ -27,8 +27,7 @@ impl Node {
         if let Some(settings) = &config.redis {
             check_redis(settings).await?;
         }
-        let tables = if mode == Mode::Run { Tables::Upgrade } else { Tables::CreateIfNone };
-        let backend = Backend::open(&config, tables).await?;
+        let backend = Backend::open(&config, Tables::Upgrade).await?;
         let store = backend.store.clone();
         let started_at = store.now().await?;
 
@@ -36,22 +35,16 @@ impl Node {
         warn_of(&config, &identity);
         let children = Children::adopt()?;
         let sentinel = Sentinel::post(&children, config.stores(), identity.id);
-        let registration = Registration {
-            identity: identity.clone(),
-            presence: sentinel.proof(),
-            started_at,
-            phase: Phase::Active,
-            revision: 0,
-            manifest: Arc::default(),
-        };
-        let locks = Locks { store: Some(store.clone()), redis: backend.redis.clone(), node: identity.id };
+        let registration = Registration::new(identity.clone(), sentinel.proof(), started_at);
+        let locks = Locks { store: Some(store.for_locks()), redis: backend.redis.clone(), node: identity.id };
         let guardians = Guardians::new(children, sentinel.presence());
         let metrics = Arc::<Metrics>::default();
         let actors = Actors::start(backend, &locks, registration, guardians, config.retention, &metrics);
         actix::spawn(log_every(config.log.metrics_interval, metrics.clone()));
         let config = watch::Sender::new(Arc::new(config));
-        let serve =
-            |listener| Server::start(listener, http, OpsSource::new(&store), config.subscribe(), &metrics);
+        let serve = |listener| {
+            Server::start(listener, http, OpsSource::new(store.for_ops()), config.subscribe(), &metrics)
+        };
         let server = listener.map(serve).transpose()?;
         Ok(Self { mode, identity, config, store, locks, sentinel, actors, server, metrics })
     }
@@ -73,7 +66,11 @@ fn identity(config: &Config, overrides: Overrides) -> Identity {
 async fn check_redis(settings: &RedisSettings) -> Result<(), AppError> {
     let redis = Redis::new(settings).map_err(|error| AppError::Usage(error.to_string()))?;
     match redis.ping().await {
-        Ok(()) => redis.eviction_warning().await.into_iter().for_each(|warning| tracing::warn!("{warning}")),
+        Ok(()) => {
+            if let Some(warning) = redis.eviction_warning().await {
+                tracing::warn!("{warning}");
+            }
+        }
         Err(error) if error.is_misconfiguration => return Err(error.into()),
         Err(error) => {
             tracing::warn!(error = error.to_string(), "cannot reach Redis; jobs that need a lock will wait")

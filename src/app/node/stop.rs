@@ -1,8 +1,8 @@
 //! Stops a node in order: the port and claiming, then running work, and renewals last.
 
-use super::{Mode, Node};
+use super::state::{Mode, RunningNode};
 use crate::actors::messages::{Drain, Interrupt};
-use crate::app::AppError;
+use crate::app::error::AppError;
 use sd_notify::NotifyState;
 use std::{io, sync::atomic::Ordering, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -23,7 +23,7 @@ impl Stops {
     }
 }
 
-impl Node {
+impl RunningNode {
     pub(super) async fn stop(mut self, stops: &mut Stops) -> Result<(), AppError> {
         let server = self.server.take();
         let closing = async {
@@ -39,7 +39,7 @@ impl Node {
         {
             self.sentinel.dismiss();
         }
-        // From a crontab, every line on stderr is a mail.
+        // `cronce tick` stays silent, since cron would mail every line that it prints.
         if self.mode == Mode::Run {
             self.metrics.log();
         }
@@ -57,13 +57,13 @@ impl Node {
             let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
         }
         tokio::select! {
-            done = &mut drained => return done?.map_err(AppError::Failed),
+            done = &mut drained => return done?.map_err(AppError::from),
             () = stops.next() => {}
             () = tokio::time::sleep(limit.unwrap_or_default()), if limit.is_some() => {}
         }
         tracing::warn!("stopping the jobs that still run");
         self.actors.worker.do_send(Interrupt);
         self.actors.dispatcher.do_send(Interrupt);
-        drained.await?.map_err(AppError::Failed)
+        drained.await?.map_err(AppError::from)
     }
 }

@@ -1,10 +1,10 @@
 //! What the dashboard's buttons do.
 
 use super::layout::{Page, Visitor, link, login};
-use crate::domain::admission::Request;
-use crate::domain::{ids::JobId, payload::Payload};
-use crate::http::{Data, Problem, access, api::JobQuery};
-use crate::ops::{self, Action};
+use crate::domain::job::new_job::EnqueueRequest;
+use crate::domain::{ids::JobId, job::payload::Payload};
+use crate::http::{access, api::JobQuery, problem::ProblemDocument, state::Data};
+use crate::ops::{self, JobAction};
 use actix_web::web::{Form, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
 use serde::Deserialize;
@@ -26,13 +26,13 @@ fn see(path: &str) -> Page {
     Ok(HttpResponse::SeeOther().insert_header(("location", path)).finish())
 }
 
-pub async fn change_one(visitor: Visitor, path: Path<(JobId, Action)>) -> Page {
+pub async fn change_one(visitor: Visitor, path: Path<(JobId, JobAction)>) -> Page {
     let (id, action) = *path;
     visitor?.ops.apply_to_one(action, id).await?;
     see(&format!("/jobs/{id}"))
 }
 
-pub async fn change_all(visitor: Visitor, action: Path<Action>, query: Query<JobQuery>) -> Page {
+pub async fn change_all(visitor: Visitor, action: Path<JobAction>, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
     let targets = caller.ops.targets(*action, &query.read(&caller).await?.0, None).await?;
     let changed = caller.ops.apply(*action, &targets, false, |_| ()).await?;
@@ -41,14 +41,15 @@ pub async fn change_all(visitor: Visitor, action: Path<Action>, query: Query<Job
 
 pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> Page {
     let (ops, (name, action)) = (visitor?.ops, path.into_inner());
-    let timing = ops.config.types.get(&name).and_then(|job_type| job_type.timing.as_ref());
+    let schedule = ops.config.schedules.get(&name);
     if let TypeAction::Run = action {
-        let request = Request::now(timing.map_or_else(Payload::none, |timing| timing.payload.clone()));
-        let enqueued = ops.enqueue(&[ops::admit(&ops.config, &name, request)?], |_| ()).await?;
+        let request =
+            EnqueueRequest::now(schedule.map_or_else(Payload::none, |schedule| schedule.payload.clone()));
+        let enqueued = ops.enqueue(&[ops::new_job(&ops.config, &name, request)?], |_| ()).await?;
         return see(&enqueued.first().map_or("/jobs".to_owned(), |job| format!("/jobs/{}", job.id)));
     }
     ops.set_paused(&name, matches!(action, TypeAction::Pause)).await?;
-    see(if timing.is_some() { "/schedules" } else { "/" })
+    see(if schedule.is_some() { "/schedules" } else { "/" })
 }
 
 pub async fn log_in(request: HttpRequest, state: Data, credentials: Form<Credentials>) -> Page {
@@ -68,8 +69,9 @@ pub async fn log_out(request: HttpRequest) -> Page {
 
 fn with_cookie(cookie: String) -> Page {
     let mut response = see("/")?;
-    response
-        .headers_mut()
-        .insert(actix_web::http::header::SET_COOKIE, cookie.try_into().map_err(Problem::bad_request)?);
+    response.headers_mut().insert(
+        actix_web::http::header::SET_COOKIE,
+        cookie.try_into().map_err(ProblemDocument::bad_request)?,
+    );
     Ok(response)
 }

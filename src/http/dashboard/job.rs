@@ -2,8 +2,8 @@
 
 use super::layout::{Page, Visitor, button, live, moment, state_badge, type_link};
 use crate::domain::ids::JobId;
-use crate::domain::job::Attempt;
-use crate::domain::state::{Outcome, State};
+use crate::domain::job::record::Attempt;
+use crate::domain::job::state::{Outcome, State};
 use crate::domain::time::{Time, brief};
 use actix_web::web::Path;
 use jiff::tz::TimeZone;

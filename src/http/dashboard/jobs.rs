@@ -1,10 +1,10 @@
 //! The list of jobs, and retrying or cancelling all that match.
 
 use super::layout::{Page, Visitor, framed, link, live, moment, number, sentence, state_badge, type_link};
-use crate::domain::job::Filter;
-use crate::domain::{state::State, words::counted};
+use crate::domain::job::record::Filter;
+use crate::domain::{job::state::State, words::counted};
 use crate::http::{access::Caller, api::JobQuery};
-use crate::ops::{Action, Changed, Payloads};
+use crate::ops::{Changed, JobAction, Payloads};
 use actix_web::web::{Path, Query};
 use maud::{Markup, html};
 
@@ -23,12 +23,13 @@ pub async fn page(visitor: Visitor, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
     let (filter, limit) = query.read(&caller).await?;
     let (jobs, now) = (caller.ops.list(&filter, limit, Payloads::Start).await?, caller.ops.now().await?);
-    let applies = |action| caller.may_act && !jobs.is_empty() && Action::states(action, filter.state).is_ok();
+    let applies =
+        |action| caller.may_act && !jobs.is_empty() && JobAction::states(action, filter.state).is_ok();
     let content = html! {
         div.heading {
             h1 { "Jobs" }
-            @if applies(Action::Retry) { a.button href=(filtered("/jobs/all/retry", &query, "")) { "Retry all…" } }
-            @if applies(Action::Cancel) { a.button href=(filtered("/jobs/all/cancel", &query, "")) { "Cancel all…" } }
+            @if applies(JobAction::Retry) { a.button href=(filtered("/jobs/all/retry", &query, "")) { "Retry all…" } }
+            @if applies(JobAction::Cancel) { a.button href=(filtered("/jobs/all/cancel", &query, "")) { "Cancel all…" } }
         }
         (filters(&caller, &query, &filter))
         section.card {
@@ -74,15 +75,18 @@ fn filters(caller: &Caller, query: &JobQuery, filter: &Filter) -> Markup {
 }
 
 /// Shows the count first. Jobs created after this page are not touched.
-pub async fn confirmation(visitor: Visitor, action: Path<Action>, query: Query<JobQuery>) -> Page {
+pub async fn confirmation(visitor: Visitor, action: Path<JobAction>, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
     let newest =
         caller.ops.list(&Filter::default(), 1, Payloads::Start).await?.pop().map_or(0, |job| job.id.0);
     let (filter, _) = query.read(&caller).await?;
     let count = caller.ops.count_targets(*action, &filter).await?;
     let states: Vec<&str> = action.states(filter.state)?.into_iter().map(State::as_str).collect();
-    let (verb, path) =
-        if *action == Action::Retry { ("Retry", "/jobs/all/retry") } else { ("Cancel", "/jobs/all/cancel") };
+    let (verb, path) = if *action == JobAction::Retry {
+        ("Retry", "/jobs/all/retry")
+    } else {
+        ("Cancel", "/jobs/all/cancel")
+    };
     let question = format!("{verb} {} {}", number(count), if count == 1 { "job" } else { "jobs" });
     let main = html! { main { form.card.narrow method="post" action=(filtered(path, &query, &(newest + 1).to_string())) {
         h1 { (question) "?" }
@@ -97,12 +101,12 @@ pub async fn confirmation(visitor: Visitor, action: Path<Action>, query: Query<J
     framed(&caller, "Jobs", &question, main)
 }
 
-pub fn outcome(caller: &Caller, action: Action, changed: &Changed, back: &str) -> Page {
+pub fn outcome(caller: &Caller, action: JobAction, changed: &Changed, back: &str) -> Page {
     let title = format!("{} {}", counted(changed.done.len(), "job"), action.past_tense());
     let main = html! { main { section.card.narrow {
         h1 { (title) }
         @if let Some(first) = changed.refused.first() {
-            p { (counted(changed.refused.len(), "job")) " could not be. " (sentence(&first.detail)) }
+            p { (counted(changed.refused.len(), "job")) " could not be. " (sentence(&first.to_string())) }
         }
         a href=(back) { "Back to the jobs" }
     } } };

@@ -1,8 +1,8 @@
 //! The frame of every page, the error and login pages, and the parts that pages share.
 
-use crate::domain::state::State;
+use crate::domain::job::state::State;
 use crate::domain::time::Time;
-use crate::http::{Problem, access::Caller};
+use crate::http::{access::Caller, problem::ProblemDocument};
 use crate::ops::OpsError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, HttpResponseBuilder, ResponseError};
@@ -14,11 +14,11 @@ const SECTIONS: [(&str, &str); 4] =
 
 pub type Page = Result<HttpResponse, ErrorPage>;
 /// Taken as a result, so that a refusal is shown as a page.
-pub type Visitor = Result<Caller, Problem>;
+pub type Visitor = Result<Caller, ProblemDocument>;
 
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct ErrorPage(#[from] Problem);
+pub struct ErrorPage(#[from] ProblemDocument);
 
 impl From<OpsError> for ErrorPage {
     fn from(error: OpsError) -> Self {

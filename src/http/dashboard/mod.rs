@@ -9,7 +9,7 @@ mod overview;
 mod plot;
 mod schedules;
 
-use super::resource;
+use super::problem::resource;
 use actix_web::{HttpResponse, web};
 
 const ASSETS: [(&str, &str, &str); 3] = [

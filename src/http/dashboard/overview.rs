@@ -2,7 +2,7 @@
 
 use super::layout::{Page, Visitor, button, link, live, number, type_link};
 use super::plot::plot;
-use crate::domain::state::State;
+use crate::domain::job::state::State;
 use crate::domain::time::{Time, brief};
 use crate::domain::words::counted;
 use crate::ops::{Problem, ProblemKind, TypeStatus};

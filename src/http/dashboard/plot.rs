@@ -1,7 +1,7 @@
 //! Jobs that ended over time, as stacked bars.
 
 use super::layout::number;
-use crate::domain::state::State;
+use crate::domain::job::state::State;
 use crate::domain::time::{Time, brief, zone_name};
 use crate::ops::{PLOT_BARS, Plot};
 use jiff::tz::TimeZone;
@@ -10,7 +10,11 @@ use maud::{Markup, html};
 pub fn plot(plot: &Plot, zone: &TimeZone) -> Markup {
     let start = |bar: u32| plot.start + plot.width * bar;
     let count = |bar, state| -> i64 {
-        plot.buckets.iter().filter(|it| it.start == start(bar) && it.state == state).map(|it| it.count).sum()
+        plot.buckets
+            .iter()
+            .filter(|it| it.start == start(bar) && State::of(it.stage) == state)
+            .map(|it| it.count)
+            .sum()
     };
     let bars: Vec<(i64, i64)> =
         (0..PLOT_BARS).map(|bar| (count(bar, State::Succeeded), count(bar, State::Failed))).collect();

@@ -2,6 +2,7 @@
 
 use super::layout::{Page, Visitor, button, link, live, moment, type_link};
 use super::overview::pause_button;
+use crate::domain::job::state::State;
 use actix_web::web::Query;
 use maud::html;
 use serde::Deserialize;
@@ -39,8 +40,9 @@ pub async fn page(visitor: Visitor, paging: Query<Paging>) -> Page {
                         } }
                         td { div.strip {
                             @for _ in results.len()..STRIP { span {} }
-                            @for (at, id, state) in results {
-                                @let label = format!("Job {id} {state} at {}", at.local(zone));
+                            @for result in results {
+                                @let (id, state) = (result.id, State::of(result.stage));
+                                @let label = format!("Job {id} {state} at {}", result.ended_at.local(zone));
                                 a class=(state) href={ "/jobs/" (id) } title=(label) aria-label=(label) {}
                             }
                         } }

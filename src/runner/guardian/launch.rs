@@ -1,7 +1,6 @@
 //! Starts a command as the leader of its own process group.
 
-use super::{Spec, Stdio};
-use crate::runner::Exit;
+use super::protocol::{Exit, Spec, Stdio};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use std::ffi::CString;

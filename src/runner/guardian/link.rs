@@ -1,6 +1,7 @@
 //! The guardian's end of its socket, and its one way of waiting.
 
-use super::{Notice, Order, frame};
+use super::frame;
+use super::protocol::{Notice, Order};
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};

@@ -6,65 +6,22 @@
 pub mod frame;
 mod launch;
 mod link;
+pub mod protocol;
 mod watch;
 
 use super::children::Children;
-use super::{Exit, presence::Presence};
-use crate::domain::lease::Uptime;
+use super::presence::Presence;
 use link::Link;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::{Pid, dup};
-use serde::{Deserialize, Serialize};
-use std::ffi::OsString;
+use protocol::Order;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::{io, process, time::Duration};
+use std::{io, process};
 
 /// Not `cronce`, so that `pkill cronce` leaves it to do its work.
 pub const NAME: &str = "job-guardian";
-
-#[derive(Serialize, Deserialize)]
-pub struct Spec {
-    pub argv: Vec<OsString>,
-    /// `~` is the user's home.
-    pub cwd: Option<OsString>,
-    pub env: Vec<(String, String)>,
-    pub user: Option<String>,
-    pub stdio: Stdio,
-    pub keep_children: bool,
-    pub kill_grace: Duration,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Stdio {
-    Captured { stdin: String },
-    Inherited,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Order {
-    Run(Spec, Uptime),
-    Deadline(Uptime),
-    /// SIGTERM to the tree, and SIGKILL after the grace. It may carry a new deadline.
-    Stop(Option<Uptime>),
-    Signal(i32),
-}
-
-/// Comes with the output kept so far.
-#[derive(Serialize, Deserialize)]
-pub struct Notice {
-    pub printed: u64,
-    pub end: Option<End>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct End {
-    pub exit: Exit,
-    pub was_stopped: bool,
-    /// False if it stays with children that were kept.
-    pub is_reusable: bool,
-}
 
 pub(super) fn spawn(
     children: &Children,

@@ -1,9 +1,10 @@
 //! Watches one command until its whole tree is gone.
 
 use super::launch::{Launched, launch};
-use super::{End, Link, Notice, Order, Spec, Stdio};
-use crate::domain::{lease::Uptime, output::Output};
-use crate::runner::{Exit, tree};
+use super::link::Link;
+use super::protocol::{Exit, ExitNotice, Notice, Order, Spec, Stdio};
+use crate::domain::{job::output::Output, uptime::Uptime};
+use crate::runner::tree;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, kill, killpg};
 use rustix::process::{WaitOptions, wait};
@@ -25,11 +26,11 @@ pub struct Tree {
 
 /// Returns the tree if children of the command are to be kept.
 pub fn run(link: &mut Link, spec: Spec, mut deadline: Uptime) -> io::Result<Option<Tree>> {
-    let too_late = || Exit::NotStarted(126, "the lease ran out before it could start".to_owned());
+    let too_late = || Exit::NotStarted(126, "the lease exited out before it could start".to_owned());
     let mut tree = match if deadline.has_passed() { Err(too_late()) } else { launch(&spec) } {
         Ok(command) => Tree { command, output: Output::default(), exit: None },
         Err(exit) => {
-            let end = End { exit, was_stopped: deadline.has_passed(), is_reusable: true };
+            let end = ExitNotice { exit, was_stopped: deadline.has_passed(), is_reusable: true };
             return link.send(&Notice { printed: 0, end: Some(end) }, &[]).map(|()| None);
         }
     };
@@ -80,8 +81,11 @@ pub fn run(link: &mut Link, spec: Spec, mut deadline: Uptime) -> io::Result<Opti
     };
     // A pipe holds at most 1 MiB, and a kept child may never stop writing.
     let _ = (0..32).take_while(|_| tree.read()).count();
-    let end =
-        End { exit: tree.exit.take().unwrap_or(Exit::Signal(0)), was_stopped, is_reusable: !has_children };
+    let end = ExitNotice {
+        exit: tree.exit.take().unwrap_or(Exit::Signal(0)),
+        was_stopped,
+        is_reusable: !has_children,
+    };
     link.send(&Notice { printed: tree.output.total(), end: Some(end) }, tree.output.kept())?;
     Ok(has_children.then_some(tree))
 }

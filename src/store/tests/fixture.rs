@@ -1,69 +1,104 @@
-//! A store with job types, and a hand-cranked node.
+//! A store with job types, and a node whose steps a test takes by hand.
 
-pub(super) use super::on_every_database;
-pub use crate::domain::admission::{NewJob, Request, When};
-pub use crate::domain::attempt::{Claimed, Ending, Report};
+pub use crate::domain::cluster::Claimer;
 pub use crate::domain::ids::{ClaimId, Fence, JobId, NodeId, Token};
-pub use crate::domain::state::{Outcome, Reason, Stage, State};
-pub use crate::store::{Claimer, Store, Tables};
+pub use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+pub use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
+pub use crate::domain::job::result::AttemptResult;
+pub use crate::domain::job::state::{Outcome, Reason, Stage, State};
+pub use crate::store::{Store, Tables};
+pub use crate::testing::TestDatabase;
 pub use futures_util::future::join_all;
 pub use std::time::Duration;
 
-use crate::config::Config;
-use crate::domain::cluster::{Definition, Edition, Identity, Phase};
-use crate::domain::job::{Filter, Job};
-use crate::domain::job_type::JobTypes;
-use crate::domain::settings::{DatabaseSettings, DatabaseUrl};
-use crate::domain::{frontier::Head, gate::Grant};
-use crate::domain::{ids::random_id, lease::Uptime, payload::Payload, time::Time};
-use crate::store::sql::sql;
-use crate::store::{Bid, Enqueued, Registration};
-use std::{path::Path, rc::Rc, sync::Arc};
+use crate::domain::cluster::{LoadedType, Registration};
+use crate::domain::gate::grant::RedisGrant;
+use crate::domain::job::record::{Filter, Job};
+use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
+use crate::domain::queue::head::{Head, TypedHead};
+use crate::domain::schedule::{configured::Schedules, spec::ScheduleVersion};
+use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
+use crate::store::{
+    AnsweredCandidate, DispatcherStore, Enqueued, LockStore, OpsStore, Payloads, ReaperStore, SchedulerStore,
+    WorkerStore,
+};
+use crate::testing::{config, identity, private_tables};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, Statement, TransactionTrait};
+use std::{rc::Rc, sync::Arc};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Server {
-    Sqlite,
-    Postgres,
-    MySql,
+/// Runs each named `async fn(TestDatabase)` on SQLite, PostgreSQL and MySQL.
+macro_rules! on_every_database {
+    ($($test:ident),+ $(,)?) => {
+        on_every_database!(@on sqlite Sqlite [] $($test)+);
+        on_every_database!(@servers $($test)+);
+    };
+    (@servers $($test:ident)+) => {
+        on_every_database!(@on postgres Postgres [ignore = "needs PostgreSQL; use tests/run"] $($test)+);
+        on_every_database!(@on mysql MySql [ignore = "needs MariaDB or MySQL; use tests/run"] $($test)+);
+    };
+    (@on $module:ident $database:ident $attributes:tt $($test:ident)+) => {
+        mod $module {
+            use super::*;
+            $(on_every_database!(@test $database $attributes $test);)+
+        }
+    };
+    (@test $database:ident [$($attribute:meta)?] $test:ident) => {
+        #[tokio::test]
+        $(#[$attribute])?
+        async fn $test() {
+            super::$test(TestDatabase::$database).await;
+        }
+    };
 }
+pub(super) use on_every_database;
+
+/// For tests that need two writers at once, which SQLite does not have.
+macro_rules! on_every_server {
+    ($($test:ident),+ $(,)?) => {
+        mod servers {
+            use super::*;
+            on_every_database!(@servers $($test)+);
+        }
+    };
+}
+pub(super) use on_every_server;
 
 pub struct Fixture {
     pub store: Store,
+    pub dispatcher: DispatcherStore,
+    pub scheduler: SchedulerStore,
+    pub worker: WorkerStore,
+    pub locks: LockStore,
+    pub reaper: ReaperStore,
+    pub ops: OpsStore,
     pub settings: DatabaseSettings,
     pub types: Arc<JobTypes>,
+    pub schedules: Arc<Schedules>,
     pub node: Registration,
     folder: Rc<tempfile::TempDir>,
 }
 
-pub fn settings(server: Server, folder: &Path) -> DatabaseSettings {
-    let url = match server {
-        Server::Sqlite => "sqlite://test.db".to_owned(),
-        Server::Postgres => std::env::var("CRONCE_TEST_POSTGRES").unwrap(),
-        Server::MySql => std::env::var("CRONCE_TEST_MYSQL").unwrap(),
-    };
-    DatabaseSettings {
-        url: DatabaseUrl::parse(&url, folder).unwrap(),
-        table_prefix: format!("t{:x}_", random_id()),
-    }
+pub fn request(payload: &str) -> EnqueueRequest {
+    EnqueueRequest::now(Payload::parse(payload.as_bytes()).unwrap())
 }
 
-pub fn request(payload: &str) -> Request {
-    Request::now(Payload::parse(payload.as_bytes()).unwrap())
-}
-
-pub fn ids(jobs: &[Claimed]) -> Vec<JobId> {
+pub fn ids(jobs: &[ClaimedJob]) -> Vec<JobId> {
     jobs.iter().map(|job| job.id).collect()
 }
 
-pub fn success() -> Ending {
-    Ending::new(Outcome::Succeeded, None)
+pub fn success() -> AttemptResult {
+    AttemptResult { output: Some(Output::default()), ..AttemptResult::new(Outcome::Succeeded, None) }
+}
+
+pub fn finished(job: &ClaimedJob, result: AttemptResult) -> FinishedAttempt {
+    FinishedAttempt { job: job.clone(), result, finished: Uptime::now() }
 }
 
 impl Fixture {
-    /// `jobs` is a line for each type: its name, then its keys as in an inline table.
-    pub async fn new(server: Server, jobs: &str) -> Self {
+    /// `jobs` is as for [`config`].
+    pub async fn new(database: TestDatabase, jobs: &str) -> Self {
         let folder = Rc::new(tempfile::tempdir().unwrap());
-        Self::join(settings(server, folder.path()), folder, jobs).await
+        Self::join(private_tables(database, folder.path()), folder, jobs).await
     }
 
     /// Another node on the same tables.
@@ -72,49 +107,71 @@ impl Fixture {
     }
 
     async fn join(settings: DatabaseSettings, folder: Rc<tempfile::TempDir>, jobs: &str) -> Self {
-        let table = |line: &str| match line.trim().split_once(' ') {
-            Some((name, keys)) => format!("jobs.{name} = {{ command = 'true', {keys} }}\n"),
-            None => format!("jobs.{} = {{ command = 'true' }}\n", line.trim()),
-        };
-        let types = Config::parse(&jobs.lines().map(table).collect::<String>(), Path::new("test.toml"))
-            .unwrap()
-            .types;
+        let config = config(jobs);
         let store = Store::open(&settings, Tables::Upgrade).await.unwrap();
-        store.save_policies(&types).await.unwrap();
-        let (id, now) = (NodeId::random(), store.now().await.unwrap());
-        let edition = |job_type| Edition {
-            definition: Definition::of(job_type),
-            loaded_at: now,
-            runs: true,
-            fires: true,
+        let (scheduler, now) = (store.for_scheduler(), store.now().await.unwrap());
+        let loaded = |name: &String| {
+            let spec = config.schedules.get(name).map(|schedule| schedule.spec()).unwrap_or_default();
+            (
+                name.clone(),
+                LoadedType { schedule: ScheduleVersion { spec, loaded_at: now }, runs: true, fires: true },
+            )
         };
+        let identity = identity(16);
         let node = Registration {
-            identity: Arc::new(Identity {
-                id,
-                name: "node".into(),
-                host: "host".into(),
-                concurrency: 16,
-                queues: vec![],
-            }),
-            presence: None,
-            started_at: now,
-            phase: Phase::Active,
-            revision: id.0,
-            manifest: Arc::new(
-                types.iter().map(|(name, job_type)| (name.clone(), edition(job_type))).collect(),
-            ),
+            revision: identity.id.0,
+            types: Arc::new(config.types.keys().map(loaded).collect()),
+            ..Registration::new(identity, None, now)
         };
-        store.heartbeat(&node).await.unwrap();
-        Self { store, settings, types, node, folder }
+        scheduler.save_policies(&config.types).await.unwrap();
+        scheduler.heartbeat(&node).await.unwrap();
+        Self {
+            dispatcher: store.for_dispatcher(),
+            scheduler,
+            worker: store.for_worker(),
+            locks: store.for_locks(),
+            reaper: store.for_reaper(),
+            ops: store.for_ops(),
+            store,
+            settings,
+            types: config.types,
+            schedules: config.schedules,
+            node,
+            folder,
+        }
     }
 
-    pub async fn sql(&self, text: impl Into<String>) {
-        let text = text.into();
-        self.store.write(async |tx| tx.run(sql!(text.clone())).await).await.unwrap();
+    /// Tests write `@jobs` for that table with its prefix.
+    pub fn with_prefix(&self, sql: &str) -> String {
+        sql.replace('@', &self.settings.table_prefix)
     }
 
-    pub async fn number(&self, query: &'static str) -> i64 {
-        self.store.read(async |db| db.one(sql!(query)).await).await.unwrap()
+    pub async fn sql(&self, sql: impl AsRef<str>) {
+        self.store.db.write(async |tx| tx.execute_raw(&self.with_prefix(sql.as_ref())).await).await.unwrap();
+    }
+
+    pub async fn number(&self, sql: &str) -> i64 {
+        let query = Statement::from_string(self.store.db.dialect().backend(), self.with_prefix(sql));
+        let row = self.store.db.read(async |db| Ok(db.executor().query_one_raw(query.clone()).await?)).await;
+        row.unwrap().unwrap().try_get_by_index(0).unwrap()
+    }
+
+    /// A connection such as an application has, with none of the store's time limits.
+    pub async fn application(&self) -> DatabaseConnection {
+        use crate::domain::settings::DatabaseUrl::{MySql, Postgres, Sqlite};
+        let url = match &self.settings.url {
+            Postgres(url) | MySql(url) => url.expose().to_owned(),
+            file @ Sqlite(_) => file.to_string(),
+        };
+        sea_orm::Database::connect(url).await.unwrap()
+    }
+
+    /// An application's transaction that has inserted a job of type `a` with the payload `1`.
+    pub async fn uncommitted_insert(&self) -> DatabaseTransaction {
+        let transaction = self.application().await.begin().await.unwrap();
+        let insert = self.with_prefix("INSERT INTO @jobs (type, payload) VALUES ('a', '1')");
+        transaction.execute_unprepared(&insert).await.unwrap();
+        transaction
     }
 
     pub async fn now(&self) -> Time {
@@ -124,74 +181,71 @@ impl Fixture {
     pub async fn enqueue_all(
         &self,
         name: &str,
-        requests: impl IntoIterator<Item = Request>,
+        requests: impl IntoIterator<Item = EnqueueRequest>,
     ) -> Vec<Enqueued> {
         let jobs: Vec<NewJob> =
-            requests.into_iter().map(|it| NewJob::admit(&self.types[name], it).unwrap()).collect();
-        self.store.enqueue(&jobs, |_| ()).await.unwrap()
+            requests.into_iter().map(|it| NewJob::new(&self.types[name], it).unwrap()).collect();
+        self.ops.enqueue(&jobs, |_| ()).await.unwrap()
     }
 
     pub async fn enqueue(&self, name: &str, payload: &str) -> JobId {
         self.enqueue_all(name, [request(payload)]).await[0].id
     }
 
-    /// Admits, promotes and wakes whatever is due.
+    /// Admits, promotes and unparks whatever is due.
     pub async fn keep_up(&self) {
-        for head in self.store.survey().await.unwrap().heads {
-            match (head.stage, self.types.get(&head.job_type)) {
-                (Stage::New, _) => drop(self.store.admit(&[head], &self.types).await.unwrap()),
-                (Stage::Delayed, Some(job_type)) => drop(self.store.promote(&head, job_type).await.unwrap()),
+        for typed in self.typed(self.dispatcher.poll().await.unwrap().heads) {
+            match typed.head.stage {
+                Stage::New => drop(self.dispatcher.admit(&[typed]).await.unwrap()),
+                Stage::Delayed => drop(self.dispatcher.promote(&typed).await.unwrap()),
                 _ => {}
             }
         }
-        self.store.wake_gates().await.unwrap();
+        self.dispatcher.unpark_due().await.unwrap();
     }
 
-    pub async fn claim(&self, slots: usize) -> Vec<Claimed> {
+    pub async fn claim(&self, slots: usize) -> Vec<ClaimedJob> {
         self.claim_as(ClaimId::random(), slots).await
     }
 
-    pub async fn claim_as(&self, claim: ClaimId, slots: usize) -> Vec<Claimed> {
-        self.claim_from(self.store.survey().await.unwrap().heads, claim, slots).await
+    pub async fn claim_as(&self, claim: ClaimId, slots: usize) -> Vec<ClaimedJob> {
+        self.finish_and_claim(&[], self.dispatcher.poll().await.unwrap().heads, claim, slots).await
     }
 
     /// One round, as the Dispatcher makes it with no Redis.
-    pub async fn claim_from(&self, heads: Vec<Head>, claim: ClaimId, slots: usize) -> Vec<Claimed> {
-        let due = heads.into_iter().filter(|head| head.stage >= Stage::Ready);
-        let heads: Vec<_> =
-            due.filter_map(|head| Some((head.clone(), self.types.get(&head.job_type)?.clone()))).collect();
-        let plan = self.store.plan(&heads, slots, 256, "host").await.unwrap();
+    pub async fn finish_and_claim(
+        &self,
+        results: &[FinishedAttempt],
+        heads: Vec<Head>,
+        claim: ClaimId,
+        slots: usize,
+    ) -> Vec<ClaimedJob> {
+        let mut heads = self.typed(heads);
+        heads.retain(|typed| typed.head.stage >= Stage::Ready);
+        let plan = self.dispatcher.plan(&heads, slots, 256, "host").await.unwrap();
         let claimer = Claimer { node: &self.node.identity, claim };
-        let mut claimed = self.store.exchange(&[], &plan.wants, claimer).await.unwrap().claimed;
-        let bid = |candidate| Bid { candidate, grant: Grant::Granted(Fence::default()) };
-        let bids: Vec<Bid> = plan.candidates.into_iter().map(bid).collect();
-        claimed.extend(self.store.claim_gated(&bids, &plan.followers, claimer).await.unwrap().claimed);
+        let mut claimed =
+            self.dispatcher.complete_and_claim(results, &plan.plain, claimer).await.unwrap().jobs;
+        let granted = |candidate| AnsweredCandidate { candidate, grant: RedisGrant::Granted(None) };
+        let candidates: Vec<AnsweredCandidate> = plan.candidates.into_iter().map(granted).collect();
+        claimed
+            .extend(self.dispatcher.claim_gated(&candidates, &plan.runners_up, claimer).await.unwrap().jobs);
         claimed
     }
 
-    pub async fn claim_one(&self) -> Claimed {
+    pub async fn claim_one(&self) -> ClaimedJob {
         self.claim(1).await.pop().expect("a job is ready")
     }
 
-    pub async fn finish_all(&self, jobs: impl IntoIterator<Item = (&Claimed, Ending)>) {
-        let report = |(job, ending): (&Claimed, Ending)| Report {
-            id: job.id,
-            token: job.token,
-            job_type: job.job_type.clone(),
-            gates: job.gates.clone(),
-            ending,
-            ended: Uptime::now(),
-        };
-        let reports: Vec<Report> = jobs.into_iter().map(report).collect();
-        let wants = [];
-        self.store
-            .exchange(&reports, &wants, Claimer { node: &self.node.identity, claim: ClaimId::random() })
-            .await
-            .unwrap();
+    pub async fn finish_all(&self, jobs: impl IntoIterator<Item = (&ClaimedJob, AttemptResult)>) {
+        let results: Vec<FinishedAttempt> =
+            jobs.into_iter().map(|(job, result)| finished(job, result)).collect();
+        let claimer = Claimer { node: &self.node.identity, claim: ClaimId::random() };
+        self.dispatcher.complete_and_claim(&results, &[], claimer).await.unwrap();
     }
 
-    pub async fn finish(&self, job: &Claimed, ending: Ending) {
-        self.finish_all([(job, ending)]).await;
+    pub async fn finish(&self, job: &ClaimedJob, result: AttemptResult) {
+        self.finish_all([(job, result)]).await;
     }
 
     pub async fn expire_leases(&self) {
@@ -200,22 +254,23 @@ impl Fixture {
     }
 
     pub async fn job(&self, id: JobId) -> Job {
-        self.store.job(id).await.unwrap().unwrap()
+        self.ops.job(id).await.unwrap().unwrap()
     }
 
     /// Oldest first.
     pub async fn jobs(&self, name: &str) -> Vec<Job> {
         let filter = Filter { job_type: Some(name.to_owned()), ..Filter::default() };
-        self.store
-            .list(&filter, 10_000, crate::store::Payloads::Whole)
-            .await
-            .unwrap()
-            .into_iter()
-            .rev()
-            .collect()
+        self.ops.list(&filter, 10_000, Payloads::Whole).await.unwrap().into_iter().rev().collect()
     }
 
     pub async fn outcomes(&self, id: JobId) -> Vec<Outcome> {
         self.job(id).await.history.unwrap().iter().filter_map(|attempt| attempt.outcome).collect()
+    }
+
+    fn typed(&self, heads: Vec<Head>) -> Vec<TypedHead> {
+        heads
+            .into_iter()
+            .filter_map(|head| Some(TypedHead { job_type: self.types.get(&head.job_type)?.clone(), head }))
+            .collect()
     }
 }

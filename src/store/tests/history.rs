@@ -1,7 +1,7 @@
 //! What operators see and change, and what is pruned.
 
 use super::fixture::*;
-use crate::domain::{job::Filter, settings::Retention, time::Time};
+use crate::domain::{job::record::Filter, settings::Retention, time::Time};
 use crate::store::Payloads;
 
 on_every_database!(
@@ -14,50 +14,54 @@ on_every_database!(
     a_list_is_bounded_in_bytes,
 );
 
-async fn retry_keeps_the_id_and_grants_more_starts(server: Server) {
-    let it = Fixture::new(server, "a max_attempts = 2, backoff = 0").await;
+async fn retry_keeps_the_id_and_grants_more_starts(database: TestDatabase) {
+    let it = Fixture::new(database, "a max_attempts = 2, backoff = 0").await;
     let id = it.enqueue("a", "null").await;
-    assert_eq!(it.store.retry(&[id], false).await.unwrap().refused.len(), 1);
+    assert_eq!(it.ops.retry(&[id], false).await.unwrap().refused.len(), 1);
     it.finish(&it.claim_one().await, success()).await;
     assert_eq!(
-        (it.store.retry(&[id], true).await.unwrap().done, it.job(id).await.state),
+        (it.ops.retry(&[id], true).await.unwrap().done, it.job(id).await.state),
         (vec![id], State::Succeeded)
     );
-    it.store.retry(&[id], false).await.unwrap();
+    it.ops.retry(&[id], false).await.unwrap();
     for attempt in [2, 3] {
         let job = it.claim_one().await;
         assert_eq!((job.id, job.attempt), (id, attempt));
-        it.finish(&job, Ending::failed("no")).await;
+        it.finish(&job, AttemptResult::failed("no")).await;
     }
     assert_eq!(it.job(id).await.state, State::Failed);
     assert_eq!(it.outcomes(id).await, [Outcome::Succeeded, Outcome::Failed, Outcome::Failed]);
 }
 
-async fn cancel_ends_a_waiting_job_and_flags_a_running_one(server: Server) {
-    let it = Fixture::new(server, "a").await;
+async fn cancel_ends_a_waiting_job_and_flags_a_running_one(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
     let both = [it.enqueue("a", "1").await, it.enqueue("a", "2").await];
     let running = it.claim_one().await;
-    assert_eq!(it.store.cancel(&both, false).await.unwrap().done, both);
-    assert_eq!(it.store.cancelled(&both).await.unwrap(), [running.token]);
-    it.store.recover_node(it.node.identity.id).await.unwrap();
+    assert_eq!(it.ops.cancel(&both, false).await.unwrap().done, both);
+    assert_eq!(it.worker.cancelled(&both).await.unwrap(), [running.token]);
+    it.locks.recover_node(it.node.identity.id).await.unwrap();
     assert!(it.jobs("a").await.iter().all(|job| job.state == State::Cancelled));
-    assert_eq!(it.store.cancel(&both, false).await.unwrap().refused.len(), 2);
+    assert_eq!(it.ops.cancel(&both, false).await.unwrap().refused.len(), 2);
 }
 
-async fn pruning_keeps_the_newest_ten_and_all_unfinished(server: Server) {
-    let it = Fixture::new(server, "a max_attempts = 1\nrare").await;
+async fn pruning_keeps_the_newest_ten_and_all_unfinished(database: TestDatabase) {
+    let it = Fixture::new(database, "a max_attempts = 1\nrare").await;
     it.enqueue("rare", "1").await;
     it.enqueue_all("a", (0..1200).map(|_| request("1"))).await;
     let jobs = it.claim(1200).await;
     let ended = jobs.iter().filter(|job| job.id != JobId(2));
-    it.finish_all(ended.map(|job| (job, if job.id == JobId(3) { Ending::failed("no") } else { success() })))
-        .await;
+    it.finish_all(
+        ended.map(|job| (job, if job.id == JobId(3) { AttemptResult::failed("no") } else { success() })),
+    )
+    .await;
     it.sql("UPDATE @jobs SET place = place - 7200000 WHERE status > 1").await;
     let prune = async |failed| {
         let retention =
             Retention { succeeded: Duration::from_secs(3600), failed: Duration::from_secs(failed) };
-        for mut expired in it.store.expired_history(retention).await.unwrap() {
-            while it.store.prune(&mut expired).await.unwrap().1 {}
+        for mut expired in it.reaper.expired_history(retention).await.unwrap() {
+            while !expired.is_pruned() {
+                it.reaper.prune(&mut expired).await.unwrap();
+            }
         }
         it.jobs("a").await.iter().map(|job| job.id.0).collect::<Vec<_>>()
     };
@@ -66,13 +70,13 @@ async fn pruning_keeps_the_newest_ten_and_all_unfinished(server: Server) {
     assert_eq!((it.jobs("rare").await.len(), it.number("SELECT COUNT(*) FROM @job_attempts").await), (1, 0));
 }
 
-async fn filters_and_counts_agree(server: Server) {
-    let it = Fixture::new(server, "a\nb priority = 3").await;
+async fn filters_and_counts_agree(database: TestDatabase) {
+    let it = Fixture::new(database, "a\nb priority = 3").await;
     let before = it.now().await;
     let done = it.enqueue("a", "1").await;
     it.finish(&it.claim_one().await, success()).await;
     let many = it.enqueue_all("b", (0..5100).map(|_| request("1"))).await;
-    let list = async |filter| it.store.matching(&filter, 2).await.unwrap();
+    let list = async |filter| it.ops.matching(&filter, 2).await.unwrap();
     let pending = Filter { state: Some(State::Pending), ..Filter::default() };
     assert_eq!(list(Filter { before: Some(many[9].id), ..pending.clone() }).await, [many[8].id, many[7].id]);
     let succeeded = |since| Filter { state: Some(State::Succeeded), since: Some(since), ..Filter::default() };
@@ -80,24 +84,24 @@ async fn filters_and_counts_agree(server: Server) {
         (list(succeeded(before)).await, list(succeeded(Time(before.0 * 2))).await),
         (vec![done], vec![])
     );
-    assert_eq!(it.store.count(&pending).await.unwrap(), 5100);
-    let tallies = it.store.tallies().await.unwrap();
-    let waiting = tallies.iter().find(|tally| tally.job_type == "b").unwrap();
+    assert_eq!(it.ops.count(&pending).await.unwrap(), 5100);
+    let tallies = it.ops.tallies().await.unwrap();
+    let waiting = tallies.iter().find(|tally| tally.job_type.0 == "b").unwrap();
     assert_eq!((waiting.count, waiting.earliest), (5100, it.job(many[0].id).await.run_at));
-    assert_eq!(it.store.buckets(before, Duration::from_secs(60)).await.unwrap()[0].count, 1);
-    assert_eq!(it.store.recent_results("a", 5).await.unwrap()[0].1, done);
+    assert_eq!(it.ops.buckets(before, Duration::from_secs(60)).await.unwrap()[0].count, 1);
+    assert_eq!(it.ops.recent_results("a", 5).await.unwrap()[0].id, done);
 }
 
-async fn an_overdue_type_alerts_once_until_it_succeeds(server: Server) {
+async fn an_overdue_type_alerts_once_until_it_succeeds(database: TestDatabase) {
     let it =
-        Fixture::new(server, "a expect_success_within = '1h', on_failure = ['alert']\nalert priority = -1")
+        Fixture::new(database, "a expect_success_within = '1h', on_failure = ['alert']\nalert priority = -1")
             .await;
     for round in 1..=2 {
-        assert!(!it.store.quiet_types().await.unwrap()[0].is_overdue(it.now().await));
+        assert!(!it.reaper.watched_types().await.unwrap()[0].is_overdue(it.now().await));
         it.sql("UPDATE @job_types SET quiet_since = quiet_since - 3700000").await;
-        let quiet = it.store.quiet_types().await.unwrap().remove(0);
-        assert!(quiet.is_overdue(it.now().await));
-        join_all((0..3).map(async |_| it.store.alert_overdue(&quiet).await.unwrap())).await;
+        let watched = it.reaper.watched_types().await.unwrap().remove(0);
+        assert!(watched.is_overdue(it.now().await));
+        join_all((0..3).map(async |_| it.reaper.alert_overdue(&watched).await.unwrap())).await;
         assert_eq!(it.jobs("alert").await.len(), round);
         it.enqueue("a", "1").await;
         it.finish(&it.claim_one().await, success()).await;
@@ -105,22 +109,22 @@ async fn an_overdue_type_alerts_once_until_it_succeeds(server: Server) {
     assert_eq!(it.jobs("alert").await[0].payload.field("event"), Some("\"overdue\""));
 }
 
-async fn history_left_by_a_truncate_is_overwritten(server: Server) {
-    let it = Fixture::new(server, "a").await;
+async fn history_left_by_a_truncate_is_overwritten(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
     let id = it.enqueue("a", "1").await;
     it.sql(format!(
         "INSERT INTO @job_attempts (job_id, attempt, exit_code, output_bytes) VALUES ({id}, 1, 9, 0)"
     ))
     .await;
-    it.finish(&it.claim_one().await, Ending::failed("new")).await;
+    it.finish(&it.claim_one().await, AttemptResult::failed("new")).await;
     let attempt = it.job(id).await.history.unwrap().remove(0);
     assert_eq!((attempt.error.as_deref(), attempt.exit_code), (Some("new"), None));
 }
 
-async fn a_list_is_bounded_in_bytes(server: Server) {
-    let it = Fixture::new(server, "a").await;
+async fn a_list_is_bounded_in_bytes(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
     it.enqueue_all("a", (0..5).map(|_| request(&format!("\"{}\"", "x".repeat(998))))).await;
-    let list = async |payloads| it.store.list(&Filter::default(), 9, payloads).await.unwrap();
+    let list = async |payloads| it.ops.list(&Filter::default(), 9, payloads).await.unwrap();
     assert_eq!(list(Payloads::UpTo(1500)).await.iter().map(|job| job.id.0).collect::<Vec<_>>(), [5, 4]);
     assert!(list(Payloads::Start).await[0].payload.as_str().len() < 300);
 }

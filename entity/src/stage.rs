@@ -1,0 +1,96 @@
+//! The stored codes of a job's state. A released code never changes.
+
+use sea_orm::entity::prelude::*;
+use serde::{Deserialize, Serialize};
+
+/// The `status` column, which applications may read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
+#[sea_orm(rs_type = "i64", db_type = "BigInteger")]
+pub enum Status {
+    #[sea_orm(num_value = 0)]
+    Pending,
+    #[sea_orm(num_value = 1)]
+    Running,
+    #[sea_orm(num_value = 2)]
+    Succeeded,
+    #[sea_orm(num_value = 3)]
+    Failed,
+    #[sea_orm(num_value = 4)]
+    Cancelled,
+    #[sea_orm(num_value = 5)]
+    Skipped,
+}
+
+/// The `stage` column: the status, with "pending" split by what the job waits for. A claim then never
+/// reads past jobs that cannot start.
+///
+/// The table's CHECK ties each code from 5 up to a status, and takes every lower code as pending. So a new
+/// way of waiting gets a negative code, from -1 down. Older nodes never claim such a job.
+///
+/// The variants stand in the order of their codes.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    EnumIter,
+    DeriveActiveEnum,
+    Serialize,
+    Deserialize,
+)]
+#[sea_orm(rs_type = "i64", db_type = "BigInteger")]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// Waits in a way that a later release added. This code is never stored.
+    #[sea_orm(num_value = -1000)]
+    Unknown,
+    /// Inserted by an application or a hook, and not yet admitted.
+    #[sea_orm(num_value = 0)]
+    New,
+    /// Not due yet.
+    #[sea_orm(num_value = 1)]
+    Delayed,
+    /// Due, with no condition of its own.
+    #[sea_orm(num_value = 2)]
+    Ready,
+    /// Due, but its lock key or deadline must be checked.
+    #[sea_orm(num_value = 3)]
+    Gated,
+    /// Due, and set aside until a lock or limit opens.
+    #[sea_orm(num_value = 4)]
+    Parked,
+    #[sea_orm(num_value = 5)]
+    Running,
+    #[sea_orm(num_value = 6)]
+    Succeeded,
+    #[sea_orm(num_value = 7)]
+    Failed,
+    #[sea_orm(num_value = 8)]
+    Cancelled,
+    #[sea_orm(num_value = 9)]
+    Skipped,
+}
+
+impl Stage {
+    pub fn status(self) -> Status {
+        match self {
+            Self::Unknown | Self::New | Self::Delayed | Self::Ready | Self::Gated | Self::Parked => {
+                Status::Pending
+            }
+            Self::Running => Status::Running,
+            Self::Succeeded => Status::Succeeded,
+            Self::Failed => Status::Failed,
+            Self::Cancelled => Status::Cancelled,
+            Self::Skipped => Status::Skipped,
+        }
+    }
+
+    /// Every stage that this release stores, in the order of their codes.
+    pub fn known() -> impl Iterator<Item = Self> {
+        <Self as sea_orm::Iterable>::iter().filter(|stage| *stage != Self::Unknown)
+    }
+}

@@ -1,0 +1,144 @@
+//! The Dispatcher's messages, and its answers to callers that wait for a drain or a finish.
+
+use super::state::Dispatcher;
+use super::{claiming, upkeep};
+use crate::actors::messages::{Done, Drain, Finish, FreeKeys, Interrupt, Load, SaveResult, Woken, WorkError};
+use crate::actors::support::{Alarm, Driven, end_process};
+use crate::domain::{job::attempt::FinishedAttempt, queue::index::QueueIndex};
+use actix::prelude::*;
+use std::time::Duration;
+
+/// How long a store that is away holds up a node that has nothing to save, or was told to hurry.
+const LAST_EFFORT: Duration = Duration::from_secs(3);
+
+impl Dispatcher {
+    fn answer_waiters(&mut self) {
+        if self.busy_slots > 0 || self.claiming.is_busy || self.gated.is_busy {
+            return;
+        }
+        if self.has_waited_enough_for_store() {
+            let error = WorkError::DatabaseAway { unsaved_results: self.unsaved.len() };
+            self.drained.answer(if self.unsaved.is_empty() { Ok(()) } else { Err(error.clone()) });
+            return self.finished.answer(Err(error));
+        }
+        if !self.unsaved.is_empty() || self.unconfirmed.has_unreleased() {
+            return;
+        }
+        if self.is_draining {
+            self.drained.answer(Ok(()));
+        } else if !self.finished.is_empty() && self.knows_of_no_work() {
+            // Only a poll that began after the last change shows that there really is none.
+            if self.has_changed_queue { self.ask_for_poll() } else { self.finished.answer(Ok(())) }
+        }
+    }
+
+    fn has_waited_enough_for_store(&self) -> bool {
+        if self.unsaved.is_empty() {
+            return self.claiming.outage.length().max(self.upkeep.outage.length()) > LAST_EFFORT;
+        }
+        // Once a lease has passed, another node may have taken the job over, and its result is of no use.
+        let is_hopeless = |attempt: &FinishedAttempt| {
+            let patience =
+                if self.is_interrupted { LAST_EFFORT } else { attempt.job.job_type.lease.length() };
+            attempt.finished.elapsed() > patience
+        };
+        self.claiming.outage.is_on() && self.unsaved.iter().all(is_hopeless)
+    }
+
+    fn knows_of_no_work(&self) -> bool {
+        let upkeep = &self.upkeep;
+        !upkeep.is_busy
+            && !upkeep.outage.is_on()
+            && upkeep.next_poll.is_some()
+            && !self.queue.has_work_at(self.clock.now())
+    }
+}
+
+impl Actor for Dispatcher {
+    type Context = Context<Self>;
+
+    fn stopped(&mut self, _: &mut Context<Self>) {
+        end_process("Dispatcher");
+    }
+}
+
+impl Driven for Dispatcher {
+    fn alarm(&mut self) -> &mut Alarm {
+        &mut self.alarm
+    }
+
+    fn advance(&mut self, ctx: &mut Context<Self>) {
+        self.answer_waiters();
+        claiming::run_if_due(self, ctx);
+        upkeep::run_if_due(self, ctx);
+        self.metrics.dispatcher.backlog.set(self.unsaved.len());
+    }
+}
+
+impl Handler<Load> for Dispatcher {
+    type Result = Done;
+
+    fn handle(&mut self, Load { types, .. }: Load, ctx: &mut Context<Self>) -> Done {
+        self.queue = QueueIndex::new(self.node.clone(), types);
+        self.ask_for_poll();
+        self.advance(ctx);
+        Ok(())
+    }
+}
+
+impl Handler<Woken> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, Woken(wake): Woken, ctx: &mut Context<Self>) {
+        if wake.needs_poll {
+            self.ask_for_poll();
+        }
+        self.queue.add_heads(wake.heads);
+        self.queue.add_gate(wake.gate_due);
+        self.advance(ctx);
+    }
+}
+
+impl Handler<SaveResult> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, SaveResult(attempt): SaveResult, ctx: &mut Context<Self>) {
+        if !attempt.job.gates.is_empty() {
+            self.peers.free_keys.do_send(FreeKeys(vec![attempt.job.holding()]));
+        }
+        self.busy_slots -= 1;
+        self.unsaved.push(attempt);
+        claiming::run_if_due(self, ctx);
+    }
+}
+
+impl Handler<Drain> for Dispatcher {
+    type Result = ResponseFuture<Done>;
+
+    fn handle(&mut self, _: Drain, ctx: &mut Context<Self>) -> Self::Result {
+        self.is_draining = true;
+        let drained = self.drained.join();
+        self.advance(ctx);
+        drained
+    }
+}
+
+impl Handler<Finish> for Dispatcher {
+    type Result = ResponseFuture<Done>;
+
+    fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) -> Self::Result {
+        self.has_changed_queue = true;
+        let finished = self.finished.join();
+        self.advance(ctx);
+        finished
+    }
+}
+
+impl Handler<Interrupt> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, _: Interrupt, ctx: &mut Context<Self>) {
+        self.is_interrupted = true;
+        self.advance(ctx);
+    }
+}

@@ -1,0 +1,128 @@
+//! Saves the waiting results and claims plain jobs for the free slots, in one commit.
+
+use super::gated;
+use super::state::Dispatcher;
+use crate::actors::messages::StopRenewing;
+use crate::actors::support::{Driven, in_background};
+use crate::domain::cluster::{Claimer, Identity};
+use crate::domain::job::attempt::FinishedAttempt;
+use crate::domain::queue::{claim_plan::ClaimPlan, head::TypedHead, index::Claimable};
+use crate::domain::{ids::ClaimId, uptime::Uptime};
+use crate::store::{Claimed, DispatcherStore, Result};
+use actix::Context;
+use std::time::Duration;
+
+const MOST_JOBS_AT_ONCE: usize = 1024;
+const MOST_HEADS_AT_ONCE: usize = 32;
+/// A head may turn out to be stale, so a claim takes this many more heads than it has slots.
+const SPARE_HEADS: usize = 4;
+/// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
+/// serves the other. Below it, the second commit costs more than that gains.
+const HALVED_FROM: usize = 128;
+/// A busy node waits this long for more results, since a commit costs much the same for one as for many.
+const LINGER: Duration = Duration::from_millis(4);
+/// After a job was parked, more may be queued for the same gate. This many are then read and parked with it.
+const RUNNERS_UP_AFTER_PARKING: usize = 256;
+
+/// What one commit is to save and claim.
+struct Batch {
+    results: Vec<FinishedAttempt>,
+    heads: Vec<TypedHead>,
+    slots: usize,
+    runners_up: usize,
+    claim: ClaimId,
+    began: Uptime,
+}
+
+pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
+    if dispatcher.claiming.is_busy {
+        return;
+    }
+    let which = if dispatcher.gated.is_busy { Claimable::PlainOnly } else { Claimable::All };
+    let slots = slots_to_fill(dispatcher, which);
+    if slots == 0 && dispatcher.unsaved.is_empty() {
+        return;
+    }
+    let not_before = earliest_commit(dispatcher, slots);
+    if !not_before.has_passed() {
+        return dispatcher.advance_at(not_before, ctx);
+    }
+
+    let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
+    let result_count = dispatcher.unsaved.len().min(MOST_JOBS_AT_ONCE);
+    let batch = Batch {
+        results: dispatcher.unsaved.drain(..result_count).collect(),
+        heads: dispatcher.queue.take_claimable(head_count, which),
+        slots,
+        runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
+        claim: ClaimId::random(),
+        began: Uptime::now(),
+    };
+    dispatcher.claiming.is_busy = true;
+    dispatcher.busy_slots += slots;
+    let (store, node) = (dispatcher.store.clone(), dispatcher.node.clone());
+    let committing = async move { (commit(&store, &node, &batch).await, batch) };
+    in_background(ctx, committing, |dispatcher, (result, batch), ctx| {
+        take_in(dispatcher, batch, result, ctx);
+        dispatcher.advance(ctx);
+    });
+}
+
+fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
+    if dispatcher.is_draining
+        || dispatcher.unconfirmed.has_unreleased()
+        || !dispatcher.queue.has_claimable(which)
+    {
+        return 0;
+    }
+    let concurrency = dispatcher.node.concurrency;
+    let most =
+        if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) };
+    most.min(concurrency - dispatcher.busy_slots)
+}
+
+fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
+    let retry_at = dispatcher.claiming.outage.retry_at();
+    let expects_more_results = dispatcher.busy_slots > dispatcher.unsaved.len().max(slots);
+    if expects_more_results { retry_at.max(dispatcher.claiming.last_ended + LINGER) } else { retry_at }
+}
+
+async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Result<(ClaimPlan, Claimed)> {
+    let plan = store.plan(&batch.heads, batch.slots, batch.runners_up, &node.host).await?;
+    if batch.results.is_empty() && plan.plain.is_empty() {
+        return Ok((plan, Claimed::default()));
+    }
+    let claimed =
+        store.complete_and_claim(&batch.results, &plan.plain, Claimer { node, claim: batch.claim }).await?;
+    Ok((plan, claimed))
+}
+
+fn take_in(
+    dispatcher: &mut Dispatcher,
+    batch: Batch,
+    result: Result<(ClaimPlan, Claimed)>,
+    ctx: &mut Context<Dispatcher>,
+) {
+    dispatcher.claiming.is_busy = false;
+    dispatcher.claiming.last_ended = Uptime::now();
+    dispatcher.claiming.outage.note(&result);
+    dispatcher.busy_slots -= batch.slots;
+    dispatcher.metrics.dispatcher.record(batch.began, result.is_ok());
+    match result {
+        Ok((plan, claimed)) => {
+            dispatcher.has_changed_queue |= !batch.results.is_empty();
+            let saved = batch.results.iter().map(|attempt| attempt.job.token).collect();
+            dispatcher.peers.stop_renewing.do_send(StopRenewing(saved));
+            dispatcher.queue.add_heads(claimed.next_heads);
+            dispatcher.start_jobs(claimed.jobs, batch.claim, batch.began);
+            gated::claim(dispatcher, plan, ctx);
+        }
+        Err(_) => {
+            dispatcher.unsaved.extend(batch.results);
+            if !batch.heads.is_empty() {
+                dispatcher.unconfirmed.add(batch.claim);
+            }
+            dispatcher.queue.add_heads(batch.heads.into_iter().map(|typed| typed.head));
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Claims the jobs of a plan that have locks or limits: their Redis keys first, then their rows.
+
+use super::state::{Dispatcher, GatedClaiming};
+use crate::actors::messages::{FreeKeys, TakeKeys};
+use crate::actors::support::{Driven, in_background};
+use crate::domain::cluster::Claimer;
+use crate::domain::gate::{check::Candidate, grant::RedisGrant, lease::Holding};
+use crate::domain::ids::{ClaimId, JobId};
+use crate::domain::queue::{claim_plan::ClaimPlan, head::Head};
+use crate::domain::uptime::Uptime;
+use crate::store::{AnsweredCandidate, GatedClaim};
+use actix::{Context, Recipient};
+use std::collections::HashSet;
+
+pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dispatcher>) {
+    let ClaimPlan { candidates, runners_up, next_heads, .. } = plan;
+    if candidates.is_empty() || dispatcher.is_draining {
+        return dispatcher.queue.add_heads(next_heads);
+    }
+    // The heads of the candidates' own types are held back, so that their later jobs are not planned first.
+    let is_held_back =
+        |head: &Head| candidates.iter().any(|candidate| candidate.job_type.name == head.job_type);
+    let (held_back, others): (Vec<Head>, Vec<Head>) = next_heads.into_iter().partition(is_held_back);
+    dispatcher.queue.add_heads(others);
+
+    let (claim, began, slots) = (ClaimId::random(), Uptime::now(), candidates.len());
+    dispatcher.gated.is_busy = true;
+    dispatcher.busy_slots += slots;
+    let (store, node, keeper) =
+        (dispatcher.store.clone(), dispatcher.node.clone(), dispatcher.peers.take_keys.clone());
+    let claiming = async move {
+        let answered = ask_for_keys(&keeper, candidates, claim).await;
+        if answered.is_empty() {
+            return (Ok(GatedClaim::default()), answered);
+        }
+        (store.claim_gated(&answered, &runners_up, Claimer { node: &node, claim }).await, answered)
+    };
+    in_background(ctx, claiming, move |dispatcher, (result, answered), ctx| {
+        dispatcher.busy_slots -= slots;
+        dispatcher.claiming.outage.note(&result);
+        dispatcher.metrics.dispatcher.record(began, result.is_ok());
+        if result.is_err() {
+            dispatcher.unconfirmed.add(claim);
+        }
+        let claimed = result.unwrap_or_default();
+        dispatcher.gated = GatedClaiming { is_busy: false, last_parked_a_job: claimed.parked > 0 };
+        dispatcher.metrics.dispatcher.jobs_parked.add(claimed.parked);
+        dispatcher.peers.free_keys.do_send(FreeKeys(unused_keys(&answered, &claimed, claim)));
+        // If Redis did not answer, these types wait for the next poll rather than spin.
+        if answered.len() == slots {
+            dispatcher.queue.add_heads(held_back);
+        }
+        dispatcher.start_jobs(claimed.jobs, claim, began);
+        dispatcher.advance(ctx);
+    });
+}
+
+/// Leaves out the candidates for which Redis was needed and did not answer.
+async fn ask_for_keys(
+    keeper: &Recipient<TakeKeys>,
+    candidates: Vec<Candidate>,
+    claim: ClaimId,
+) -> Vec<AnsweredCandidate> {
+    let holdings = candidates.iter().map(|candidate| candidate.holding(claim)).collect();
+    let grants = keeper.send(TakeKeys(holdings)).await.unwrap_or_default();
+    let answered = candidates.into_iter().zip(grants);
+    answered.filter_map(|(candidate, grant)| Some(AnsweredCandidate { candidate, grant: grant? })).collect()
+}
+
+/// The keys that Redis granted to jobs which then did not start.
+fn unused_keys(answered: &[AnsweredCandidate], claimed: &GatedClaim, claim: ClaimId) -> Vec<Holding> {
+    let started: HashSet<JobId> = claimed.jobs.iter().map(|job| job.id).collect();
+    let unused = answered
+        .iter()
+        .filter(|it| matches!(it.grant, RedisGrant::Granted(_)) && !started.contains(&it.candidate.id));
+    unused.map(|it| it.candidate.holding(claim)).collect()
+}

@@ -1,0 +1,180 @@
+use super::harness::{Inbox, inbox, start, with_actors};
+use crate::actors::messages::*;
+use crate::actors::{Dispatcher, DispatcherPeers};
+use crate::domain::gate::grant::RedisGrant;
+use crate::domain::{gate::name::GateName, queue::wake::Wake};
+use crate::store::tests::fixture::*;
+use crate::testing::{eventually, identity, wait_until};
+use actix::prelude::*;
+use futures_util::FutureExt;
+use std::sync::Arc;
+
+/// Stands in for the LockKeeper. Redis does not answer for the key `away`, and grants every other.
+struct Keys;
+
+impl Actor for Keys {
+    type Context = Context<Self>;
+}
+
+impl Handler<TakeKeys> for Keys {
+    type Result = MessageResult<TakeKeys>;
+
+    fn handle(&mut self, TakeKeys(holdings): TakeKeys, _: &mut Context<Self>) -> Self::Result {
+        let away = GateName::Lock("away".into());
+        MessageResult(
+            holdings
+                .iter()
+                .map(|it| (!it.locks.contains(&away)).then_some(RedisGrant::Granted(None)))
+                .collect(),
+        )
+    }
+}
+
+struct Scene {
+    it: Fixture,
+    dispatcher: Addr<Dispatcher>,
+    started: Inbox<Start>,
+    renewing: Inbox<StartRenewing>,
+    renewed_no_more: Inbox<StopRenewing>,
+    freed: Inbox<FreeKeys>,
+}
+
+impl Scene {
+    /// The Dispatcher polls so seldom that only a `Load` or a wake makes it look.
+    async fn new(jobs: &str, concurrency: usize) -> Self {
+        let it = Fixture::new(TestDatabase::Sqlite, jobs).await;
+        let (start_peer, started) = inbox();
+        let (start_renewing, renewing) = inbox();
+        let (stop_renewing, renewed_no_more) = inbox();
+        let (free_keys, freed) = inbox();
+        let take_keys = Keys.start().recipient();
+        let peers =
+            DispatcherPeers { start: start_peer, take_keys, free_keys, start_renewing, stop_renewing };
+        let store = it.dispatcher.clone();
+        let dispatcher = start(Dispatcher::new(
+            store,
+            identity(concurrency),
+            peers,
+            Arc::default(),
+            Duration::from_secs(3600),
+        ));
+        Self { it, dispatcher, started, renewing, renewed_no_more, freed }
+    }
+
+    async fn load(&self) {
+        let load = Load { types: self.it.types.clone(), schedules: self.it.schedules.clone() };
+        self.dispatcher.send(load).await.unwrap().unwrap();
+    }
+
+    fn succeed(&self, job: &ClaimedJob) {
+        self.dispatcher.do_send(SaveResult(finished(job, success())));
+    }
+}
+
+#[test]
+fn it_claims_only_for_free_slots_and_has_leases_renewed_until_results_are_saved() {
+    with_actors(async {
+        let mut scene = Scene::new("a", 2).await;
+        let enqueued = scene.it.enqueue_all("a", (0..3).map(|_| request("1"))).await;
+        scene.load().await;
+        let first = scene.started.next().await.jobs;
+        assert_eq!(ids(&first), [enqueued[0].id, enqueued[1].id]);
+        let renewing = scene.renewing.next().await.holdings;
+        assert_eq!(
+            renewing.iter().map(|holding| holding.token).collect::<Vec<_>>(),
+            [first[0].token, first[1].token]
+        );
+
+        scene.succeed(&first[0]);
+        assert_eq!(ids(&scene.started.next().await.jobs), [enqueued[2].id]);
+        while scene.renewed_no_more.next().await.0 != [first[0].token] {}
+        assert_eq!(scene.it.job(first[0].id).await.state, State::Succeeded);
+    });
+}
+
+#[test]
+fn a_wake_brings_an_inserted_row_and_then_a_delayed_job_to_their_start() {
+    with_actors(async {
+        let mut scene = Scene::new("a", 2).await;
+        scene.load().await;
+        scene.dispatcher.send(Finish).await.unwrap().unwrap();
+        scene.it.sql("INSERT INTO @jobs (type, payload) VALUES ('a', '1')").await;
+        let soon = EnqueueRequest { when: When::After(Duration::from_millis(200)), ..request("2") };
+        scene.it.enqueue_all("a", [soon]).await;
+        // This store announces nothing, so the test gives the wakes that admission and promotion would.
+        let mut payloads = Vec::new();
+        while payloads.len() < 2 {
+            let woken = async || {
+                scene.dispatcher.do_send(Woken(Wake::poll()));
+                !scene.started.is_empty()
+            };
+            wait_until("a job starts", woken).await;
+            payloads.extend(scene.started.next().await.jobs.into_iter().map(|job| job.payload));
+        }
+        payloads.sort();
+        assert_eq!(payloads, ["1", "2"]);
+    });
+}
+
+#[test]
+fn keys_are_freed_for_a_job_that_is_parked_and_for_one_that_ends() {
+    with_actors(async {
+        let mut scene = Scene::new("a lock_key = 'k'", 2).await;
+        let (first, second) = (scene.it.enqueue("a", "1").await, scene.it.enqueue("a", "2").await);
+        scene.load().await;
+        let holder = scene.started.next().await.jobs;
+        assert_eq!((ids(&holder), scene.freed.next().await.0[0].job), (vec![first], Some(second)));
+        scene.succeed(&holder[0]);
+        assert_eq!(scene.freed.next().await.0[0].token, holder[0].token);
+    });
+}
+
+#[test]
+fn a_job_whose_keys_get_no_answer_spends_no_attempt_and_holds_up_no_other() {
+    with_actors(async {
+        let mut scene = Scene::new("keyed lock_key = 'away'\nplain", 1).await;
+        let (keyed, plain) = (scene.it.enqueue("keyed", "1").await, scene.it.enqueue("plain", "1").await);
+        scene.load().await;
+        assert_eq!(ids(&scene.started.next().await.jobs), [plain]);
+        let job = scene.it.job(keyed).await;
+        assert_eq!((job.state, job.attempts), (State::Pending, 0));
+    });
+}
+
+#[test]
+fn a_drain_claims_nothing_and_is_answered_once_every_result_is_saved() {
+    with_actors(async {
+        let mut scene = Scene::new("a", 1).await;
+        let enqueued = scene.it.enqueue_all("a", (0..2).map(|_| request("1"))).await;
+        scene.load().await;
+        let running = scene.started.next().await.jobs.remove(0);
+        let mut drained = std::pin::pin!(scene.dispatcher.send(Drain));
+        // Messages are handled in order, so the answer to this one shows that the drain has begun.
+        scene.load().await;
+        assert!(drained.as_mut().now_or_never().is_none());
+        scene.succeed(&running);
+        eventually("the drain ends", drained).await.unwrap().unwrap();
+        assert_eq!(
+            (scene.it.job(running.id).await.state, scene.it.job(enqueued[1].id).await.attempts),
+            (State::Succeeded, 0)
+        );
+    });
+}
+
+#[test]
+fn a_result_that_cannot_be_saved_is_kept_and_named_when_the_node_gives_up() {
+    with_actors(async {
+        let mut scene = Scene::new("a", 1).await;
+        scene.it.enqueue("a", "1").await;
+        scene.load().await;
+        let running = scene.started.next().await.jobs.remove(0);
+        scene.it.sql("ALTER TABLE @jobs RENAME TO @away").await;
+        scene.succeed(&running);
+        scene.dispatcher.do_send(Interrupt);
+        let gave_up = eventually("the drain gives up", scene.dispatcher.send(Drain)).await.unwrap();
+        assert!(matches!(gave_up, Err(WorkError::DatabaseAway { unsaved_results: 1 })), "{gave_up:?}");
+        scene.it.sql("ALTER TABLE @away RENAME TO @jobs").await;
+        wait_until("the result is saved", async || scene.it.job(running.id).await.state == State::Succeeded)
+            .await;
+    });
+}

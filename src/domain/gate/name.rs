@@ -1,0 +1,90 @@
+//! The names of gates.
+
+use crate::domain::words::printable;
+use std::fmt;
+
+/// The variants stand in the order of their stored names, which is the order in which rows are locked.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum GateName {
+    /// `max_running` and `rate_limit`, for `TYPE` or for `TYPE/KEY`.
+    Limit(String),
+    /// A key that users chose, in `lock_key` or `cronce lock`.
+    Lock(String),
+    /// The lock that keeps the jobs of `TYPE`, or of `TYPE@HOST`, from overlapping.
+    Overlap(String),
+    /// The lock under which one Reaper works at a time.
+    Reaper,
+    /// A kind that a later release added, under its stored name.
+    Unknown(String),
+}
+
+impl GateName {
+    pub fn overlap(job_type: &str, host: Option<&str>) -> Self {
+        Self::Overlap(host.map_or_else(|| job_type.to_owned(), |host| format!("{job_type}@{host}")))
+    }
+
+    pub fn limit(job_type: &str, key: Option<&str>) -> Self {
+        Self::Limit(key.map_or_else(|| job_type.to_owned(), |key| format!("{job_type}/{key}")))
+    }
+
+    /// The name of its `cron_locks` row and, behind the prefix, of its Redis key.
+    pub fn stored(&self) -> String {
+        match self {
+            Self::Limit(subject) => format!("limit:{subject}"),
+            Self::Lock(key) => format!("lock:{key}"),
+            Self::Overlap(subject) => format!("overlap:{subject}"),
+            Self::Reaper => "reaper".to_owned(),
+            Self::Unknown(name) => name.clone(),
+        }
+    }
+
+    pub fn from_stored(name: &str) -> Self {
+        match name.split_once(':') {
+            Some(("limit", subject)) => Self::Limit(subject.to_owned()),
+            Some(("lock", key)) => Self::Lock(key.to_owned()),
+            Some(("overlap", subject)) => Self::Overlap(subject.to_owned()),
+            None if name == "reaper" => Self::Reaper,
+            _ => Self::Unknown(name.to_owned()),
+        }
+    }
+
+    /// Whether it has one holder at a time. A limit counts many.
+    pub fn is_lock(&self) -> bool {
+        !matches!(self, Self::Limit(_))
+    }
+
+    pub fn is_lock_key(&self) -> bool {
+        matches!(self, Self::Lock(_))
+    }
+
+    /// Whether Redis holds it too. It does not hold the Reaper's lock, since recovery must go on while Redis is down.
+    pub fn is_in_redis(&self) -> bool {
+        matches!(self, Self::Lock(_) | Self::Overlap(_))
+    }
+}
+
+impl fmt::Display for GateName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Limit(subject) => write!(f, "the limit of {}", printable(subject)),
+            Self::Lock(key) => write!(f, "lock {key:?}"),
+            Self::Overlap(subject) => write!(f, "the overlap lock of {}", printable(subject)),
+            Self::Reaper | Self::Unknown(_) => write!(f, "the {} lock", printable(&self.stored())),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_sort_as_their_stored_forms_do_and_read_back() {
+        let stored = ["limit:a-b", "limit:a/k", "lock:", "lock:limit:a", "overlap:a:b@h", "reaper", "turn:a"];
+        let names = stored.map(GateName::from_stored);
+        assert!(stored.is_sorted() && names.is_sorted());
+        assert_eq!(names.each_ref().map(GateName::stored), stored);
+        assert_eq!(names[1], GateName::limit("a", Some("k")));
+        assert_eq!(names[4], GateName::overlap("a:b", Some("h")));
+    }
+}

@@ -1,0 +1,40 @@
+//! A claimed job on its way to the Worker, and on its way back with a result.
+
+use super::job_type::JobType;
+use super::result::AttemptResult;
+use crate::domain::gate::lease::Holding;
+use crate::domain::gate::name::GateName;
+use crate::domain::ids::{Fence, JobId, Token};
+use crate::domain::{time::Time, uptime::Uptime};
+use std::sync::Arc;
+
+#[derive(Clone, Debug)]
+pub struct ClaimedJob {
+    pub id: JobId,
+    pub job_type: Arc<JobType>,
+    pub token: Token,
+    /// The number of this attempt, from 1.
+    pub attempt: i64,
+    pub fence: Fence,
+    pub payload: String,
+    pub idempotency_key: String,
+    pub tick: Option<Time>,
+    /// The locks and limits that it passed.
+    pub gates: Vec<GateName>,
+    /// The row's `has_follow_up` at the claim. It may be set later, so this is only a hint.
+    pub has_follow_up: bool,
+}
+
+impl ClaimedJob {
+    pub fn holding(&self) -> Holding {
+        Holding::of_job(self.id, self.token, &self.gates, self.job_type.lease)
+    }
+}
+
+/// An attempt whose result is still to be saved.
+#[derive(Debug)]
+pub struct FinishedAttempt {
+    pub job: ClaimedJob,
+    pub result: AttemptResult,
+    pub finished: Uptime,
+}

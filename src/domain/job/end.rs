@@ -1,0 +1,70 @@
+//! Every way in which a job can end, with the state and the words that users see for it.
+
+use super::state::{Reason, Stage};
+use crate::domain::gate::name::GateName;
+use crate::domain::ids::JobId;
+use crate::domain::words::{counted, printable};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum JobEnd {
+    Succeeded,
+    /// It has no attempts left, or `no_retry_on` applies.
+    Failed {
+        error: String,
+        attempts: i64,
+    },
+    /// A row inserted by SQL broke a rule of its type, which the text names.
+    Invalid(String),
+    /// Under `overlap = "skip"`, a job that only awaits a retry does not hold up the next tick.
+    GaveWayToTick,
+    CancelledWhileWaiting,
+    CancelledWhileRunning,
+    DuplicateOf(JobId),
+    /// Under `on_locked = "discard"`.
+    Discarded {
+        lock: GateName,
+        holder: String,
+    },
+    /// It did not start within `start_within`.
+    TooLate,
+}
+
+impl JobEnd {
+    pub fn stage(&self) -> Stage {
+        match self {
+            Self::Succeeded => Stage::Succeeded,
+            Self::Failed { .. } | Self::Invalid(_) | Self::GaveWayToTick => Stage::Failed,
+            Self::CancelledWhileWaiting | Self::CancelledWhileRunning => Stage::Cancelled,
+            Self::DuplicateOf(_) | Self::Discarded { .. } | Self::TooLate => Stage::Skipped,
+        }
+    }
+
+    pub fn reason(&self) -> Option<Reason> {
+        match self {
+            Self::Invalid(_) => Some(Reason::Invalid),
+            Self::GaveWayToTick => Some(Reason::Overlap),
+            Self::DuplicateOf(_) => Some(Reason::Duplicate),
+            Self::Discarded { .. } => Some(Reason::Locked),
+            Self::TooLate => Some(Reason::Missed),
+            Self::Succeeded
+            | Self::Failed { .. }
+            | Self::CancelledWhileWaiting
+            | Self::CancelledWhileRunning => None,
+        }
+    }
+
+    pub fn detail(&self) -> Option<String> {
+        let detail = match self {
+            Self::Succeeded => return None,
+            Self::Failed { error, attempts } => format!("{error}, after {}", counted(*attempts, "attempt")),
+            Self::Invalid(cause) => cause.clone(),
+            Self::GaveWayToTick => "it was waiting for a retry, and gave way to the next tick".to_owned(),
+            Self::CancelledWhileWaiting => "cancelled while it waited".to_owned(),
+            Self::CancelledWhileRunning => "cancelled while it ran".to_owned(),
+            Self::DuplicateOf(job) => format!("job {job} has the same unique or idempotency key"),
+            Self::Discarded { lock, holder } => format!("{lock} was held by {holder}"),
+            Self::TooLate => "it did not start in time (start_within)".to_owned(),
+        };
+        Some(printable(&detail))
+    }
+}

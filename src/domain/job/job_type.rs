@@ -1,0 +1,150 @@
+//! A `[jobs.NAME]` table, validated.
+
+use super::retry::RetryRule;
+use super::template::{BodyTemplate, Template};
+use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
+use crate::domain::schedule::catch_up::CatchUpRule;
+use crate::domain::{secret::Secret, words::word_enum};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+pub type JobTypes = BTreeMap<String, Arc<JobType>>;
+
+#[derive(Debug)]
+pub struct JobType {
+    pub name: String,
+    pub action: Action,
+    /// Empty means all.
+    pub hosts: Vec<String>,
+    pub queue: String,
+    pub priority: i64,
+    pub overlap: Overlap,
+    pub catch_up: CatchUpRule,
+    /// Whether each tick makes a job for every host, and `overlap` is judged on each host apart.
+    pub per_host: bool,
+    pub timeout: Option<Duration>,
+    pub lease: Lease,
+    pub unique: Option<Unique>,
+    pub lock_key: Option<Template>,
+    pub on_locked: OnLocked,
+    pub limit_key: Option<Template>,
+    pub policy: Policy,
+}
+
+/// The part of a type that is stored, so that any node can end its jobs. It holds no secret.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Policy {
+    pub retry: RetryRule,
+    pub max_running: Option<u32>,
+    pub rate_limit: Option<RateLimit>,
+    /// Whether jobs take the type's overlap lock.
+    pub one_at_a_time: bool,
+    pub on_success: Vec<String>,
+    pub on_failure: Vec<String>,
+    pub expect_success_within: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Command(CommandAction),
+    Url(Box<UrlAction>),
+}
+
+#[derive(Debug)]
+pub struct CommandAction {
+    pub argv: Vec<String>,
+    pub cwd: PathBuf,
+    pub env: Vec<(String, Secret)>,
+    pub user: Option<String>,
+    pub stdin: Option<String>,
+    pub keep_children: bool,
+    pub kill_grace: Duration,
+}
+
+#[derive(Debug)]
+pub struct UrlAction {
+    pub uri: hyper::Uri,
+    /// The only part of the URL that may be shown.
+    pub origin: String,
+    pub method: hyper::Method,
+    pub headers: hyper::HeaderMap,
+    pub body: Option<BodyTemplate>,
+    pub signing_key: Option<aws_lc_rs::hmac::Key>,
+}
+
+#[derive(Debug)]
+pub struct Unique {
+    pub key: Template,
+    pub until: UniqueUntil,
+    /// `unique_for`.
+    pub at_most: Option<Duration>,
+}
+
+word_enum! { Overlap { Skip = "skip", Queue = "queue", Allow = "allow" } }
+word_enum! { UniqueUntil { Finished = "finished", Started = "started" } }
+word_enum! { OnLocked { Wait = "wait", Discard = "discard" } }
+
+impl JobType {
+    pub fn allows_host(&self, host: &str) -> bool {
+        self.hosts.is_empty() || self.hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
+    }
+
+    pub fn is_limited(&self) -> bool {
+        self.policy.max_running.is_some() || self.policy.rate_limit.is_some()
+    }
+
+    /// Whether a start must pass a lock or a limit.
+    pub fn is_gated(&self) -> bool {
+        self.policy.one_at_a_time || self.lock_key.is_some() || self.is_limited()
+    }
+
+    /// What a job with these keys must pass on `host`: locks first, then the limit.
+    pub fn gates(&self, host: &str, lock: Option<GateName>, limit: Option<GateName>) -> Vec<GateName> {
+        let mut gates = Vec::new();
+        if self.policy.one_at_a_time {
+            gates.push(GateName::overlap(&self.name, self.per_host.then_some(host)));
+        }
+        gates.extend(lock);
+        if self.is_limited() {
+            gates.push(self.limit_gate(limit));
+        }
+        gates
+    }
+
+    /// The limit that a job is counted under. The job may carry a key that its type no longer counts by.
+    pub fn limit_gate(&self, of_job: Option<GateName>) -> GateName {
+        of_job.filter(|_| self.limit_key.is_some()).unwrap_or_else(|| GateName::limit(&self.name, None))
+    }
+
+    /// The gate at which a job with these keys can be parked before any node has tried it. There is none if the
+    /// gate depends on the host that claims the job, or if a held lock would discard the job.
+    pub fn gate_to_park_at(&self, lock: Option<GateName>, limit: Option<GateName>) -> Option<GateName> {
+        if self.per_host || self.on_locked == OnLocked::Discard {
+            return None;
+        }
+        self.gates("", lock, limit).into_iter().next()
+    }
+}
+
+impl Policy {
+    /// Whether a job's success has consequences beyond its own row.
+    pub fn follows_up_success(&self) -> bool {
+        !self.on_success.is_empty() || self.expect_success_within.is_some()
+    }
+
+    /// Whether a job would meet the same gates under both policies.
+    pub fn has_same_gates(&self, other: &Self) -> bool {
+        self.max_running == other.max_running
+            && self.rate_limit == other.rate_limit
+            && self.one_at_a_time == other.one_at_a_time
+    }
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || "_.:-".contains(c);
+    if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
+        return Err("a job type's name is 1 to 64 characters of A-Z a-z 0-9 _ . : -".to_owned());
+    }
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! Jobs: their types, how they are made and attempted, how they end, and how they are shown.
+
+pub mod attempt;
+pub mod end;
+pub mod job_type;
+pub mod new_job;
+pub mod output;
+pub mod overdue;
+pub mod payload;
+pub mod record;
+pub mod refusal;
+pub mod result;
+pub mod retry;
+pub mod state;
+pub mod template;
+pub mod wait;

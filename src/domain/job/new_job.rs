@@ -1,0 +1,137 @@
+//! Turns a request for a job into a valid one. Every way of enqueueing goes through here.
+
+use super::job_type::{Action, JobType};
+use super::payload::{Payload, PayloadError};
+use super::template::{MAX_KEY_BYTES, Template};
+use crate::domain::gate::name::GateName;
+use crate::domain::queue::rank::MAX_PRIORITY;
+use crate::domain::time::Time;
+use std::{sync::Arc, time::Duration};
+
+/// The last second of the year 9998, which every time zone can show.
+const LATEST: Time = Time(253_370_764_799_000);
+
+#[derive(Clone, Copy, Debug)]
+pub enum When {
+    After(Duration),
+    At(Time),
+}
+
+impl When {
+    pub const NOW: Self = Self::After(Duration::ZERO);
+
+    pub fn resolve(self, now: Time) -> Time {
+        match self {
+            Self::After(delay) => now + delay,
+            Self::At(time) => time,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct EnqueueRequest {
+    pub payload: Payload,
+    pub when: When,
+    pub priority: Option<i64>,
+    pub idempotency_key: Option<String>,
+}
+
+impl EnqueueRequest {
+    pub fn now(payload: Payload) -> Self {
+        Self { payload, when: When::NOW, priority: None, idempotency_key: None }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidJob {
+    #[error(transparent)]
+    Payload(#[from] PayloadError),
+    #[error("priority {0} is past the limit of ±{MAX_PRIORITY}")]
+    Priority(i64),
+    #[error("run_at must be between the years 1970 and 9998; as a number it is in Unix seconds")]
+    RunAt,
+    #[error("the idempotency key is past the limit of 1 KiB")]
+    IdempotencyKeyTooLong,
+    #[error("the idempotency key must not be blank or contain control characters")]
+    IdempotencyKeyUnsendable,
+    /// The payload cannot fill in one of the type's templates.
+    #[error("{0}")]
+    Template(String),
+}
+
+/// The tick that a scheduled job is made for.
+#[derive(Clone, Debug)]
+pub struct Tick {
+    pub at: Time,
+    pub start_by: Option<Time>,
+    pub host: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct NewJob {
+    pub job_type: Arc<JobType>,
+    pub payload: Payload,
+    pub when: When,
+    pub priority: i64,
+    pub idempotency_key: Option<String>,
+    /// With the type's name in front, since unique keys are per type.
+    pub unique_key: Option<String>,
+    pub lock: Option<GateName>,
+    /// Set if the type's limits are counted per `limit_key`.
+    pub limit: Option<GateName>,
+    pub tick: Option<Box<Tick>>,
+}
+
+impl NewJob {
+    pub fn new(job_type: &Arc<JobType>, request: EnqueueRequest) -> Result<Self, InvalidJob> {
+        let EnqueueRequest { payload, when, priority, idempotency_key } = request;
+        let priority = priority.unwrap_or(job_type.priority);
+        if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
+            return Err(InvalidJob::Priority(priority));
+        }
+        if let Some(key) = &idempotency_key {
+            check_idempotency_key(key)?;
+        }
+        if matches!(when, When::At(time) if !(Time(0)..=LATEST).contains(&time)) {
+            return Err(InvalidJob::RunAt);
+        }
+        if let Action::Url(action) = &job_type.action
+            && let Some(body) = &action.body
+        {
+            body.render(&payload).map_err(InvalidJob::Template)?;
+        }
+        let render = |template: Option<&Template>, setting| {
+            template.map(|key| key.key(setting, &payload)).transpose().map_err(InvalidJob::Template)
+        };
+        let unique_key = render(job_type.unique.as_ref().map(|unique| &unique.key), "unique_key")?;
+        let lock_key = render(job_type.lock_key.as_ref(), "lock_key")?;
+        let limit_key = render(job_type.limit_key.as_ref(), "limit_key")?;
+        Ok(Self {
+            unique_key: unique_key.map(|key| format!("{}/{key}", job_type.name)),
+            lock: lock_key.map(GateName::Lock),
+            limit: limit_key.map(|key| GateName::limit(&job_type.name, Some(&key))),
+            job_type: job_type.clone(),
+            payload,
+            when,
+            priority,
+            idempotency_key,
+            tick: None,
+        })
+    }
+
+    /// The idempotency key with the type's name in front, since those keys are per type too.
+    pub fn idempotency_slot(&self) -> Option<String> {
+        self.idempotency_key.as_ref().map(|key| format!("{}/{key}", self.job_type.name))
+    }
+}
+
+/// The key travels in a header and an environment variable, and must arrive unchanged.
+fn check_idempotency_key(key: &str) -> Result<(), InvalidJob> {
+    if key.len() > MAX_KEY_BYTES {
+        Err(InvalidJob::IdempotencyKeyTooLong)
+    } else if key.trim().is_empty() || key.chars().any(char::is_control) {
+        Err(InvalidJob::IdempotencyKeyUnsendable)
+    } else {
+        Ok(())
+    }
+}

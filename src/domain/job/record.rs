@@ -1,0 +1,104 @@
+//! A job as users see it.
+
+use super::output::Output;
+use super::payload::Payload;
+use super::state::{Outcome, Reason, State};
+use crate::domain::{ids::JobId, time::Time, words::printable};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Job {
+    pub id: JobId,
+    #[serde(rename = "type")]
+    pub job_type: String,
+    pub state: State,
+    #[schema(value_type = Value)]
+    pub payload: Payload,
+    pub priority: i64,
+    pub attempts: i64,
+    /// The tick that made this job; the first one, if the row stands for several.
+    pub tick: Option<Time>,
+    /// How many ticks the row stands for.
+    pub ticks: Option<i64>,
+    /// The only host that may run it, under `per_host`.
+    pub host: Option<String>,
+    pub run_at: Time,
+    pub created_at: Time,
+    pub finished_at: Option<Time>,
+    pub reason: Option<Reason>,
+    pub detail: Option<String>,
+    /// Oldest first. Left out of lists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub history: Option<Vec<Attempt>>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Attempt {
+    pub attempt: i64,
+    pub node: Option<String>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+    /// Null while it runs.
+    pub outcome: Option<Outcome>,
+    pub exit_code: Option<i64>,
+    pub http_status: Option<i64>,
+    pub error: Option<String>,
+    #[schema(value_type = String)]
+    pub output: Output,
+}
+
+impl Attempt {
+    pub fn duration(&self) -> Option<std::time::Duration> {
+        Some(self.finished_at?.since(self.started_at?))
+    }
+}
+
+impl Job {
+    /// The reason and its detail, for a person. Empty if there is neither.
+    pub fn note(&self) -> String {
+        let ticks = self.ticks.filter(|count| *count > 1).map(|count| format!("{count} ticks"));
+        let labels: Vec<String> =
+            self.reason.map(|reason| reason.to_string()).into_iter().chain(ticks).collect();
+        let parts = [Some(labels.join(", ")).filter(|labels| !labels.is_empty()), self.detail.clone()];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
+    }
+
+    /// One readable line on how the job ended.
+    pub fn summary(&self) -> String {
+        let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
+        printable(&format!("{} (job {}) {}{detail}", self.job_type, self.id, self.state))
+    }
+
+    /// The payload of a hook. The job is trimmed until it fits the limits of a payload, so that an alert is never refused.
+    pub fn hook_payload(job: Option<Self>, event: &str, summary: &str) -> Payload {
+        #[derive(Serialize)]
+        struct Hook<'a> {
+            event: &'a str,
+            summary: &'a str,
+            job: &'a Option<Job>,
+        }
+        let encode = |job: &Option<Self>| {
+            serde_json::to_vec(&Hook { event, summary, job }).ok().and_then(|json| Payload::parse(&json).ok())
+        };
+        let last_attempt = |job: Self| Self {
+            history: job.history.map(|all| all.into_iter().last().into_iter().collect()),
+            ..job
+        };
+        let no_payload = |job: Self| Self { payload: Payload::none(), ..last_attempt(job) };
+        encode(&job)
+            .or_else(|| encode(&job.clone().map(last_attempt)))
+            .or_else(|| encode(&job.map(no_payload)))
+            .unwrap_or_else(Payload::none)
+    }
+}
+
+/// Which jobs a list, retry or cancel means.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub job_type: Option<String>,
+    pub state: Option<State>,
+    /// Created at or after this.
+    pub since: Option<Time>,
+    pub before: Option<JobId>,
+}

@@ -1,0 +1,154 @@
+//! Shares a node's free slots among the best jobs of several types.
+
+use super::head::{Head, TypedHead};
+use super::rank::Rank;
+use crate::domain::gate::{check::Candidate, name::GateName};
+use crate::domain::job::job_type::JobType;
+use crate::domain::time::Time;
+use std::sync::Arc;
+
+/// A plan locks nothing, so other nodes may take its jobs first.
+#[derive(Default)]
+pub struct ClaimPlan {
+    pub plain: Vec<PlainClaim>,
+    /// The gated jobs that get a slot.
+    pub candidates: Vec<Candidate>,
+    /// Gated jobs that get no slot. They are parked too if a candidate finds their gate closed.
+    pub runners_up: Vec<Candidate>,
+    /// Where each type that has no plain claim continues.
+    pub next_heads: Vec<Head>,
+}
+
+/// Asks for up to `count` ready jobs of one type that has no gates.
+pub struct PlainClaim {
+    pub job_type: Arc<JobType>,
+    pub from: Rank,
+    pub count: usize,
+    /// Whether more jobs may be ready behind those.
+    pub may_have_more: bool,
+}
+
+/// One of the first jobs at a head.
+pub struct QueuedJob {
+    /// The position of its head among those that the plan is made for.
+    pub head: usize,
+    pub rank: Rank,
+    pub ready_at: Time,
+    pub lock: Option<GateName>,
+    pub limit: Option<GateName>,
+}
+
+/// What one head gets of the slots.
+#[derive(Clone, Default)]
+struct Portion {
+    slots: usize,
+    first_left_out: Option<Rank>,
+}
+
+impl ClaimPlan {
+    /// The plan, if there is nothing to share out and so no need to read any jobs.
+    pub fn without_reading(heads: &[TypedHead], slots: usize) -> Option<Self> {
+        match heads {
+            [] => Some(Self::default()),
+            [only] if !only.is_gated() => {
+                let claim = PlainClaim {
+                    job_type: only.job_type.clone(),
+                    from: only.head.rank,
+                    count: slots,
+                    may_have_more: true,
+                };
+                Some(Self { plain: vec![claim], ..Self::default() })
+            }
+            _ => None,
+        }
+    }
+
+    /// `jobs` must hold the first `slots + 1` jobs at each head, or all that it has.
+    pub fn share_slots(heads: &[TypedHead], mut jobs: Vec<QueuedJob>, slots: usize, host: &str) -> Self {
+        let mut plan = Self::default();
+        let mut portions = vec![Portion::default(); heads.len()];
+        jobs.sort_unstable_by_key(|job| job.rank);
+        for (position, job) in jobs.into_iter().enumerate() {
+            let (head, portion) = (&heads[job.head], &mut portions[job.head]);
+            let gets_slot = position < slots;
+            if gets_slot {
+                portion.slots += 1;
+            } else {
+                portion.first_left_out.get_or_insert(job.rank);
+            }
+            if head.is_gated() {
+                let list = if gets_slot { &mut plan.candidates } else { &mut plan.runners_up };
+                list.push(Candidate {
+                    id: job.rank.id,
+                    job_type: head.job_type.clone(),
+                    ready_at: job.ready_at,
+                    gates: head.job_type.gates(host, job.lock, job.limit),
+                });
+            }
+        }
+        for (typed, portion) in heads.iter().zip(portions) {
+            if portion.slots > 0 && !typed.is_gated() {
+                plan.plain.push(PlainClaim {
+                    job_type: typed.job_type.clone(),
+                    from: typed.head.rank,
+                    count: portion.slots,
+                    may_have_more: portion.first_left_out.is_some(),
+                });
+            } else if let Some(rank) = portion.first_left_out {
+                plan.next_heads.push(Head { rank, ..typed.head.clone() });
+            }
+        }
+        // A lock key goes to its oldest job, whatever the priorities. That job must ask Redis for the key first.
+        plan.candidates.sort_by_key(|candidate| {
+            candidate.gates.iter().any(GateName::is_lock_key).then_some((candidate.ready_at, candidate.id))
+        });
+        plan
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{ids::JobId, job::state::Stage};
+    use crate::testing::config;
+
+    /// `jobs` gives each job's head and place. A job's id is its place.
+    fn plan(types: &str, jobs: &[(usize, i64)], slots: usize) -> ClaimPlan {
+        let types = config(types).types;
+        let typed = |job_type: &Arc<JobType>| TypedHead {
+            head: Head { rank: Rank::FIRST, job_type: job_type.name.clone(), stage: Stage::Ready },
+            job_type: job_type.clone(),
+        };
+        let heads: Vec<TypedHead> = types.values().map(typed).collect();
+        let job = |&(head, place): &(usize, i64)| QueuedJob {
+            head,
+            rank: Rank { place, id: JobId(place) },
+            // The better a job's place, the younger it is, as when it has a higher priority.
+            ready_at: Time(-place),
+            lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),
+            limit: None,
+        };
+        ClaimPlan::share_slots(&heads, jobs.iter().map(job).collect(), slots, "host")
+    }
+
+    fn ids(candidates: &[Candidate]) -> Vec<i64> {
+        candidates.iter().map(|candidate| candidate.id.0).collect()
+    }
+
+    #[test]
+    fn the_best_jobs_of_all_types_get_the_slots() {
+        let jobs = [(0, 1), (0, 4), (0, 7), (1, 3), (1, 5), (2, 6), (3, 2)];
+        let plan = plan("a\nb max_running = 9\nc\nd", &jobs, 4);
+        let plain: Vec<_> =
+            plan.plain.iter().map(|it| (&*it.job_type.name, it.count, it.may_have_more)).collect();
+        assert_eq!(plain, [("a", 2, true), ("d", 1, false)]);
+        assert_eq!((ids(&plan.candidates), ids(&plan.runners_up)), (vec![3], vec![5]));
+        let next: Vec<_> = plan.next_heads.iter().map(|head| (&*head.job_type, head.rank.place)).collect();
+        assert_eq!(next, [("b", 5), ("c", 6)]);
+    }
+
+    #[test]
+    fn candidates_with_a_lock_key_ask_oldest_first() {
+        assert_eq!(ids(&plan("a lock_key = 'k'", &[(0, 1), (0, 2), (0, 3)], 3).candidates), [3, 2, 1]);
+    }
+}

@@ -1,0 +1,29 @@
+//! Where the jobs of one type and stage begin.
+
+use super::rank::Rank;
+use crate::domain::job::{job_type::JobType, state::Stage};
+use serde::{Deserialize, Serialize};
+use std::sync::Arc;
+
+/// No job of this type and stage ranks before `rank`. A read that starts there skips the dead index
+/// entries of jobs that have already moved on. The job at `rank` may have moved on too.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Head {
+    pub rank: Rank,
+    pub job_type: String,
+    pub stage: Stage,
+}
+
+/// A head of a type that this node's config defines.
+#[derive(Clone, Debug)]
+pub struct TypedHead {
+    pub head: Head,
+    pub job_type: Arc<JobType>,
+}
+
+impl TypedHead {
+    /// Whether its jobs must pass gates. If not they are *plain*, and one statement claims many.
+    pub fn is_gated(&self) -> bool {
+        self.head.stage == Stage::Gated || self.job_type.is_gated()
+    }
+}

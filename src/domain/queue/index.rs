@@ -1,0 +1,196 @@
+//! What a node knows of the queue between two polls: the next job of each type, sorted by what must be done
+//! about it. It is only a cache. An entry that is stale costs a query, and one that is missing costs a poll.
+
+use super::head::{Head, TypedHead};
+use super::rank::Rank;
+use crate::domain::cluster::Identity;
+use crate::domain::job::{job_type::JobTypes, state::Stage};
+use crate::domain::time::{Time, earliest};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+pub struct QueueIndex {
+    node: Arc<Identity>,
+    types: Arc<JobTypes>,
+    paused: HashSet<String>,
+    to_admit: Heads,
+    to_promote: Heads,
+    plain: Heads,
+    gated: Heads,
+    gate_due: Option<Time>,
+}
+
+/// Which heads a claim may use.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Claimable {
+    All,
+    PlainOnly,
+}
+
+impl QueueIndex {
+    pub fn new(node: Arc<Identity>, types: Arc<JobTypes>) -> Self {
+        Self {
+            node,
+            types,
+            paused: HashSet::new(),
+            to_admit: Heads::default(),
+            to_promote: Heads::default(),
+            plain: Heads::default(),
+            gated: Heads::default(),
+            gate_due: None,
+        }
+    }
+
+    pub fn set_paused(&mut self, paused: HashSet<String>) {
+        self.paused = paused;
+    }
+
+    /// Any node that defines a type admits and promotes its jobs; only one that runs it claims them.
+    pub fn add_heads(&mut self, heads: impl IntoIterator<Item = Head>) {
+        for head in heads {
+            let Some(job_type) = self.types.get(&head.job_type) else { continue };
+            let may_claim = self.node.runs(job_type) && !self.paused.contains(&job_type.name);
+            let typed = TypedHead { head, job_type: job_type.clone() };
+            match typed.head.stage {
+                Stage::New => self.to_admit.add(typed.head),
+                Stage::Delayed => self.to_promote.add(typed.head),
+                Stage::Ready | Stage::Gated if may_claim && typed.is_gated() => self.gated.add(typed.head),
+                Stage::Ready if may_claim => self.plain.add(typed.head),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn add_gate(&mut self, due: Option<Time>) {
+        self.gate_due = earliest(self.gate_due, due);
+    }
+
+    pub fn has_rows_to_admit(&self) -> bool {
+        self.to_admit.best().is_some()
+    }
+
+    pub fn has_claimable(&self, which: Claimable) -> bool {
+        self.plain.best().is_some() || (which == Claimable::All && self.gated.best().is_some())
+    }
+
+    /// When the next delayed job is due.
+    pub fn promotion_due(&self) -> Option<Time> {
+        self.to_promote.best().map(|rank| Time(rank.place))
+    }
+
+    /// When the next gate is due to unpark a job.
+    pub fn gate_due(&self) -> Option<Time> {
+        self.gate_due
+    }
+
+    pub fn has_work_at(&self, now: Time) -> bool {
+        let next_due = earliest(self.promotion_due(), self.gate_due);
+        self.has_claimable(Claimable::All)
+            || self.has_rows_to_admit()
+            || next_due.is_some_and(|due| due <= now)
+    }
+
+    /// Removes the best `count` heads, which are the only ones that the best `count` jobs can come from.
+    /// The caller adds back what it does not use up.
+    pub fn take_claimable(&mut self, count: usize, which: Claimable) -> Vec<TypedHead> {
+        let take_best = || {
+            let gated = self.gated.best().filter(|_| which == Claimable::All);
+            let is_gated_first =
+                gated.is_some_and(|gated| self.plain.best().is_none_or(|plain| gated < plain));
+            let heads = if is_gated_first { &mut self.gated } else { &mut self.plain };
+            heads.take_best(&self.types)
+        };
+        std::iter::from_fn(take_best).take(count).collect()
+    }
+
+    pub fn take_to_admit(&mut self, count: usize) -> Vec<TypedHead> {
+        std::iter::from_fn(|| self.to_admit.take_best(&self.types)).take(count).collect()
+    }
+
+    pub fn take_to_promote(&mut self) -> Option<TypedHead> {
+        self.to_promote.take_best(&self.types)
+    }
+
+    pub fn forget_gate(&mut self) {
+        self.gate_due = None;
+    }
+}
+
+/// The best known head of each type and stage, best first.
+#[derive(Default)]
+struct Heads {
+    ordered: BTreeSet<Head>,
+    ranks: HashMap<(String, Stage), Rank>,
+}
+
+impl Heads {
+    fn add(&mut self, head: Head) {
+        let key = (head.job_type.clone(), head.stage);
+        if let Some(&known) = self.ranks.get(&key) {
+            if known <= head.rank {
+                return;
+            }
+            self.ordered.remove(&Head { rank: known, ..head.clone() });
+        }
+        self.ranks.insert(key, head.rank);
+        self.ordered.insert(head);
+    }
+
+    fn best(&self) -> Option<Rank> {
+        self.ordered.first().map(|head| head.rank)
+    }
+
+    fn take_best(&mut self, types: &JobTypes) -> Option<TypedHead> {
+        let head = self.ordered.pop_first()?;
+        self.ranks.remove(&(head.job_type.clone(), head.stage));
+        Some(TypedHead { job_type: types.get(&head.job_type)?.clone(), head })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::ids::JobId;
+    use crate::testing::{config, identity};
+
+    fn head(name: &str, place: i64) -> Head {
+        Head { rank: Rank { place, id: JobId(1) }, job_type: name.into(), stage: Stage::Ready }
+    }
+
+    fn index(jobs: &str) -> QueueIndex {
+        QueueIndex::new(identity(1), config(jobs).types)
+    }
+
+    fn take(index: &mut QueueIndex, count: usize, which: Claimable) -> Vec<Head> {
+        index.take_claimable(count, which).into_iter().map(|typed| typed.head).collect()
+    }
+
+    #[test]
+    fn a_type_keeps_its_best_head_until_that_is_taken() {
+        let mut index = index("a\nb");
+        index.add_heads([head("a", 5), head("b", 4), head("a", 3), head("b", 9)]);
+        assert_eq!(take(&mut index, 1, Claimable::All), [head("a", 3)]);
+        index.add_heads([head("a", 7)]);
+        assert_eq!(take(&mut index, 9, Claimable::All), [head("b", 4), head("a", 7)]);
+    }
+
+    #[test]
+    fn plain_and_gated_heads_share_one_order() {
+        let mut index = index("a\nb max_running = 1\nc");
+        let heads = [head("a", 1), head("b", 2), head("c", 3)];
+        index.add_heads(heads.clone());
+        assert_eq!(take(&mut index, 9, Claimable::PlainOnly), [head("a", 1), head("c", 3)]);
+        index.add_heads(heads.clone());
+        assert_eq!(take(&mut index, 9, Claimable::All), heads);
+    }
+
+    #[test]
+    fn a_type_that_is_paused_or_runs_elsewhere_is_promoted_but_not_claimed() {
+        let mut index = index("paused\nfar hosts = ['other']");
+        index.set_paused(["paused".to_owned()].into());
+        index.add_heads(["paused", "far", "undefined"].map(|name| head(name, 1)));
+        assert!(!index.has_work_at(Time(9)));
+        index.add_heads([Head { stage: Stage::Delayed, ..head("far", 9) }]);
+        assert!(!index.has_work_at(Time(8)) && index.has_work_at(Time(9)));
+    }
+}

@@ -1,0 +1,8 @@
+//! The queue: the order of pending jobs, and how a node keeps track of the next ones to claim.
+
+pub mod claim_plan;
+pub mod head;
+pub mod index;
+pub mod placement;
+pub mod rank;
+pub mod wake;

@@ -1,0 +1,22 @@
+//! Why an operation was not done.
+
+use crate::domain::ids::JobId;
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpsError {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+pub type Result<T, E = OpsError> = std::result::Result<T, E>;
+
+pub fn no_such_job(id: JobId) -> OpsError {
+    OpsError::NotFound(format!("there is no job {id}; it may have been pruned"))
+}

@@ -1,0 +1,159 @@
+//! Redis locks: `SET NX PX` to a token, and nothing else done to the key without checking that token.
+
+use super::client::{Redis, RedisError};
+use crate::domain::gate::{grant::RedisGrant, lease::Holding, name::GateName};
+use crate::domain::ids::{Fence, NodeId, Token};
+use crate::domain::time::millis;
+use serde_json::{Value, json};
+use std::time::Duration;
+
+/// Takes all of a holder's keys or none, and extends those that it already has. So the one script acquires, renews,
+/// takes back a key that vanished, and is safe to repeat: a `SET NX` that timed out may have taken the key.
+///
+/// For each holder it answers `{0, fence}`, or the position from 1 and the value of a key that someone else has.
+/// It lists the node's keys in the hash `held`, so that they can be freed at once if the node dies.
+const HOLD: &str = "
+    local answers = {}
+    for _, holder in ipairs(request.holders) do
+        local answer
+        for at, key in ipairs(holder.keys) do
+            local value = redis.pcall('GET', key)
+            if not answer and value and value ~= holder.value then
+                answer = {at, type(value) == 'string' and value or ''}
+            end
+        end
+        if not answer then
+            for _, key in ipairs(holder.keys) do
+                if not redis.call('SET', key, holder.value, 'NX', 'PX', holder.px) then
+                    redis.call('PEXPIRE', key, holder.px)
+                end
+                redis.call('HSET', request.held, key, holder.value)
+            end
+            if redis.call('PTTL', request.held) < tonumber(holder.px) then
+                redis.call('PEXPIRE', request.held, holder.px)
+            end
+            answer = {0, '0'}
+            if request.fence ~= '' then
+                local fence = math.max((redis.call('GET', request.fence) or 0) + 1, time[1] * 1000000 + time[2])
+                answer[2] = string.format('%.0f', fence)
+                redis.call('SET', request.fence, answer[2])
+            end
+        end
+        answers[#answers + 1] = answer
+    end
+    return answers";
+
+/// Lets a holder's keys expire after `linger`, which deletes them if that is zero. The first line writes even when
+/// there are no keys, so that a success always shows that Redis takes writes.
+const RELEASE: &str = "
+    redis.call('HDEL', request.held, '')
+    for _, holder in ipairs(request.holders) do
+        for _, key in ipairs(holder.keys) do
+            if redis.pcall('GET', key) == holder.value then redis.call('PEXPIRE', key, request.linger) end
+            if redis.call('HGET', request.held, key) == holder.value then redis.call('HDEL', request.held, key) end
+        end
+    end";
+
+const RELEASE_ALL: &str = "
+    local held = redis.call('HGETALL', request)
+    for at = 1, #held, 2 do
+        if redis.pcall('GET', held[at]) == held[at + 1] then redis.call('DEL', held[at]) end
+    end
+    redis.call('DEL', request)";
+
+impl Redis {
+    /// One grant for each holding. Redis `draws_fences` where hosts share no database that could.
+    pub async fn acquire(
+        &self,
+        node: NodeId,
+        holdings: &[Holding],
+        draws_fences: bool,
+    ) -> Result<Vec<RedisGrant>, RedisError> {
+        let fence_key = if draws_fences { self.key("fence") } else { String::new() };
+        let answers = self.hold(node, holdings, fence_key).await?;
+        let grant = |(holding, (position, text)): (&Holding, (usize, Vec<u8>))| {
+            let text = String::from_utf8_lossy(&text);
+            match position.checked_sub(1).and_then(|at| in_redis(holding).nth(at)) {
+                None => RedisGrant::Granted(text.parse().ok().filter(|_| draws_fences).map(Fence)),
+                Some(lock) => RedisGrant::Busy {
+                    lock: lock.clone(),
+                    holder: describe_holder(&text, node, draws_fences).map(str::to_owned),
+                },
+            }
+        };
+        Ok(holdings.iter().zip(answers).map(grant).collect())
+    }
+
+    /// Returns the tokens of which someone else now has a key.
+    pub async fn renew(&self, node: NodeId, holdings: &[Holding]) -> Result<Vec<Token>, RedisError> {
+        let answers = self.hold(node, holdings, String::new()).await?;
+        Ok(holdings
+            .iter()
+            .zip(answers)
+            .filter(|(_, (at, _))| *at != 0)
+            .map(|(holding, _)| holding.token)
+            .collect())
+    }
+
+    pub async fn release(
+        &self,
+        node: NodeId,
+        holdings: &[Holding],
+        linger: Duration,
+    ) -> Result<(), RedisError> {
+        let linger = millis(linger).to_string();
+        self.script(
+            RELEASE,
+            json!({ "held": self.held(node), "holders": self.holders(node, holdings), "linger": linger }),
+        )
+        .await
+    }
+
+    pub async fn release_all(&self, node: NodeId) -> Result<(), RedisError> {
+        self.script(RELEASE_ALL, self.held(node)).await
+    }
+
+    async fn hold(
+        &self,
+        node: NodeId,
+        holdings: &[Holding],
+        fence: String,
+    ) -> Result<Vec<(usize, Vec<u8>)>, RedisError> {
+        self.script(
+            HOLD,
+            json!({ "held": self.held(node), "holders": self.holders(node, holdings), "fence": fence }),
+        )
+        .await
+    }
+
+    fn held(&self, node: NodeId) -> String {
+        self.key(format_args!("held:{}", node.0))
+    }
+
+    fn holders(&self, node: NodeId, holdings: &[Holding]) -> Value {
+        let holder = |holding: &Holding| {
+            json!({
+                "keys": in_redis(holding).map(|lock| self.key(lock.stored())).collect::<Vec<_>>(),
+                "value": format!("{}:{}:{}", self.tag, node.0, holding.token.0),
+                "px": millis(holding.lease.length()).to_string(),
+            })
+        };
+        holdings.iter().map(holder).collect()
+    }
+}
+
+/// Who a key's value says holds it. `None` for a node that has the lock's row in the asker's own database.
+fn describe_holder(value: &str, asker: NodeId, is_redis_alone: bool) -> Option<&'static str> {
+    match value.strip_prefix("cronce:") {
+        Some(node_and_token) if is_redis_alone && !node_and_token.starts_with(&format!("{}:", asker.0)) => {
+            Some("another node")
+        }
+        Some(_) => None,
+        None if value.starts_with("cronce-lock:") => Some("another `cronce lock`"),
+        None => Some("application code, in Redis"),
+    }
+}
+
+fn in_redis(holding: &Holding) -> impl Iterator<Item = &GateName> {
+    holding.locks.iter().filter(|lock| lock.is_in_redis())
+}

@@ -1,0 +1,11 @@
+//! All that cronce keeps in Redis: locks, and what hosts with no shared database must agree on.
+
+mod alerts;
+mod client;
+mod cursors;
+mod locks;
+#[cfg(test)]
+mod tests;
+
+pub use client::{Redis, RedisError};
+pub use cursors::CursorRequest;

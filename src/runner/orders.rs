@@ -1,0 +1,37 @@
+//! What a command and a request are both given: orders to obey, and facts about the job.
+
+use crate::domain::job::{attempt::ClaimedJob, state::Outcome};
+use crate::domain::uptime::Uptime;
+
+/// What a running attempt must obey.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Orders {
+    /// The attempt must be dead by then, unless this moves.
+    pub deadline: Uptime,
+    /// `Lost` allows no grace.
+    pub stop: Option<Outcome>,
+}
+
+/// What an attempt is told about itself: environment variable, header and value.
+pub fn facts(
+    job: &ClaimedJob,
+    node_name: &str,
+) -> impl Iterator<Item = (&'static str, &'static str, String)> {
+    let always = [
+        ("CRONCE_JOB_ID", "cronce-job-id", job.id.to_string()),
+        ("CRONCE_JOB_TYPE", "cronce-job-type", job.job_type.name.clone()),
+        ("CRONCE_ATTEMPT", "cronce-attempt", job.attempt.to_string()),
+        ("CRONCE_NODE", "cronce-node", node_name.to_owned()),
+        ("CRONCE_IDEMPOTENCY_KEY", "idempotency-key", job.idempotency_key.clone()),
+        ("CRONCE_FENCE", "cronce-fence", job.fence.0.to_string()),
+    ];
+    always.into_iter().chain(job.tick.map(|tick| ("CRONCE_TICK", "cronce-tick", tick.to_string())))
+}
+
+/// Never returns without a limit.
+pub async fn sleep_until(limit: Option<Uptime>) {
+    match limit {
+        Some(limit) => tokio::time::sleep(limit.remaining()).await,
+        None => std::future::pending().await,
+    }
+}

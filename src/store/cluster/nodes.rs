@@ -1,0 +1,112 @@
+//! Reads the register of nodes, and takes nodes off it.
+
+use crate::domain::cluster::{Cluster, LoadedTypes, Node, Phase};
+use crate::domain::{ids::NodeId, time::Time};
+use crate::store::db::{error::Result, session::Session};
+use crate::store::parts::{OpsStore, ReaperStore, SchedulerStore};
+use entity::nodes::{Column, Entity as Nodes};
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter};
+use std::collections::HashMap;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+/// The next node on the same machine needs a dead node's row, to prove its death and recover its jobs.
+const DEAD_NODES_KEPT: Duration = Duration::from_secs(86_400);
+
+/// A node, live or not, with what proves its death to a process on its machine.
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Nodes")]
+pub struct NodePresence {
+    pub id: NodeId,
+    pub presence: String,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Nodes")]
+struct NodeRow {
+    id: NodeId,
+    name: String,
+    host: String,
+    version: String,
+    concurrency: i64,
+    phase: String,
+    started_at: Time,
+    revision: i64,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Nodes")]
+struct TypesRow {
+    revision: i64,
+    types: String,
+}
+
+impl SchedulerStore {
+    pub async fn cluster(&self) -> Result<Cluster> {
+        self.db.read(live_nodes).await
+    }
+}
+
+impl OpsStore {
+    pub async fn cluster(&self) -> Result<Cluster> {
+        self.db.read(live_nodes).await
+    }
+}
+
+impl ReaperStore {
+    pub async fn presences(&self) -> Result<Vec<NodePresence>> {
+        self.db.read(async |db| db.rows(db.select(Nodes).filter(Column::Presence.is_not_null())).await).await
+    }
+
+    pub async fn prune_dead_nodes(&self) -> Result<()> {
+        self.db
+            .write_each(async |db| {
+                let long_dead = Expr::col(Column::AliveUntil)
+                    .lt(db.dialect.now().sub(DEAD_NODES_KEPT.as_millis() as i64));
+                db.execute(db.delete(Nodes).and_where(long_dead)).await.map(drop)
+            })
+            .await
+    }
+}
+
+pub fn is_alive(db: &Session) -> Expr {
+    Column::AliveUntil.into_expr().gt(db.dialect.now())
+}
+
+pub async fn live_nodes(db: &Session) -> Result<Cluster> {
+    let mut rows: Vec<NodeRow> = db.rows(db.select(Nodes).filter(is_alive(db))).await?;
+    rows.sort_by(|a, b| (&a.host, &a.name).cmp(&(&b.host, &b.name)));
+    let cache = || db.shared.node_types.lock().unwrap_or_else(PoisonError::into_inner);
+    let (mut nodes, mut types_by_revision) = (Vec::new(), HashMap::new());
+    for row in rows {
+        let cached = cache().get(&row.revision).map(|types| (row.revision, types.clone()));
+        let current = if cached.is_some() { cached } else { read_types(db, row.id).await? };
+        // The node may have left since its row was read.
+        let Some((revision, types)) = current else { continue };
+        types_by_revision.insert(revision, types.clone());
+        nodes.push(Node {
+            name: row.name,
+            host: row.host,
+            version: row.version,
+            concurrency: row.concurrency,
+            phase: row.phase.parse().unwrap_or(Phase::Active),
+            started_at: row.started_at,
+            types,
+        });
+    }
+    *cache() = types_by_revision;
+    Ok(Cluster { nodes })
+}
+
+/// A node's types, with their revision.
+async fn read_types(db: &Session, node: NodeId) -> Result<Option<(i64, Arc<LoadedTypes>)>> {
+    let Some(row) = db.rows::<TypesRow>(db.select(Nodes).filter(Column::Id.eq(node))).await?.pop() else {
+        return Ok(None);
+    };
+    Ok(Some((row.revision, Arc::new(serde_json::from_str(&row.types)?))))
+}
+
+pub async fn unregister(db: &Session, node: NodeId) -> Result<()> {
+    db.execute(db.delete(Nodes).and_where(Expr::col(Column::Id).eq(node))).await.map(drop)
+}

@@ -1,0 +1,56 @@
+//! Pauses and resumes types.
+
+use super::types::{create_and_lock_types, is_named, paused_types, read_types};
+use crate::domain::time::Time;
+use crate::store::db::{error::Result, transaction::Tx};
+use crate::store::gates::parking::wake_sleeping_lock_keys;
+use crate::store::parts::{OpsStore, SchedulerStore};
+use crate::store::schedules::cursors::read_cursors;
+use entity::job_types::{self, Entity as Types};
+use sea_orm::{ActiveValue::Set, QueryFilter};
+use std::collections::HashSet;
+
+impl OpsStore {
+    /// Whether any node has loaded the type.
+    pub async fn knows_type(&self, name: &str) -> Result<bool> {
+        Ok(!self.db.read(async |db| read_types(db, [name]).await).await?.is_empty())
+    }
+
+    pub async fn paused(&self) -> Result<HashSet<String>> {
+        self.db.read(paused_types).await
+    }
+
+    /// Returns whether that was a change.
+    pub async fn set_paused(&self, name: &str, paused: bool) -> Result<bool> {
+        self.db
+            .write(async |tx| {
+                let row = create_and_lock_types(tx, [name].into()).await?.remove(name);
+                let Some(row) = row.filter(|row| row.paused != paused.into()) else { return Ok(false) };
+                let mut change = job_types::ActiveModel {
+                    paused: Set(paused.into()),
+                    resumed_at: Set((!paused).then_some(tx.now.0)),
+                    ..Default::default()
+                };
+                // Only one pause is stored. While ticks of the last one still lack their record, this one extends it.
+                if paused && !has_unhandled_ticks_before(tx, name, row.resumed_at).await? {
+                    change.paused_at = Set(Some(tx.now.0));
+                }
+                tx.run(tx.update(Types).set(change).filter(is_named(name))).await?;
+                wake_sleeping_lock_keys(tx).await?;
+                tx.announce_poll();
+                Ok(true)
+            })
+            .await
+    }
+}
+
+impl SchedulerStore {
+    pub async fn paused(&self) -> Result<HashSet<String>> {
+        self.db.read(paused_types).await
+    }
+}
+
+async fn has_unhandled_ticks_before(tx: &Tx, schedule: &str, time: Option<Time>) -> Result<bool> {
+    let Some(time) = time else { return Ok(false) };
+    Ok(read_cursors(tx, [schedule]).await?.values().any(|cursor| cursor.state.handled_until < time))
+}

@@ -1,0 +1,86 @@
+//! The rows of `job_types`: each type's stored policy, its pause, and its last success.
+
+use crate::domain::job::job_type::Policy;
+use crate::domain::schedule::cursor::Pause;
+use crate::domain::time::Time;
+use crate::store::db::batch::insert_all;
+use crate::store::db::{dialect::literal, error::Result, session::Session, transaction::Tx, values::Key};
+use entity::Flag;
+use entity::job_types::{self, Column, Entity as Types};
+use sea_orm::sea_query::Expr;
+use sea_orm::{ActiveValue::Set, ColumnTrait, DerivePartialModel, QueryFilter, QuerySelect, QueryTrait};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Types")]
+pub struct TypeRow {
+    pub name: Key,
+    policy: Option<String>,
+    pub paused: Flag,
+    paused_at: Option<Time>,
+    pub resumed_at: Option<Time>,
+    pub last_success: Option<Time>,
+    pub alerted_for: Option<Time>,
+}
+
+impl TypeRow {
+    /// `None` if no node has loaded the type, or this release cannot read what one stored.
+    pub fn policy(&self) -> Option<Policy> {
+        serde_json::from_str(self.policy.as_ref()?).ok()
+    }
+
+    pub fn latest_pause(&self) -> Option<Pause> {
+        Some(Pause { began: self.paused_at?, ended: self.resumed_at })
+    }
+}
+
+/// The rows of those of these types that have one, by name.
+pub async fn read_types(
+    db: &Session,
+    names: impl IntoIterator<Item = &str>,
+) -> Result<HashMap<String, TypeRow>> {
+    let names: BTreeSet<&[u8]> = names.into_iter().map(str::as_bytes).collect();
+    let rows: Vec<TypeRow> = db.rows_among(db.select_via_primary_key(Types), Column::Name, names).await?;
+    Ok(rows.into_iter().map(|row| (row.name.0.clone(), row)).collect())
+}
+
+pub async fn create_and_lock_types(tx: &Tx, names: BTreeSet<&str>) -> Result<HashMap<String, TypeRow>> {
+    let rows = names
+        .iter()
+        .map(|name| job_types::ActiveModel { name: Set(name.as_bytes().to_vec()), ..Default::default() });
+    insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await?;
+    read_types(tx, names).await
+}
+
+pub async fn stored_policies(
+    db: &Session,
+    names: impl IntoIterator<Item = &str>,
+) -> Result<HashMap<String, Policy>> {
+    Ok(read_types(db, names)
+        .await?
+        .into_iter()
+        .filter_map(|(name, row)| Some((name, row.policy()?)))
+        .collect())
+}
+
+pub async fn paused_types(db: &Session) -> Result<HashSet<String>> {
+    let names: Vec<Key> =
+        db.column(db.select(Types).filter(Column::Paused.eq(Flag::Yes)), Column::Name).await?;
+    Ok(names.into_iter().map(|name| name.0).collect())
+}
+
+/// A condition for a claim, so that a pause holds from its commit even on a node that has not heard of it.
+pub fn is_not_paused(db: &Session, job_type: &str) -> Expr {
+    let paused = db.select(Types).filter(is_named(job_type)).filter(Column::Paused.eq(Flag::Yes));
+    Expr::not_exists(paused.expr(literal(1)).into_query())
+}
+
+pub fn is_named(job_type: &str) -> Expr {
+    Column::Name.eq(job_type.as_bytes())
+}
+
+pub async fn note_success(db: &Session, job_type: &str, at: Time) -> Result<()> {
+    db.run(db.update(Types).col_expr(Column::LastSuccess, at.into()).filter(is_named(job_type)))
+        .await
+        .map(drop)
+}

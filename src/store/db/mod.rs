@@ -1,0 +1,15 @@
+//! What queries run on: connections, transactions, the databases' differences, and migrations.
+//! Nothing here knows what a job is.
+
+pub mod batch;
+pub mod connect;
+pub mod database;
+pub mod dialect;
+pub mod error;
+pub mod meta;
+pub mod migrate;
+pub mod notify;
+pub mod pool;
+pub mod session;
+pub mod transaction;
+pub mod values;

@@ -1,0 +1,144 @@
+//! A small pool that reuses a connection only after work on it has ended cleanly.
+//!
+//! sqlx's own pool takes back a connection whose future was dropped inside a transaction, or whose server
+//! has turned read-only. On MySQL the first loses acknowledged writes: they join the transaction that was left
+//! open, and vanish with it.
+
+use super::{connect::Connector, error::Result};
+use crate::domain::uptime::Uptime;
+use sea_orm::{DatabaseConnection, DbBackend, DbErr};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const CONNECTIONS: usize = 6;
+
+pub struct Pool {
+    connector: Arc<Connector>,
+    /// Each with the time of its last use. The most recent is last.
+    idle: Mutex<Vec<(Uptime, DatabaseConnection)>>,
+    permits: Semaphore,
+    last_failed: AtomicBool,
+    /// Held by the one caller of this pool that writes to SQLite or is next in line to.
+    pub sqlite_turn: tokio::sync::Mutex<()>,
+}
+
+pub struct PooledConnection<'a> {
+    pool: &'a Pool,
+    connection: DatabaseConnection,
+    is_reused: bool,
+    is_clean: bool,
+    _permit: SemaphorePermit<'a>,
+}
+
+impl Pool {
+    pub fn new(connector: Arc<Connector>) -> Self {
+        Self {
+            connector,
+            idle: Mutex::default(),
+            permits: Semaphore::new(CONNECTIONS),
+            last_failed: false.into(),
+            sqlite_turn: Default::default(),
+        }
+    }
+
+    /// An empty pool for the same database.
+    pub fn another(&self) -> Self {
+        Self::new(self.connector.clone())
+    }
+
+    pub fn connector(&self) -> &Connector {
+        &self.connector
+    }
+
+    /// sqlx pings a connection after each use. A caller that sends statement after statement can `alternate`
+    /// between two connections, so that it never waits for that ping.
+    pub async fn take(&self, alternate: bool) -> Result<PooledConnection<'_>> {
+        let permit = self.permits.acquire().await.map_err(|closed| DbErr::Custom(closed.to_string()))?;
+        let reused = {
+            let mut idle = self.idle();
+            let stale = idle.partition_point(|(since, _)| since.elapsed() > self.connector.idle_limit());
+            for (_, connection) in idle.drain(..stale) {
+                discard(connection);
+            }
+            let ready = idle.iter().rposition(|(_, connection)| is_ready(connection));
+            let soon_ready = idle.len().checked_sub(if alternate { 2 } else { 1 });
+            ready.or(soon_ready).map(|at| idle.remove(at))
+        };
+        if reused.is_none() && (self.last_failed.load(Relaxed) || self.connector.needs_probe()) {
+            self.connector.probe().await?;
+        }
+        let is_reused = reused.is_some();
+        let connection = reused.map_or_else(|| self.connector.connect(), |(_, connection)| connection);
+        Ok(PooledConnection { pool: self, connection, is_reused, is_clean: false, _permit: permit })
+    }
+
+    pub async fn close(&self) {
+        let idle = std::mem::take(&mut *self.idle());
+        futures_util::future::join_all(idle.into_iter().map(|(_, connection)| close(connection))).await;
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<(Uptime, DatabaseConnection)>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PooledConnection<'_> {
+    pub fn connection(&self) -> DatabaseConnection {
+        self.connection.clone()
+    }
+
+    pub fn is_reused(&self) -> bool {
+        self.is_reused
+    }
+
+    /// Says whether the work ended cleanly. If not, the idle connections go too, since what broke this one has
+    /// likely broken them.
+    pub fn report(&mut self, is_clean: bool) {
+        self.is_clean = is_clean;
+        self.pool.last_failed.store(!is_clean, Relaxed);
+        if !is_clean {
+            for (_, connection) in self.pool.idle().drain(..) {
+                discard(connection);
+            }
+        }
+    }
+}
+
+impl Drop for PooledConnection<'_> {
+    fn drop(&mut self) {
+        if self.is_clean {
+            self.pool.idle().push((Uptime::now(), self.connection()));
+        } else {
+            discard(self.connection());
+        }
+    }
+}
+
+/// Whether sqlx has finished its ping after the last use.
+fn is_ready(connection: &DatabaseConnection) -> bool {
+    match connection.get_database_backend() {
+        DbBackend::Postgres => connection.get_postgres_connection_pool().num_idle() > 0,
+        DbBackend::MySql => connection.get_mysql_connection_pool().num_idle() > 0,
+        // On SQLite it is better to wait for the same connection: a write on one empties the cache of the others.
+        _ => true,
+    }
+}
+
+fn discard(connection: DatabaseConnection) {
+    // Calling `close` marks the pool closed at once, so that sqlx does not wait on a dead socket to test it.
+    match connection.get_database_backend() {
+        DbBackend::Postgres => drop(connection.get_postgres_connection_pool().close()),
+        DbBackend::MySql => drop(connection.get_mysql_connection_pool().close()),
+        _ => drop(connection.get_sqlite_connection_pool().close()),
+    }
+    if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+        runtime.spawn(close(connection));
+    }
+}
+
+/// Closing a connection properly spares the server's log a warning, but that is not worth a long wait.
+async fn close(connection: DatabaseConnection) {
+    let _ = tokio::time::timeout(Duration::from_millis(500), connection.close()).await;
+}

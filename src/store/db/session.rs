@@ -1,0 +1,260 @@
+//! Builds statements for this store's tables, and runs them on one connection.
+//!
+//! An entity's table name is fixed at compile time, while `table_prefix` is not. So a statement starts here
+//! and never from the entity: it names the prefixed table, under the entity's own name as an alias.
+
+use super::dialect::Dialect;
+use super::error::{Result, in_time};
+use crate::domain::cluster::LoadedTypes;
+use crate::domain::time::Time;
+use sea_orm::sea_query::extension::mysql::{IndexHintScope, MySqlSelectStatementExt};
+use sea_orm::sea_query::{
+    Asterisk, DeleteStatement, Expr, InsertStatement, IntoIden, IntoTableRef, Query, SelectStatement,
+    TableRef, UnionType,
+};
+use sea_orm::{
+    ColumnTrait, ConnectionTrait, DatabaseConnection, DatabaseExecutor, DatabaseTransaction, DbErr,
+    EntityTrait, ExecResult, FromQueryResult, PartialModelTrait, QueryFilter, QueryResult, QuerySelect,
+    QueryTrait, Select, SqliteTransactionMode, Statement, StatementBuilder, TransactionOptions,
+    TransactionTrait, TryGetable, UpdateMany, Value,
+};
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// The most values in one `IN` list. It is far below every database's limit on bound values.
+pub const MOST_LISTED: usize = 1024;
+
+/// What all of a process's connections to one store have in common.
+pub struct Shared {
+    pub dialect: Dialect,
+    pub prefix: String,
+    /// The types of each live node, by revision. A node may list 10,000, and they rarely change.
+    pub node_types: Mutex<HashMap<i64, Arc<LoadedTypes>>>,
+}
+
+pub struct Session {
+    pub dialect: Dialect,
+    pub shared: Arc<Shared>,
+    timeout: Duration,
+    connection: DatabaseConnection,
+    transaction: Option<DatabaseTransaction>,
+}
+
+/// Starting statements.
+impl Session {
+    pub fn table(&self, entity: impl EntityTrait) -> String {
+        format!("{}{}", self.shared.prefix, entity.table_name())
+    }
+
+    /// A query with no columns yet. They come from the type that it is read as.
+    pub fn select<E: EntityTrait>(&self, entity: E) -> Select<E> {
+        let mut select = E::find().select_only();
+        QueryTrait::query(&mut select).from_clear().from(self.aliased(entity));
+        select
+    }
+
+    /// A query that is written for one index. MySQL is held to it, because a queue's statistics are always stale
+    /// and MySQL locks every row that it reads. PostgreSQL is steered by the settings in `connect.rs`.
+    pub fn select_via<E: EntityTrait>(&self, entity: E, index: impl IntoIden) -> Select<E> {
+        let mut select = self.select(entity);
+        QueryTrait::query(&mut select).force_index(index, IndexHintScope::All);
+        select
+    }
+
+    pub fn select_via_primary_key<E: EntityTrait>(&self, entity: E) -> Select<E> {
+        self.select_via(entity, "PRIMARY")
+    }
+
+    pub fn update<E: EntityTrait>(&self, entity: E) -> UpdateMany<E> {
+        let mut update = E::update_many();
+        QueryTrait::query(&mut update).table(self.aliased(entity));
+        update
+    }
+
+    pub fn insert(&self, entity: impl EntityTrait) -> InsertStatement {
+        Query::insert().into_table(self.table(entity)).take()
+    }
+
+    /// MySQL allows no alias here, so conditions must name their columns alone, with `Expr::col`.
+    pub fn delete(&self, entity: impl EntityTrait) -> DeleteStatement {
+        Query::delete().from_table(self.table(entity)).take()
+    }
+
+    /// A condition that `column` has one of up to [`MOST_LISTED`] values.
+    pub fn is_among(
+        &self,
+        column: impl ColumnTrait,
+        values: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> Expr {
+        self.dialect.is_among(Expr::col(column), values)
+    }
+
+    fn aliased(&self, entity: impl EntityTrait) -> TableRef {
+        self.table(entity).into_table_ref().alias(entity.table_name())
+    }
+}
+
+/// Running statements, each within the store's time limit.
+impl Session {
+    pub fn new(shared: Arc<Shared>, connection: DatabaseConnection, timeout: Duration) -> Self {
+        Self { dialect: shared.dialect, shared, timeout, connection, transaction: None }
+    }
+
+    /// Reads the columns that `R` names.
+    pub async fn rows<R: PartialModelTrait>(&self, query: Select<impl EntityTrait>) -> Result<Vec<R>> {
+        self.fetch(R::select_cols(query).as_query()).await
+    }
+
+    /// Reads the rows in which `column` has one of any number of values. With no values, it runs nothing.
+    pub async fn rows_among<R: PartialModelTrait, E: EntityTrait>(
+        &self,
+        query: Select<E>,
+        column: E::Column,
+        values: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> Result<Vec<R>> {
+        let (mut values, mut rows) = (values.into_iter().peekable(), Vec::new());
+        while values.peek().is_some() {
+            let listed = self.is_among(column, values.by_ref().take(MOST_LISTED));
+            rows.extend(self.rows(query.clone().filter(listed)).await?);
+        }
+        Ok(rows)
+    }
+
+    pub async fn column<T: TryGetable, E: EntityTrait>(
+        &self,
+        query: Select<E>,
+        column: E::Column,
+    ) -> Result<Vec<T>> {
+        self.first_column(query.column(column).as_query()).await
+    }
+
+    /// Reads a statement that names its own columns.
+    pub async fn fetch<R: FromQueryResult>(&self, statement: &impl StatementBuilder) -> Result<Vec<R>> {
+        let rows = self.query(statement).await?;
+        Ok(rows.iter().map(|row| R::from_query_result(row, "")).collect::<Result<_, _>>()?)
+    }
+
+    /// Like [`Self::fetch`], for a statement that always gives a row.
+    pub async fn fetch_one<R: FromQueryResult>(&self, statement: &impl StatementBuilder) -> Result<R> {
+        only_row(self.fetch(statement).await?)
+    }
+
+    /// Reads the rows of all `queries` with one statement. Each query keeps its own order and limit.
+    pub async fn fetch_union<R: FromQueryResult>(
+        &self,
+        queries: impl Iterator<Item = Select<impl EntityTrait>>,
+    ) -> Result<Vec<R>> {
+        // SQLite allows no `LIMIT` directly on a part of a union.
+        let parts = queries
+            .map(|query| Query::select().column(Asterisk).from_subquery(query.into_query(), "part").take());
+        match parts.reduce(|mut all, next| all.union(UnionType::All, next).take()) {
+            Some(union) => self.fetch(&union).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    pub async fn first_column<T: TryGetable>(&self, statement: &impl StatementBuilder) -> Result<Vec<T>> {
+        let rows = self.query(statement).await?;
+        Ok(rows.iter().map(|row| row.try_get_by_index(0)).collect::<Result<_, _>>()?)
+    }
+
+    /// The value of a query that always gives one.
+    pub async fn value<T: TryGetable>(&self, query: &SelectStatement) -> Result<T> {
+        only_row(self.first_column(query).await?)
+    }
+
+    pub async fn clock(&self) -> Result<Time> {
+        self.value(Query::select().expr(self.dialect.now())).await
+    }
+
+    /// Returns how many rows matched, whether or not that changed them.
+    pub async fn run(&self, update: UpdateMany<impl EntityTrait>) -> Result<usize> {
+        Ok(self.execute(update.as_query()).await?.rows_affected() as usize)
+    }
+
+    pub async fn execute(&self, statement: &impl StatementBuilder) -> Result<ExecResult> {
+        Ok(in_time(self.timeout, self.executor().execute_raw(self.build(statement))).await??)
+    }
+
+    /// For fixed SQL with no values, which needs no prepared statement.
+    pub async fn execute_raw(&self, sql: &str) -> Result<ExecResult> {
+        Ok(in_time(self.timeout, self.executor().execute_unprepared(sql)).await??)
+    }
+
+    pub fn executor(&self) -> DatabaseExecutor<'_> {
+        self.transaction.as_ref().map_or_else(|| (&self.connection).into(), Into::into)
+    }
+
+    async fn query(&self, statement: &impl StatementBuilder) -> Result<Vec<QueryResult>> {
+        Ok(in_time(self.timeout, self.executor().query_all_raw(self.build(statement))).await??)
+    }
+
+    fn build(&self, statement: &impl StatementBuilder) -> Statement {
+        let statement = statement.build(&self.dialect.backend());
+        #[cfg(test)]
+        recorder::record(&statement);
+        statement
+    }
+}
+
+/// The ends of a transaction, which `transaction.rs` builds on.
+impl Session {
+    pub(super) async fn begin(&mut self) -> Result<()> {
+        // A SQLite transaction that only becomes a writer half-way can fail there, whatever its busy timeout.
+        let options = TransactionOptions {
+            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
+            ..Default::default()
+        };
+        self.transaction = Some(in_time(self.timeout, self.connection.begin_with_options(options)).await??);
+        Ok(())
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<()> {
+        if let Some(transaction) = self.transaction.take() {
+            in_time(self.timeout, transaction.commit()).await??;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn rollback(&mut self) -> Result<()> {
+        if let Some(transaction) = self.transaction.take() {
+            in_time(self.timeout, transaction.rollback()).await??;
+        }
+        Ok(())
+    }
+}
+
+fn only_row<T>(mut rows: Vec<T>) -> Result<T> {
+    Ok(rows.pop().ok_or_else(|| DbErr::RecordNotFound("a row is missing".to_owned()))?)
+}
+
+/// A query as a value or a list inside another statement.
+pub fn subquery(query: Select<impl EntityTrait>) -> Expr {
+    Expr::SubQuery(None, Box::new(query.into_query().into()))
+}
+
+/// Lets a test see the statements that its own thread runs.
+#[cfg(test)]
+pub mod recorder {
+    use sea_orm::Statement;
+    use std::cell::RefCell;
+
+    thread_local! {
+        static RECORDED: RefCell<Option<Vec<Statement>>> = const { RefCell::new(None) };
+    }
+
+    pub async fn statements_of(work: impl Future<Output = ()>) -> Vec<Statement> {
+        RECORDED.set(Some(Vec::new()));
+        work.await;
+        RECORDED.take().unwrap_or_default()
+    }
+
+    pub(super) fn record(statement: &Statement) {
+        RECORDED.with_borrow_mut(|recorded| {
+            if let Some(recorded) = recorded {
+                recorded.push(statement.clone());
+            }
+        });
+    }
+}

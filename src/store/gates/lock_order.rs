@@ -1,0 +1,120 @@
+//! Finds the job whose turn it is at a free lock.
+
+use crate::domain::cluster::Cluster;
+use crate::domain::gate::name::GateName;
+use crate::domain::ids::JobId;
+use crate::domain::job::state::Stage;
+use crate::store::cluster::{nodes::live_nodes, types::paused_types};
+use crate::store::db::session::Session;
+use crate::store::db::{dialect::literal, error::Result};
+use crate::store::jobs::rows::{RankRow, in_order, may_run_on};
+use entity::Text;
+use entity::jobs::{Column, Entity as Jobs, Index};
+use sea_orm::sea_query::{ExprTrait, Func};
+use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, Select};
+use std::collections::{HashMap, HashSet};
+
+/// How many waiting jobs one query reads for each lock key, on average.
+const WAITERS_READ_PER_KEY: usize = 4;
+
+/// Tells which jobs some node could start now. It reads the cluster once, and only if it has to.
+#[derive(Default)]
+pub struct StartableJobs {
+    /// Types that the caller itself runs, and knows not to be paused.
+    own_types: HashSet<String>,
+    cluster_and_paused: Option<(Cluster, HashSet<String>)>,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct Waiter {
+    id: JobId,
+    job_type: Text,
+    host: Option<String>,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct WaiterAtLock {
+    awaited_lock: GateName,
+    id: JobId,
+}
+
+impl StartableJobs {
+    pub fn knowing(own_types: HashSet<String>) -> Self {
+        Self { own_types, cluster_and_paused: None }
+    }
+
+    async fn includes(&mut self, db: &Session, job: &Waiter) -> Result<bool> {
+        if job.host.is_none() && self.own_types.contains(&*job.job_type) {
+            return Ok(true);
+        }
+        let (cluster, paused) = match &mut self.cluster_and_paused {
+            Some(read) => read,
+            unread => unread.insert((live_nodes(db).await?, paused_types(db).await?)),
+        };
+        Ok(!paused.contains(&*job.job_type) && cluster.runs(&job.job_type, job.host.as_deref()))
+    }
+}
+
+/// The oldest due job that wants a lock key, among those that some node could start now.
+pub async fn turn_at_lock_key(
+    db: &Session,
+    lock: &GateName,
+    startable: &mut StartableJobs,
+) -> Result<Option<JobId>> {
+    // Each job that cannot start rules out all jobs of its type and host, written as `TYPE/HOST`.
+    let mut ruled_out: Vec<String> = Vec::new();
+    let host = Func::coalesce([Column::Host.into_expr(), literal("")]);
+    let type_and_host = Func::cust("CONCAT").args([Column::JobType.into_expr(), literal("/"), host.into()]);
+    loop {
+        let oldest = oldest_first(db.select_via(Jobs, Index::ByAwaitedLock))
+            .filter(Column::AwaitedLock.eq(lock))
+            .filter(db.dialect.is_among(type_and_host.clone().into(), &ruled_out).not())
+            .limit(1);
+        let Some(job) = db.rows::<Waiter>(oldest).await?.pop() else { return Ok(None) };
+        if startable.includes(db, &job).await? {
+            return Ok(Some(job.id));
+        }
+        ruled_out.push(format!("{}/{}", job.job_type.0, job.host.unwrap_or_default()));
+    }
+}
+
+/// The oldest due job for each of many lock keys, in one query. Keys are missing from the answer if earlier
+/// ones have so many waiting jobs that those fill it.
+pub async fn oldest_at_lock_keys(db: &Session, locks: &[&GateName]) -> Result<HashMap<GateName, JobId>> {
+    let by_lock = db.select_via(Jobs, Index::ByAwaitedLock).order_by_asc(Column::AwaitedLock);
+    let query = oldest_first(by_lock).limit((WAITERS_READ_PER_KEY * locks.len()) as u64);
+    let mut oldest = HashMap::new();
+    for job in db.rows_among::<WaiterAtLock, _>(query, Column::AwaitedLock, locks.iter().copied()).await? {
+        oldest.entry(job.awaited_lock).or_insert(job.id);
+    }
+    Ok(oldest)
+}
+
+/// The best-ranked job that is parked at a type's overlap lock, or is in the queue on its way there.
+pub async fn turn_at_overlap_lock(
+    db: &Session,
+    lock: &GateName,
+    job_type: &str,
+    host: &str,
+) -> Result<Option<JobId>> {
+    let queued = |stage| in_order(db, stage, job_type).filter(may_run_on(host));
+    let mut firsts: Vec<RankRow> = Vec::new();
+    for jobs in [parked_in_order(db, lock), queued(Stage::Ready), queued(Stage::Gated)] {
+        firsts.extend(db.rows::<RankRow>(jobs.limit(1)).await?);
+    }
+    Ok(firsts.into_iter().min_by_key(|job| job.rank()).map(|job| job.id))
+}
+
+/// The jobs parked at a gate, in the order of their ranks.
+pub fn parked_in_order(db: &Session, gate: &GateName) -> Select<Jobs> {
+    db.select_via(Jobs, Index::ByParkedAt)
+        .filter(Column::ParkedAt.eq(gate))
+        .order_by_asc(Column::Place)
+        .order_by_asc(Column::Id)
+}
+
+fn oldest_first(jobs: Select<Jobs>) -> Select<Jobs> {
+    jobs.order_by_asc(Column::ReadyAt).order_by_asc(Column::Id)
+}

@@ -1,0 +1,194 @@
+//! Saves the results of attempts, with all that follows in the same transaction: history, a retry or the end
+//! of the job, and the release of its gates.
+
+use super::end::{EndingJob, end_jobs, succeed_directly};
+use super::queue::{Move, move_jobs};
+use super::rows::{JobRow, lock_jobs};
+use crate::domain::ids::{JobId, Token};
+use crate::domain::job::attempt::FinishedAttempt;
+use crate::domain::job::job_type::Policy;
+use crate::domain::job::retry::RetryDecision;
+use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
+use crate::domain::queue::placement::Placement;
+use crate::domain::{time::Time, words::printable};
+use crate::store::db::batch::{fitting, insert_all, update_statement};
+use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use crate::store::gates::release::leave_gates;
+use entity::jobs::{self, Column, Entity as Jobs};
+use entity::{Flag, attempts};
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{ActiveValue::Set, DerivePartialModel, Iterable, QueryFilter, UpdateMany};
+use std::collections::HashMap;
+
+/// The results that one commit saves.
+pub struct Completion<'a> {
+    /// Successes that will most likely need nothing but an update of their own rows, in the order of their ids.
+    direct: Vec<&'a FinishedAttempt>,
+    others: Vec<&'a FinishedAttempt>,
+}
+
+/// An attempt that is over. Its job's row is locked, and still carries its token.
+pub struct LockedAttempt<'a> {
+    pub row: &'a JobRow,
+    pub result: &'a AttemptResult,
+    pub policy: &'a Policy,
+    pub finished_at: Time,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct SavedOutput {
+    id: JobId,
+    output: Option<Vec<u8>>,
+    output_bytes: i64,
+}
+
+impl<'a> Completion<'a> {
+    pub fn new(finished: &'a [FinishedAttempt]) -> Self {
+        let (mut direct, others): (Vec<_>, Vec<_>) =
+            finished.iter().partition(|FinishedAttempt { job, result, .. }| {
+                result.outcome == Outcome::Succeeded && result.output.is_some() && !job.has_follow_up
+            });
+        direct.sort_by_key(|attempt| attempt.job.id);
+        Self { direct, others }
+    }
+
+    /// A result whose token is no longer on its job changes nothing.
+    pub async fn save(&self, tx: &Tx) -> Result<()> {
+        let mut saved = 0;
+        for update in self.direct_updates(tx) {
+            saved += tx.run(update).await?;
+        }
+        // Those that were saved no longer carry their tokens, so the long way passes over them.
+        let left = if self.has_left_some(saved) { &self.direct[..] } else { &[] };
+        let by_token: HashMap<Token, &FinishedAttempt> =
+            self.others.iter().chain(left).map(|attempt| (attempt.job.token, *attempt)).collect();
+        let rows = lock_jobs(tx, by_token.values().map(|attempt| attempt.job.id)).await?;
+        let attempts = rows.iter().filter_map(|row| {
+            let FinishedAttempt { job, result, finished } = by_token.get(&row.token?)?;
+            let finished_at = (tx.now - finished.elapsed()).max(row.started_at.unwrap_or_default());
+            Some(LockedAttempt { row, result, policy: &job.job_type.policy, finished_at })
+        });
+        end_attempts(tx, attempts.collect()).await
+    }
+
+    pub fn is_all_direct(&self) -> bool {
+        self.others.is_empty()
+    }
+
+    /// Whether [`Self::save`] is still needed after the direct updates have matched `saved` rows.
+    pub fn has_left_some(&self, saved: usize) -> bool {
+        saved < self.direct.len()
+    }
+
+    /// Statements that save successes without reading their rows first.
+    pub fn direct_updates(&self, db: &Session) -> impl Iterator<Item = UpdateMany<Jobs>> {
+        let mut rest = &self.direct[..];
+        std::iter::from_fn(move || {
+            let sizes =
+                rest.iter().map(|attempt| attempt.result.output.as_ref().map_or(0, |it| it.kept().len()));
+            let batch = rest.split_off(..fitting(sizes))?;
+            let results =
+                batch.iter().map(|it| (it.job.id, success_columns(&it.result, it.result.output.as_ref())));
+            let still_ours = db.is_among(Column::Token, batch.iter().map(|attempt| attempt.job.token));
+            Some(succeed_directly(db, update_statement(db, Column::Id, results).filter(still_ours), batch))
+        })
+    }
+}
+
+/// Keeps each attempt in the history, retries or ends its job, and frees its gates.
+pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<()> {
+    let saved_outputs = read_saved_outputs(tx, &attempts).await?;
+    let (mut history, mut retries, mut endings) = (Vec::new(), Vec::new(), Vec::new());
+    for attempt in &attempts {
+        let LockedAttempt { row, result, policy, finished_at } = *attempt;
+        let output = result.output.as_ref().or(saved_outputs.get(&row.id));
+        // A success stays on the job's own row, so that most jobs need only one row.
+        let also = if result.outcome == Outcome::Succeeded {
+            success_columns(result, output)
+        } else {
+            history.push(history_row(attempt, output));
+            without_attempt()
+        };
+        match policy.retry.decide(result, row.attempt_count(), row.cancel_requested == Flag::Yes) {
+            RetryDecision::End(end) => {
+                endings.push(EndingJob { row, end, at: finished_at, policy: Some(policy), also })
+            }
+            RetryDecision::RetryIn(wait) => {
+                // `start_within` limits only the first start.
+                let mut to = Placement { has_deadline: false, ..row.placement() };
+                // With no wait, the job keeps its rank in the queue and its turn at its lock.
+                if !wait.is_zero() {
+                    to.ready_at = finished_at + wait;
+                }
+                retries.push(Move {
+                    id: row.id,
+                    to,
+                    also: jobs::ActiveModel { start_by: Set(None), ..also },
+                });
+            }
+        }
+    }
+    // Ids repeat after `TRUNCATE jobs`. The old history must give way, or this result could never be saved.
+    let mut overwrite = OnConflict::columns([attempts::Column::JobId, attempts::Column::Attempt]);
+    overwrite.update_columns(attempts::Column::iter());
+    insert_all(tx, history, overwrite).await?;
+    move_jobs(tx, retries).await?;
+    end_jobs(tx, endings).await?;
+    leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await
+}
+
+pub fn without_lease() -> jobs::ActiveModel {
+    jobs::ActiveModel { token: Set(None), locked_until: Set(None), node_id: Set(None), ..Default::default() }
+}
+
+/// Clears a job's row of its last attempt, once that is in the history.
+pub fn without_attempt() -> jobs::ActiveModel {
+    jobs::ActiveModel {
+        exit_code: Set(None),
+        http_status: Set(None),
+        output: Set(None),
+        output_bytes: Set(0),
+        ..without_lease()
+    }
+}
+
+fn success_columns(result: &AttemptResult, output: Option<&Output>) -> jobs::ActiveModel {
+    jobs::ActiveModel {
+        exit_code: Set(result.exit_code),
+        http_status: Set(result.http_status),
+        output: Set(output.map(Output::kept).filter(|kept| !kept.is_empty()).map(<[u8]>::to_vec)),
+        output_bytes: Set(output.map_or(0, |output| output.total() as i64)),
+        ..without_lease()
+    }
+}
+
+fn history_row(attempt: &LockedAttempt, output: Option<&Output>) -> attempts::ActiveModel {
+    let LockedAttempt { row, result, finished_at, .. } = attempt;
+    attempts::ActiveModel {
+        job_id: Set(row.id.0),
+        attempt: Set(row.attempts),
+        node: Set(row.node.clone()),
+        started_at: Set(row.started_at.map(|at| at.0)),
+        finished_at: Set(Some(finished_at.0)),
+        outcome: Set(Some(result.outcome.to_string())),
+        exit_code: Set(result.exit_code),
+        http_status: Set(result.http_status),
+        error: Set(result.error.as_deref().map(printable)),
+        output: Set(output.map(|output| output.kept().to_vec())),
+        output_bytes: Set(output.map_or(0, |output| output.total() as i64)),
+    }
+}
+
+/// For the attempts whose result has no output, what was saved while they ran.
+async fn read_saved_outputs(tx: &Tx, attempts: &[LockedAttempt<'_>]) -> Result<HashMap<JobId, Output>> {
+    let ids = attempts
+        .iter()
+        .filter(|it| it.result.output.is_none() && it.row.output_bytes > 0)
+        .map(|it| it.row.id);
+    let rows: Vec<SavedOutput> = tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, ids).await?;
+    let output = |row: SavedOutput| {
+        (row.id, Output::from_parts(row.output.unwrap_or_default(), row.output_bytes as u64))
+    };
+    Ok(rows.into_iter().map(output).collect())
+}

@@ -1,0 +1,152 @@
+//! Retries and cancels jobs for an operator.
+
+use super::complete::without_attempt;
+use super::end::{EndingJob, end_jobs};
+use super::keys::expire_and_find_unique_owners;
+use super::queue::{Move, move_jobs, readmit};
+use super::rows::{JobRow, lock_jobs, update_jobs};
+use crate::domain::ids::JobId;
+use crate::domain::job::end::JobEnd;
+use crate::domain::job::refusal::{Refusal, RefusalCause};
+use crate::domain::job::state::{Outcome, Stage, State};
+use crate::domain::queue::placement::Placement;
+use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, transaction::Tx};
+use crate::store::parts::OpsStore;
+use entity::jobs::{self, Column, Entity as Jobs};
+use entity::{Flag, attempts};
+use sea_orm::{ActiveValue::Set, ColumnTrait, DbErr, QueryFilter, QuerySelect, QueryTrait};
+use std::collections::HashMap;
+
+#[derive(Debug, Default)]
+pub struct Changed {
+    pub done: Vec<JobId>,
+    pub refused: Vec<Refusal>,
+}
+
+impl OpsStore {
+    /// Queues ended jobs again, each with `max_attempts` more starts. Ids that do not exist are left out.
+    pub async fn retry(&self, ids: &[JobId], dry_run: bool) -> Result<Changed> {
+        self.db
+            .write(async |tx| {
+                let rows = lock_jobs(tx, ids.iter().copied()).await?;
+                let unique_keys = rows.iter().filter_map(|row| row.unique_key.as_deref());
+                let mut key_owners = expire_and_find_unique_owners(tx, unique_keys).await?;
+                let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+                for row in &rows {
+                    if let Some(cause) = why_not_retry(row, &key_owners) {
+                        refused.push(Refusal { id: row.id, cause });
+                        continue;
+                    }
+                    if let Some(key) = &row.unique_key {
+                        key_owners.insert(key.clone(), row.id);
+                    }
+                    accepted.push(row);
+                }
+                if !dry_run {
+                    requeue_ended(tx, &accepted).await?;
+                }
+                Ok(Changed { done: accepted.iter().map(|row| row.id).collect(), refused })
+            })
+            .await
+    }
+
+    /// Ends pending jobs, and asks the nodes of running ones to stop them. Ids that do not exist are left out.
+    pub async fn cancel(&self, ids: &[JobId], dry_run: bool) -> Result<Changed> {
+        self.db
+            .write(async |tx| {
+                let rows = lock_jobs(tx, ids.iter().copied()).await?;
+                let (mut changed, mut endings, mut requests) = (Changed::default(), Vec::new(), Vec::new());
+                for row in &rows {
+                    match row.state() {
+                        State::Pending => {
+                            endings.push(EndingJob::waiting(row, JobEnd::CancelledWhileWaiting, tx.now))
+                        }
+                        State::Running => {
+                            let request =
+                                jobs::ActiveModel { cancel_requested: Set(Flag::Yes), ..Default::default() };
+                            requests.push((row.id, request));
+                        }
+                        state => {
+                            changed
+                                .refused
+                                .push(Refusal { id: row.id, cause: RefusalCause::AlreadyEnded(state) });
+                            continue;
+                        }
+                    }
+                    changed.done.push(row.id);
+                }
+                if !dry_run {
+                    update_jobs(tx, requests).await?;
+                    end_jobs(tx, endings).await?;
+                }
+                Ok(changed)
+            })
+            .await
+    }
+}
+
+fn why_not_retry(row: &JobRow, key_owners: &HashMap<Vec<u8>, JobId>) -> Option<RefusalCause> {
+    if !row.state().is_final() {
+        Some(RefusalCause::NotEnded(row.state()))
+    } else if let Some(owner) = row.unique_key.as_ref().and_then(|key| key_owners.get(key)) {
+        Some(RefusalCause::UniqueKeyHeldBy(*owner))
+    } else if row.tick.is_some() && row.ready_at.is_none() {
+        Some(RefusalCause::SkipRecord)
+    } else {
+        None
+    }
+}
+
+async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
+    let succeeded: Vec<JobId> =
+        rows.iter().filter(|row| row.stage == Stage::Succeeded).map(|row| row.id).collect();
+    for ids in succeeded.chunks(MOST_LISTED) {
+        copy_successes_to_history(tx, ids).await?;
+    }
+    let (mut moves, mut never_admitted) = (Vec::new(), Vec::new());
+    for &row in rows {
+        let also = jobs::ActiveModel {
+            attempts_forgiven: Set(row.attempts),
+            cancel_requested: Set(Flag::No),
+            finished_at: Set(None),
+            reason: Set(None),
+            detail: Set(None),
+            unique_slot: Set(row.unique_key.clone()),
+            ..without_attempt()
+        };
+        match row.ready_at {
+            Some(_) => {
+                moves.push(Move { id: row.id, to: Placement { ready_at: tx.now, ..row.placement() }, also })
+            }
+            None => never_admitted.push((row, also)),
+        }
+    }
+    move_jobs(tx, moves).await?;
+    readmit(tx, never_admitted).await
+}
+
+/// A success is kept on the job's own row, where the next attempt would overwrite it.
+async fn copy_successes_to_history(tx: &Tx, ids: &[JobId]) -> Result<()> {
+    let (targets, sources): (Vec<_>, Vec<_>) = [
+        (attempts::Column::JobId, Column::Id.into_expr()),
+        (attempts::Column::Attempt, Column::Attempts.into_expr()),
+        (attempts::Column::Node, Column::Node.into_expr()),
+        (attempts::Column::StartedAt, Column::StartedAt.into_expr()),
+        (attempts::Column::FinishedAt, Column::FinishedAt.into_expr()),
+        (attempts::Column::Outcome, literal(Outcome::Succeeded.as_str())),
+        (attempts::Column::ExitCode, Column::ExitCode.into_expr()),
+        (attempts::Column::HttpStatus, Column::HttpStatus.into_expr()),
+        (attempts::Column::Output, Column::Output.into_expr()),
+        (attempts::Column::OutputBytes, Column::OutputBytes.into_expr()),
+    ]
+    .into_iter()
+    .unzip();
+    let successes =
+        tx.select_via_primary_key(Jobs).filter(tx.is_among(Column::Id, ids.iter().copied())).exprs(sources);
+    let mut insert = tx.insert(attempts::Entity);
+    insert
+        .columns(targets)
+        .select_from(successes.into_query())
+        .map_err(|unlike| DbErr::Custom(unlike.to_string()))?;
+    tx.execute(&insert).await.map(drop)
+}

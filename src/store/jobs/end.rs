@@ -1,0 +1,122 @@
+//! Ends jobs. However a job ends, it comes through [`end_jobs`], so whatever must follow an end belongs there.
+//!
+//! The one shortcut is [`succeed_directly`], for a success that nothing follows. It leaves alone any row that has
+//! `has_follow_up` set, and that job then comes through [`end_jobs`] too. So a feature that needs to act when a
+//! job succeeds only has to set that column, at any time before the job ends.
+
+use super::hooks::enqueue_hooks_for;
+use super::rows::{JobRow, update_jobs};
+use crate::domain::job::attempt::FinishedAttempt;
+use crate::domain::job::end::JobEnd;
+use crate::domain::job::job_type::Policy;
+use crate::domain::job::state::{Reason, Stage};
+use crate::domain::time::{Time, millis};
+use crate::store::cluster::types::{note_success, stored_policies};
+use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use entity::Flag;
+use entity::jobs::{self, Column, Entity as Jobs};
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter, UpdateMany, Value};
+use std::collections::BTreeSet;
+
+/// A job that is about to end. Its row is locked.
+pub struct EndingJob<'a> {
+    pub row: &'a JobRow,
+    pub end: JobEnd,
+    pub at: Time,
+    /// The rules that its last attempt ran under. With none, the type's stored policy applies.
+    pub policy: Option<&'a Policy>,
+    /// Other columns to write in the same statement.
+    pub also: jobs::ActiveModel,
+}
+
+impl<'a> EndingJob<'a> {
+    /// For a job that ends while it is pending.
+    pub fn waiting(row: &'a JobRow, end: JobEnd, now: Time) -> Self {
+        // A row that was never admitted has no `created_at` yet.
+        let also = jobs::ActiveModel {
+            created_at: Set(Some(row.created_at.unwrap_or(now).0)),
+            ..Default::default()
+        };
+        Self { row, end, at: now, policy: None, also }
+    }
+}
+
+pub async fn end_jobs(tx: &Tx, mut jobs: Vec<EndingJob<'_>>) -> Result<()> {
+    let changes = jobs.iter_mut().map(|job| {
+        let columns =
+            final_columns(job.end.stage(), job.end.reason(), job.end.detail(), std::mem::take(&mut job.also));
+        (job.row.id, ended_at(job.at, columns))
+    });
+    update_jobs(tx, changes).await?;
+    jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed));
+    follow_up(tx, &jobs).await
+}
+
+/// Enqueues the hooks of jobs that have succeeded or failed, and notes the successes of watched types.
+async fn follow_up(tx: &Tx, jobs: &[EndingJob<'_>]) -> Result<()> {
+    let stored =
+        stored_policies(tx, jobs.iter().filter(|job| job.policy.is_none()).map(|job| &*job.row.job_type))
+            .await?;
+    let mut watched_types = BTreeSet::new();
+    for job in jobs {
+        let Some(policy) = job.policy.or_else(|| stored.get(&*job.row.job_type)) else { continue };
+        let has_succeeded = job.end == JobEnd::Succeeded;
+        enqueue_hooks_for(
+            tx,
+            job.row.id,
+            if has_succeeded { &policy.on_success } else { &policy.on_failure },
+        )
+        .await?;
+        if has_succeeded && policy.expect_success_within.is_some() {
+            watched_types.insert(&*job.row.job_type);
+        }
+    }
+    for name in watched_types {
+        note_success(tx, name, tx.now).await?;
+    }
+    Ok(())
+}
+
+/// Makes `update`, which saves the results of `attempts`, also end their jobs as succeeded. It needs no
+/// transaction and no read, and so is several times as fast as [`end_jobs`].
+pub fn succeed_directly(
+    db: &Session,
+    update: UpdateMany<Jobs>,
+    attempts: &[&FinishedAttempt],
+) -> UpdateMany<Jobs> {
+    let ids: Vec<Value> = attempts.iter().map(|attempt| attempt.job.id.into()).collect();
+    // Rounded down to tenths of a second, so that a batch nearly always shares one value.
+    let ages =
+        attempts.iter().map(|attempt| (millis(attempt.finished.elapsed()) / 100 * 100).into()).collect();
+    update
+        .set(final_columns(Stage::Succeeded, None, None, Default::default()))
+        .col_expr(Column::Place, db.dialect.now())
+        .col_expr(Column::FinishedAt, db.dialect.now().sub(db.dialect.value_by_key(Column::Id, &ids, ages)))
+        .filter(Column::HasFollowUp.eq(Flag::No))
+}
+
+/// What every final state writes, apart from the time. Each of them frees the job's unique key.
+pub fn final_columns(
+    stage: Stage,
+    reason: Option<Reason>,
+    detail: Option<String>,
+    others: jobs::ActiveModel,
+) -> jobs::ActiveModel {
+    jobs::ActiveModel {
+        stage: Set(stage),
+        status: Set(stage.status()),
+        reason: Set(reason.map(|reason| reason.to_string())),
+        detail: Set(detail),
+        unique_slot: Set(None),
+        awaited_lock: Set(None),
+        parked_at: Set(None),
+        start_by: Set(None),
+        ..others
+    }
+}
+
+/// Ended jobs stand in the order in which they ended, which is the order in which they are pruned.
+pub fn ended_at(at: Time, others: jobs::ActiveModel) -> jobs::ActiveModel {
+    jobs::ActiveModel { place: Set(at.0), finished_at: Set(Some(at.0)), ..others }
+}

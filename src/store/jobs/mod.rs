@@ -1,0 +1,30 @@
+//! A job's way through the `jobs` table.
+//!
+//! ```text
+//!   enqueue ──┐
+//!   admit ────┼─▶ queue ─▶ poll, plan ─▶ claim ─▶ start ─▶ renew ─▶ complete ─▶ end ─▶ prune
+//!   promote ──┘     ▲                                                │
+//!                   └──────────────────── a retry ───────────────────┘
+//! ```
+//!
+//! Three moves each have one function, which every other file calls: `queue::move_jobs` puts a stored job in
+//! the queue, `start` makes it a claimed job, and `end::end_jobs` ends it.
+
+pub mod admit;
+pub mod claim;
+pub mod complete;
+pub mod control;
+pub mod end;
+pub mod enqueue;
+pub mod hooks;
+pub mod keys;
+pub mod live;
+pub mod plan;
+pub mod poll;
+pub mod promote;
+pub mod prune;
+pub mod queue;
+pub mod recover;
+pub mod renew;
+pub mod rows;
+pub mod start;

@@ -1,0 +1,135 @@
+//! Deletes old history, in small batches along an index.
+
+use super::poll::heads_of_stages;
+use super::rows::{IdRow, RankRow, from_head, in_stage};
+use crate::domain::job::state::Stage;
+use crate::domain::queue::{head::Head, rank::Rank};
+use crate::domain::{ids::JobId, settings::Retention, time::Time};
+use crate::store::db::dialect::{Dialect, unindexed};
+use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use crate::store::parts::ReaperStore;
+use entity::attempts;
+use entity::jobs::{Column, Entity as Jobs};
+use sea_orm::sea_query::{ExprTrait, Order};
+use sea_orm::{ColumnTrait, QueryFilter, QueryOrder, QuerySelect};
+use std::collections::BTreeMap;
+
+const BATCH: usize = 1024;
+/// The newest jobs of each type stay whatever their age, so that a rare job keeps some history.
+const ALWAYS_KEPT: usize = 10;
+/// Jobs end in nearly the order of their ids, so the newest are among this many that ended last.
+const LAST_TO_END: u64 = 64;
+
+/// The ended jobs of one type that are past their retention, and how far their pruning has come.
+#[derive(Default)]
+pub struct ExpiredHistory {
+    job_type: String,
+    /// Every final stage in which the type has jobs.
+    stages: Vec<Stage>,
+    to_prune: Vec<ExpiredStage>,
+    /// The jobs from this id on stay. It is looked up when the type's turn comes.
+    kept_from: Option<JobId>,
+}
+
+struct ExpiredStage {
+    head: Head,
+    ended_before: Time,
+}
+
+struct PrunedBatch {
+    deleted: usize,
+    /// Where to go on, if the batch was full.
+    last: Option<Rank>,
+}
+
+impl ExpiredHistory {
+    pub fn is_pruned(&self) -> bool {
+        self.to_prune.is_empty()
+    }
+}
+
+impl ReaperStore {
+    pub async fn expired_history(&self, retention: Retention) -> Result<Vec<ExpiredHistory>> {
+        let now = self.db.now().await?;
+        let mut by_type = BTreeMap::<String, ExpiredHistory>::new();
+        for head in
+            self.db.read(async |db| heads_of_stages(db, Stage::Succeeded..=Stage::Skipped).await).await?
+        {
+            let ended_before =
+                now - if head.stage == Stage::Failed { retention.failed } else { retention.succeeded };
+            let history = by_type.entry(head.job_type.clone()).or_default();
+            history.job_type.clone_from(&head.job_type);
+            history.stages.push(head.stage);
+            if head.rank.place < ended_before.0 {
+                history.to_prune.push(ExpiredStage { head, ended_before });
+            }
+        }
+        Ok(by_type.into_values().filter(|history| !history.is_pruned()).collect())
+    }
+
+    /// Deletes the next batch of `history`, and returns its size.
+    pub async fn prune(&self, history: &mut ExpiredHistory) -> Result<usize> {
+        if history.kept_from.is_none() {
+            history.kept_from = self.db.read(async |db| oldest_always_kept(db, history).await).await?;
+        }
+        let (Some(kept_from), Some(expired)) = (history.kept_from, history.to_prune.last_mut()) else {
+            history.to_prune.clear();
+            return Ok(0);
+        };
+        let batch = self.db.write(async |tx| prune_batch(tx, expired, kept_from).await).await?;
+        match batch.last {
+            Some(last) if batch.deleted > 0 => expired.head.rank = last,
+            _ => drop(history.to_prune.pop()),
+        }
+        Ok(batch.deleted)
+    }
+}
+
+/// `None` if the type has no more jobs than always stay.
+async fn oldest_always_kept(db: &Session, history: &ExpiredHistory) -> Result<Option<JobId>> {
+    let mut newest: Vec<JobId> = Vec::new();
+    for stage in &history.stages {
+        let last_to_end = in_stage(db, *stage)
+            .filter(Column::JobType.eq(&history.job_type))
+            .order_by_desc(Column::Place)
+            .order_by_desc(Column::Id)
+            .limit(LAST_TO_END);
+        newest.extend(db.column::<JobId, _>(last_to_end, Column::Id).await?);
+    }
+    newest.sort_unstable_by(|a, b| b.cmp(a));
+    Ok((newest.len() > ALWAYS_KEPT).then(|| newest[ALWAYS_KEPT - 1]))
+}
+
+async fn prune_batch(tx: &Tx, expired: &ExpiredStage, kept_from: JobId) -> Result<PrunedBatch> {
+    let ExpiredStage { head, ended_before } = expired;
+    let oldest = from_head(tx, head)
+        .filter(Column::Place.lt(*ended_before))
+        .filter(unindexed(Column::Id).lt(kept_from));
+    let found: Vec<RankRow> = tx.rows(oldest.limit(BATCH as u64)).await?;
+
+    // An operator may have retried one of them since.
+    let still_expired = tx
+        .select_via_primary_key(Jobs)
+        .filter(unindexed(Column::Stage).eq(head.stage))
+        .filter(unindexed(Column::Place).lt(*ended_before));
+    let locked: Vec<IdRow> = tx
+        .rows_among(tx.dialect.lock_idle(still_expired), Column::Id, found.iter().map(|job| job.id))
+        .await?;
+    if !locked.is_empty() {
+        delete_jobs(tx, &locked).await?;
+    }
+    Ok(PrunedBatch { deleted: locked.len(), last: found.get(BATCH - 1).map(|last| last.rank()) })
+}
+
+async fn delete_jobs(tx: &Tx, jobs: &[IdRow]) -> Result<()> {
+    let ids = || jobs.iter().map(|job| job.id);
+    tx.execute(tx.delete(attempts::Entity).and_where(tx.is_among(attempts::Column::JobId, ids()))).await?;
+    let mut delete = tx.delete(Jobs);
+    delete.and_where(tx.is_among(Column::Id, ids()));
+    if matches!(tx.dialect, Dialect::MySql { .. }) {
+        // MySQL's `DELETE` takes no `FORCE INDEX`. These keep it from a scan, which would wait for an
+        // application's open insert.
+        delete.order_by(Column::Id, Order::Asc).limit(jobs.len() as u64);
+    }
+    tx.execute(&delete).await.map(drop)
+}

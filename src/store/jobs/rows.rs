@@ -1,0 +1,167 @@
+//! The usual ways to find, lock and write rows of `jobs`.
+
+use crate::domain::gate::name::GateName;
+use crate::domain::ids::{Fence, JobId, NodeId, Token};
+use crate::domain::job::retry::AttemptCount;
+use crate::domain::job::state::{Stage, State};
+use crate::domain::queue::{head::Head, placement::Placement, rank::Rank};
+use crate::domain::time::Time;
+use crate::store::db::batch::{insert_for_ids, update_each};
+use crate::store::db::dialect::{Dialect, literal};
+use crate::store::db::{error::Result, session::Session, transaction::Tx, values::Number};
+use entity::jobs::{self, Column, Entity as Jobs, Index};
+use entity::{Flag, Text};
+use sea_orm::sea_query::{Expr, ExprTrait, Func};
+use sea_orm::{ColumnTrait, Condition, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, Select};
+
+/// What is needed to move a job between stages. It leaves out the large columns.
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+pub struct JobRow {
+    pub id: JobId,
+    pub job_type: Text,
+    #[sea_orm(from_expr = "readable_stage()")]
+    pub stage: Stage,
+    pub priority: Option<Number>,
+    pub attempts: i64,
+    pub attempts_forgiven: i64,
+    pub cancel_requested: Flag,
+    pub created_at: Option<Time>,
+    pub ready_at: Option<Time>,
+    pub tick: Option<Time>,
+    pub start_by: Option<Time>,
+    pub unique_key: Option<Vec<u8>>,
+    pub lock_key: Option<GateName>,
+    pub limit_key: Option<GateName>,
+    pub parked_at: Option<GateName>,
+    pub token: Option<Token>,
+    pub fence: Fence,
+    /// Unix seconds.
+    pub locked_until: Option<i64>,
+    pub node_id: Option<NodeId>,
+    pub node: Option<String>,
+    pub started_at: Option<Time>,
+    pub output_bytes: i64,
+}
+
+#[derive(Clone, Copy, DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+pub struct RankRow {
+    pub place: i64,
+    pub id: JobId,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+pub struct IdRow {
+    pub id: JobId,
+}
+
+impl JobRow {
+    pub fn state(&self) -> State {
+        State::of(self.stage)
+    }
+
+    pub fn is_due(&self) -> bool {
+        matches!(self.stage, Stage::Ready | Stage::Gated | Stage::Parked)
+    }
+
+    pub fn attempt_count(&self) -> AttemptCount {
+        AttemptCount { total: self.attempts, forgiven: self.attempts_forgiven }
+    }
+
+    /// Where the job waits if it goes back to the queue as it is.
+    pub fn placement(&self) -> Placement<'_> {
+        Placement {
+            job_type: &self.job_type,
+            priority: self.priority.map_or(0, |priority| priority.0),
+            ready_at: self.ready_at.unwrap_or_default(),
+            lock: self.lock_key.clone(),
+            has_deadline: self.start_by.is_some(),
+            parked_at: None,
+        }
+    }
+}
+
+impl RankRow {
+    pub fn rank(self) -> Rank {
+        Rank { place: self.place, id: self.id }
+    }
+}
+
+/// The `stage` column, for a query that may meet a stage from a later release.
+pub fn readable_stage() -> Expr {
+    let is_known = Column::Stage.into_expr().is_in(Stage::known().map(literal));
+    Expr::case(is_known, Column::Stage.into_expr()).finally(literal(Stage::Unknown)).into()
+}
+
+/// The first `length` characters of a text, or bytes of a blob. An application may write any amount.
+pub fn cut_to(text: Expr, length: usize) -> Expr {
+    Func::cust("substr").args([text, literal(1), literal(length as i32)]).into()
+}
+
+/// The size of the payload in bytes.
+pub fn payload_size(dialect: Dialect) -> Expr {
+    let size = Func::cust("octet_length").arg(Column::Payload.into_expr());
+    dialect.to_i64(Func::coalesce([size.into(), literal(0)]).into())
+}
+
+/// Jobs that any host may run, or that `host` may.
+pub fn may_run_on(host: &str) -> Condition {
+    Condition::any().add(Column::Host.is_null()).add(Column::Host.eq(host))
+}
+
+pub fn in_stage(db: &Session, stage: Stage) -> Select<Jobs> {
+    db.select_via(Jobs, Index::ByStage).filter(Column::Stage.eq(stage))
+}
+
+/// The jobs of one type in one stage, in the order of their ranks.
+pub fn in_order(db: &Session, stage: Stage, job_type: &str) -> Select<Jobs> {
+    in_stage(db, stage)
+        .filter(Column::JobType.eq(job_type))
+        .order_by_asc(Column::Place)
+        .order_by_asc(Column::Id)
+}
+
+/// [`in_order`], starting at a head.
+pub fn from_head(db: &Session, head: &Head) -> Select<Jobs> {
+    let jobs = in_order(db, head.stage, &head.job_type);
+    // Starting there only serves to skip dead index entries, and SQLite has none.
+    if db.dialect == Dialect::Sqlite {
+        return jobs;
+    }
+    let rank = [Column::Place.into_expr(), Column::Id.into_expr()];
+    jobs.filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
+}
+
+/// Locks the jobs that exist, waiting for other transactions if need be.
+pub async fn lock_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+    rows_in_id_order(tx, tx.select_via_primary_key(Jobs).lock_exclusive(), ids).await
+}
+
+/// Locks the jobs that exist and that no other transaction is working on.
+pub async fn lock_idle_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+    rows_in_id_order(tx, tx.dialect.lock_idle(tx.select_via_primary_key(Jobs)), ids).await
+}
+
+/// All transactions lock jobs in the order of their ids, which rules out most deadlocks.
+async fn rows_in_id_order(
+    tx: &Tx,
+    query: Select<Jobs>,
+    ids: impl IntoIterator<Item = JobId>,
+) -> Result<Vec<JobRow>> {
+    let mut ids: Vec<JobId> = ids.into_iter().collect();
+    ids.sort_unstable();
+    tx.rows_among(query.order_by_asc(Column::Id), Column::Id, ids).await
+}
+
+pub async fn insert_jobs(tx: &Tx, rows: impl IntoIterator<Item = jobs::ActiveModel>) -> Result<Vec<JobId>> {
+    Ok(insert_for_ids(tx, rows, Column::Id).await?.into_iter().map(JobId).collect())
+}
+
+pub async fn update_jobs(
+    tx: &Tx,
+    changes: impl IntoIterator<Item = (JobId, jobs::ActiveModel)>,
+) -> Result<()> {
+    update_each(tx, Column::Id, changes).await
+}

@@ -1,0 +1,199 @@
+//! Starts attempts: the one place where a job's row becomes running, and where a [`ClaimedJob`] is built from it.
+
+use super::renew::lease_end_in_seconds;
+use super::rows::{from_head, may_run_on};
+use crate::domain::cluster::Claimer;
+use crate::domain::gate::{check::Candidate, lease::Lease, name::GateName};
+use crate::domain::ids::{ClaimId, Fence, JobId};
+use crate::domain::job::{attempt::ClaimedJob, job_type::JobType, state::Stage};
+use crate::domain::queue::{claim_plan::PlainClaim, head::Head, rank::Rank};
+use crate::domain::time::Time;
+use crate::store::cluster::types::is_not_paused;
+use crate::store::db::dialect::Dialect;
+use crate::store::db::session::{MOST_LISTED, Session, subquery};
+use crate::store::db::{error::Result, transaction::Tx};
+use entity::jobs::{self, Column, Entity as Jobs};
+use entity::{Flag, Text};
+use sea_orm::sea_query::extension::postgres::PgFunc;
+use sea_orm::sea_query::{Expr, ExprTrait, Func, Query, UpdateStatement};
+use sea_orm::{
+    ActiveValue::Set, ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait, Select, UpdateMany,
+    Value,
+};
+use std::{collections::HashMap, sync::Arc};
+
+const STARTED_COLUMNS: [Column; 8] = [
+    Column::Id,
+    Column::Place,
+    Column::Attempts,
+    Column::Fence,
+    Column::Payload,
+    Column::IdempotencyKey,
+    Column::Tick,
+    Column::HasFollowUp,
+];
+
+/// The [`STARTED_COLUMNS`] of a job that has just been started.
+#[derive(FromQueryResult)]
+pub struct StartedRow {
+    id: JobId,
+    place: i64,
+    attempts: i64,
+    fence: Fence,
+    payload: Option<Text>,
+    idempotency_key: Text,
+    tick: Option<Time>,
+    has_follow_up: Flag,
+}
+
+impl StartedRow {
+    pub fn rank(&self) -> Rank {
+        Rank { place: self.place, id: self.id }
+    }
+
+    pub fn into_claimed(self, job_type: &Arc<JobType>, gates: Vec<GateName>, claim: ClaimId) -> ClaimedJob {
+        ClaimedJob {
+            id: self.id,
+            job_type: job_type.clone(),
+            token: claim.token(self.id),
+            attempt: self.attempts,
+            fence: self.fence,
+            payload: self.payload.map_or_else(|| "null".to_owned(), |payload| payload.0),
+            idempotency_key: self.idempotency_key.0,
+            tick: self.tick,
+            gates,
+            has_follow_up: self.has_follow_up == Flag::Yes,
+        }
+    }
+}
+
+/// What one plain claim got.
+pub struct StartedPlain {
+    pub rows: Vec<StartedRow>,
+    /// Whether another node took some of the jobs first, so that a short count does not mean an empty queue.
+    pub lost_a_race: bool,
+}
+
+/// Starts the next ready jobs of a type that has no gates.
+pub async fn start_plain(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> Result<StartedPlain> {
+    let Dialect::MySql { skips_locked } = tx.dialect else {
+        return Ok(StartedPlain {
+            rows: tx.fetch(&start_plain_statement(tx, wanted, claimer)).await?,
+            lost_a_race: false,
+        });
+    };
+    // MySQL has no `RETURNING`, so the rows are read as they are locked, and then updated.
+    let next_ready = next_ready(tx, wanted, claimer);
+    let (locked, seen) = if skips_locked {
+        (tx.dialect.lock_idle(next_ready), 0)
+    } else {
+        // Without `SKIP LOCKED`, a locking scan would wait for every uncommitted row in its way.
+        let ids: Vec<JobId> = tx.column(next_ready, Column::Id).await?;
+        let still_ready = tx.select_via_primary_key(Jobs).filter(Column::Stage.eq(Stage::Ready));
+        (still_ready.filter(tx.is_among(Column::Id, ids.iter().copied())).lock_exclusive(), ids.len())
+    };
+    let mut rows: Vec<StartedRow> = tx.fetch(locked.columns(STARTED_COLUMNS).as_query()).await?;
+    if !rows.is_empty() {
+        let ids = rows.iter().map(|row| row.id);
+        tx.run(start_as_plain(tx, &wanted.job_type, claimer).filter(tx.is_among(Column::Id, ids))).await?;
+    }
+    for row in &mut rows {
+        row.attempts += 1;
+        row.fence = row.fence.next();
+        if wanted.job_type.policy.follows_up_success() {
+            row.has_follow_up = Flag::Yes;
+        }
+    }
+    Ok(StartedPlain { lost_a_race: rows.len() < seen, rows })
+}
+
+/// [`start_plain`] as one statement that returns [`StartedRow`]s, for the databases that have `RETURNING`.
+pub fn start_plain_statement(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> UpdateStatement {
+    let ids = db.dialect.lock_idle(next_ready(db, wanted, claimer)).column(Column::Id);
+    let is_chosen = match db.dialect {
+        // An array is worked out once. With `IN`, PostgreSQL may run the subquery again and claim too many.
+        Dialect::Postgres => Expr::col(Column::Id).eq(PgFunc::any(Func::cust("ARRAY").arg(subquery(ids)))),
+        _ => Column::Id.in_subquery(ids.into_query()),
+    };
+    returning_started(start_as_plain(db, &wanted.job_type, claimer).filter(is_chosen))
+}
+
+/// Starts jobs that have passed their gates, each with the fence that those gave it. Their rows must be locked.
+pub async fn start_gated(
+    tx: &Tx,
+    passed: &[(&Candidate, Fence)],
+    claimer: Claimer<'_>,
+) -> Result<Vec<ClaimedJob>> {
+    let mut started = HashMap::new();
+    let same_lease = passed.chunk_by(|(a, _), (b, _)| a.job_type.lease == b.job_type.lease);
+    for batch in same_lease.flat_map(|alike| alike.chunks(MOST_LISTED)) {
+        let (ids, fences): (Vec<Value>, Vec<Value>) =
+            batch.iter().map(|(candidate, fence)| (candidate.id.into(), (*fence).into())).unzip();
+        let is_chosen = tx.is_among(Column::Id, ids.iter().cloned());
+        let update = start_attempt(tx, batch[0].0.job_type.lease, claimer)
+            .col_expr(Column::Fence, tx.dialect.value_by_key(Column::Id, &ids, fences))
+            // The end of the attempt must free its gates.
+            .col_expr(Column::HasFollowUp, Flag::Yes.into())
+            .filter(is_chosen.clone());
+        let rows: Vec<StartedRow> = if tx.dialect.has_returning() {
+            tx.fetch(&returning_started(update)).await?
+        } else {
+            tx.run(update).await?;
+            tx.fetch(tx.select_via_primary_key(Jobs).filter(is_chosen).columns(STARTED_COLUMNS).as_query())
+                .await?
+        };
+        started.extend(rows.into_iter().map(|row| (row.id, row)));
+    }
+    let claimed = passed.iter().filter_map(|(candidate, _)| {
+        Some(started.remove(&candidate.id)?.into_claimed(
+            &candidate.job_type,
+            candidate.gates.clone(),
+            claimer.claim,
+        ))
+    });
+    Ok(claimed.collect())
+}
+
+fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Jobs> {
+    let head = Head { rank: wanted.from, job_type: wanted.job_type.name.clone(), stage: Stage::Ready };
+    from_head(db, &head)
+        .filter(may_run_on(&claimer.node.host))
+        .filter(is_not_paused(db, &head.job_type))
+        .limit(wanted.count as u64)
+}
+
+fn start_as_plain(db: &Session, job_type: &JobType, claimer: Claimer) -> UpdateMany<Jobs> {
+    let update = start_attempt(db, job_type.lease, claimer)
+        .col_expr(Column::Fence, Column::Fence.into_expr().add(1i64));
+    if job_type.policy.follows_up_success() {
+        update.col_expr(Column::HasFollowUp, Flag::Yes.into())
+    } else {
+        update
+    }
+}
+
+/// What every start writes, apart from the fence.
+fn start_attempt(db: &Session, lease: Lease, claimer: Claimer) -> UpdateMany<Jobs> {
+    let running = jobs::ActiveModel {
+        stage: Set(Stage::Running),
+        status: Set(Stage::Running.status()),
+        node_id: Set(Some(claimer.node.id.0)),
+        node: Set(Some(claimer.node.name.clone())),
+        awaited_lock: Set(None),
+        parked_at: Set(None),
+        ..Default::default()
+    };
+    let unique_slot_unless_freed =
+        Expr::case(Column::UniqueUntilStarted.eq(Flag::No), Column::UniqueSlot.into_expr());
+    db.update(Jobs)
+        .set(running)
+        .col_expr(Column::Token, Column::Id.into_expr().add(claimer.claim))
+        .col_expr(Column::Attempts, Column::Attempts.into_expr().add(1i64))
+        .col_expr(Column::StartedAt, db.dialect.now())
+        .col_expr(Column::LockedUntil, lease_end_in_seconds(db, lease))
+        .col_expr(Column::UniqueSlot, unique_slot_unless_freed.into())
+}
+
+fn returning_started(update: UpdateMany<Jobs>) -> UpdateStatement {
+    update.into_query().returning(Query::returning().columns(STARTED_COLUMNS)).take()
+}

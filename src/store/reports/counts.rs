@@ -1,0 +1,108 @@
+//! Counts and summaries, read from the index of stages alone.
+
+use crate::domain::ids::JobId;
+use crate::domain::job::state::{Stage, State};
+use crate::domain::queue::rank::PLACES_PER_PRIORITY;
+use crate::domain::time::{Time, millis};
+use crate::store::db::{dialect::literal, error::Result};
+use crate::store::jobs::rows::{in_stage, readable_stage};
+use crate::store::parts::OpsStore;
+use entity::Text;
+use entity::jobs::{Column, Entity as Jobs, Index};
+use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
+use sea_orm::{
+    ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+};
+use std::time::Duration;
+
+/// The jobs of one type in one stage.
+#[derive(Clone, Debug, DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+pub struct Tally {
+    pub job_type: Text,
+    #[sea_orm(from_expr = "readable_stage()")]
+    pub stage: Stage,
+    #[sea_orm(from_expr = "Expr::col(Asterisk).count()")]
+    pub count: i64,
+    /// The earliest due time of pending jobs, or finishing time of ended ones.
+    #[sea_orm(from_expr = "time_in_place().min()")]
+    pub earliest: Time,
+    /// The latest finishing time, for final stages.
+    #[sea_orm(from_expr = "Column::Place.max()")]
+    pub latest: Time,
+}
+
+/// The jobs that ended in one stage during one span.
+#[derive(Clone, Copy, Debug, FromQueryResult)]
+pub struct Bucket {
+    pub start: Time,
+    pub stage: Stage,
+    pub count: i64,
+}
+
+#[derive(Clone, Copy, Debug, FromQueryResult)]
+pub struct RecentResult {
+    #[sea_orm(from_alias = "place")]
+    pub ended_at: Time,
+    pub id: JobId,
+    pub stage: Stage,
+}
+
+impl OpsStore {
+    pub async fn tallies(&self) -> Result<Vec<Tally>> {
+        self.db
+            .read(async |db| {
+                db.rows(db.select_via(Jobs, Index::ByStage).group_by(Column::Stage).group_by(Column::JobType))
+                    .await
+            })
+            .await
+    }
+
+    /// Counts the successes and failures since `since`, in spans of `width`.
+    pub async fn buckets(&self, since: Time, width: Duration) -> Result<Vec<Bucket>> {
+        self.db
+            .read(async |db| {
+                let start =
+                    Column::Place.into_expr().sub(Column::Place.into_expr().modulo(literal(millis(width))));
+                let query = db
+                    .select_via(Jobs, Index::ByStage)
+                    .filter(Column::Stage.is_in([Stage::Succeeded, Stage::Failed]))
+                    .filter(Column::Place.gte(since))
+                    .column(Column::Stage)
+                    .column_as(start, "start")
+                    .column_as(Expr::col(Asterisk).count(), "count")
+                    .group_by(Column::Stage)
+                    .group_by(Expr::col("start"));
+                db.fetch(query.as_query()).await
+            })
+            .await
+    }
+
+    /// The last jobs of a type to end, oldest first.
+    pub async fn recent_results(&self, job_type: &str, count: usize) -> Result<Vec<RecentResult>> {
+        let mut results: Vec<RecentResult> = self
+            .db
+            .read(async |db| {
+                let last_in = |stage| {
+                    in_stage(db, stage)
+                        .filter(Column::JobType.eq(job_type))
+                        .columns([Column::Place, Column::Id, Column::Stage])
+                        .order_by_desc(Column::Place)
+                        .order_by_desc(Column::Id)
+                        .limit(count as u64)
+                };
+                db.fetch_union(Stage::known().filter(|stage| State::of(*stage).is_final()).map(last_in)).await
+            })
+            .await?;
+        results.sort_unstable_by_key(|result| (result.ended_at, result.id));
+        Ok(results.split_off(results.len().saturating_sub(count)))
+    }
+}
+
+/// A job's `place` without the priority that a pending job has in its high bits.
+fn time_in_place() -> Expr {
+    let low_bits = |number: Expr| number.modulo(literal(PLACES_PER_PRIORITY));
+    // The remainder of a negative number is negative in SQL, so it is taken twice.
+    let due_time = low_bits(low_bits(Column::Place.into_expr()).add(literal(PLACES_PER_PRIORITY)));
+    Expr::case(Column::Stage.lt(Stage::Running), due_time).finally(Column::Place.into_expr()).into()
+}

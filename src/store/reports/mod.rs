@@ -1,0 +1,6 @@
+//! What people read: jobs, lists, counts and held locks. Nothing here writes.
+
+pub mod counts;
+pub mod job;
+pub mod list;
+pub mod locks;

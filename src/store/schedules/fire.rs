@@ -1,0 +1,182 @@
+//! Fires cursors: writes a job or a skip record for each due tick, and moves the cursors, in one transaction.
+
+use super::cursors::{SkipRecord, StoredCursor, create_and_lock_cursors, save_cursors};
+use super::overlap::skip_overlapping_ticks;
+use crate::domain::cluster::Cluster;
+use crate::domain::gate::name::GateName;
+use crate::domain::job::{new_job::NewJob, state::Stage};
+use crate::domain::schedule::catch_up::TickSpan;
+use crate::domain::schedule::cursor::{Cursor, CursorProgress, TickAction};
+use crate::domain::schedule::skip::SkipReason;
+use crate::domain::time::Time;
+use crate::store::cluster::{nodes::live_nodes, types::read_types};
+use crate::store::db::{error::Result, meta::set_meta, transaction::Tx};
+use crate::store::gates::parking::wake_gates_now;
+use crate::store::jobs::end::{ended_at, final_columns};
+use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs};
+use crate::store::parts::SchedulerStore;
+use entity::jobs::{self, Entity as Jobs};
+use entity::meta::{self, MetaKey};
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
+use std::{collections::BTreeSet, time::Duration};
+
+#[derive(Debug, Default)]
+pub struct Fired {
+    pub now: Time,
+    /// One for each cursor.
+    pub progress: Vec<CursorProgress>,
+    /// How late each tick that became a job was.
+    pub lateness: Vec<Duration>,
+    /// How many ticks were recorded as skipped.
+    pub skipped: i64,
+}
+
+/// A cursor whose row is to be written, with its due ticks.
+struct MovingCursor<'a> {
+    cursor: &'a Cursor,
+    stored: StoredCursor,
+    actions: Vec<TickAction>,
+    is_edit: bool,
+}
+
+impl SchedulerStore {
+    /// `host` is that of the node that fires.
+    pub async fn fire(&self, cursors: &[Cursor], host: &str) -> Result<Fired> {
+        self.db
+            .write(async |tx| {
+                let mut fired = Fired { now: tx.now, ..Fired::default() };
+                let mut moving = advance_cursors(tx, cursors, host, &mut fired).await?;
+                skip_overlapping_ticks(
+                    tx,
+                    moving.iter_mut().map(|moving| (moving.cursor, &mut moving.actions)).collect(),
+                )
+                .await?;
+                let gates_to_wake = write_ticks(tx, &mut moving, &mut fired).await?;
+                let has_edits = moving.iter().any(|moving| moving.is_edit);
+                save_cursors(tx, moving.into_iter().map(|moving| (&*moving.cursor.name, moving.stored)))
+                    .await?;
+                if has_edits {
+                    set_meta(tx, MetaKey::ScheduleEdits, meta::Column::Number.into_expr().add(1i64)).await?;
+                }
+                wake_gates_now(tx, gates_to_wake).await?;
+                Ok(fired)
+            })
+            .await
+    }
+}
+
+/// Locks the cursors, and works out where each goes. Returns those that have something to write.
+async fn advance_cursors<'a>(
+    tx: &Tx,
+    cursors: &'a [Cursor],
+    host: &str,
+    fired: &mut Fired,
+) -> Result<Vec<MovingCursor<'a>>> {
+    let mut locked = create_and_lock_cursors(tx, cursors).await?;
+    let types = read_types(tx, cursors.iter().map(|cursor| &*cursor.type_name)).await?;
+    let has_edits =
+        cursors.iter().any(|cursor| locked.get(&cursor.name).is_some_and(|it| cursor.is_edit_of(&it.state)));
+    // The cluster is read under the cursors' locks. With an older view, a node on an old config could undo an edit.
+    let cluster = if has_edits { live_nodes(tx).await? } else { Cluster::default() };
+
+    let mut moving = Vec::new();
+    for cursor in cursors {
+        let Some(StoredCursor { state: before, open_record }) = locked.remove(&cursor.name) else {
+            fired.progress.push(CursorProgress::HandledUntil(tx.now));
+            continue;
+        };
+        let is_edit = cursor.is_edit_of(&before);
+        if is_edit && !cursor.is_in_force(&cluster, host) {
+            fired.progress.push(CursorProgress::Yielded);
+            continue;
+        }
+        let pause = types.get(&cursor.type_name).and_then(|job_type| job_type.latest_pause());
+        let moved = cursor.advance(&before, pause, tx.now);
+        fired.progress.push(cursor.progress(&moved.state));
+        // Redis offers a host the same span again until that host's own cursor has passed it, ticks or none.
+        let must_confirm_span = cursor.won.is_some() && moved.state.handled_until > before.handled_until;
+        if is_edit || must_confirm_span || !moved.actions.is_empty() {
+            let stored = StoredCursor { state: moved.state, open_record: open_record.filter(|_| !is_edit) };
+            moving.push(MovingCursor { cursor, stored, actions: moved.actions, is_edit });
+        }
+    }
+    Ok(moving)
+}
+
+/// Returns the gates that must be woken for the new jobs.
+async fn write_ticks(
+    tx: &Tx,
+    cursors: &mut [MovingCursor<'_>],
+    fired: &mut Fired,
+) -> Result<BTreeSet<GateName>> {
+    // The skip records are written first, since they are for earlier ticks, and ids should follow the ticks.
+    let (mut runs, mut jobs) = (Vec::new(), Vec::<NewJob>::new());
+    for (position, moving) in cursors.iter_mut().enumerate() {
+        let mut has_run = false;
+        for action in std::mem::take(&mut moving.actions) {
+            match action {
+                TickAction::Skip(ticks, reason) => record_skip(tx, moving, ticks, &reason, fired).await?,
+                TickAction::Run(tick) => {
+                    has_run = true;
+                    moving.stored.open_record = None;
+                    if let Some(job) = moving.cursor.job_for(tick, tx.now) {
+                        runs.push((position, tick));
+                        jobs.push(job);
+                    }
+                }
+            }
+        }
+        // A record stands for consecutive ticks, so none may be added to across a tick that ran.
+        if has_run {
+            moving.stored.open_record = None;
+        }
+    }
+    let enqueued = enqueue_batch(tx, &jobs).await?;
+    for ((position, tick), job) in runs.into_iter().zip(enqueued.jobs) {
+        let moving = &mut cursors[position];
+        if job.created {
+            fired.lateness.push(moving.cursor.tick_clock(tx.now).since(tick));
+        } else {
+            record_skip(tx, moving, TickSpan::single(tick), &SkipReason::UniqueKeyHeldBy(job.id), fired)
+                .await?;
+            moving.stored.open_record = None;
+        }
+    }
+    Ok(enqueued.gates_to_wake)
+}
+
+/// Adds the ticks to the cursor's open record if that gives the same reason, so that records stay few.
+async fn record_skip(
+    tx: &Tx,
+    moving: &mut MovingCursor<'_>,
+    ticks: TickSpan,
+    reason: &SkipReason,
+    fired: &mut Fired,
+) -> Result<()> {
+    fired.skipped += ticks.count;
+    let detail = reason.detail(&moving.cursor.type_name);
+    if let Some(record) = moving.stored.open_record.as_ref().filter(|record| record.detail == detail) {
+        let extend = tx
+            .update(Jobs)
+            .set(ended_at(tx.now, Default::default()))
+            .col_expr(jobs::Column::Ticks, jobs::Column::Ticks.into_expr().add(ticks.count))
+            .filter(jobs::Column::Id.eq(record.id));
+        // The record may have been pruned.
+        if tx.run(extend).await? == 1 {
+            return Ok(());
+        }
+    }
+    let origin = jobs::ActiveModel {
+        job_type: Set(moving.cursor.type_name.as_str().into()),
+        created_at: Set(Some(tx.now.0)),
+        tick: Set(Some(ticks.first.0)),
+        ticks: Set(Some(ticks.count)),
+        host: Set(moving.cursor.host.clone()),
+        ..Default::default()
+    };
+    let row =
+        ended_at(tx.now, final_columns(Stage::Skipped, Some(reason.reason()), Some(detail.clone()), origin));
+    moving.stored.open_record = insert_jobs(tx, [row]).await?.pop().map(|id| SkipRecord { id, detail });
+    Ok(())
+}
