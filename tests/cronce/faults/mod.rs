@@ -10,7 +10,7 @@ mod workload;
 use crate::support::{proxy::Proxy, server::Server, *};
 use checker::Violations;
 use observer::Observer;
-use rand::{Rng, SeedableRng, rngs::StdRng};
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{collections::BTreeMap, ops::Range, path::PathBuf, process::Command, sync::Mutex};
 
@@ -105,12 +105,12 @@ impl Cluster {
         self.database.as_ref().map_or(format!("sqlite://{}", file.display()), |server| server.url.clone())
     }
 
-    fn configure(&self, host: &Host, edition: usize) {
+    fn configure(&self, host: &Host, version: usize) {
         let database =
             host.database.as_ref().map_or(self.database_url(host.number), |proxy| proxy.url.clone());
         let stores =
             Stores { database: Some(database), redis: host.redis.as_ref().map(|proxy| proxy.url.clone()) };
-        self.world.configure_file(&format!("node-{}.toml", host.number), &stores, &workload::config(edition));
+        self.world.configure_file(&format!("node-{}.toml", host.number), &stores, &workload::config(version));
     }
 
     /// How far a host's clock is off. Nodes on one SQLite file share a host, and so a clock.

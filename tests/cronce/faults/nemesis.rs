@@ -4,7 +4,7 @@ use super::{Cluster, Host, pause};
 use crate::support::proxy::{Link, Proxy};
 use crate::support::server::{Server, free_port, redis};
 use crate::support::*;
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 
 /// Strikes one node, again and again. Returns it running.
 pub fn strike_node(cluster: &Cluster, host: &Host, mut random: StdRng) -> Process {

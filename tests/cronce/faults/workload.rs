@@ -3,7 +3,7 @@
 use super::evidence::{Evidence, Schedule};
 use super::{Cluster, pause};
 use crate::support::{json, sql};
-use rand::{Rng, rngs::StdRng, seq::IndexedRandom};
+use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use std::sync::atomic::Ordering;
 
 /// The `rate_limit` of the throttled type is this many starts in this span.
@@ -12,8 +12,8 @@ pub const RATE_SPAN_MS: i64 = 1000;
 /// Different definitions with the same ticks, so that a tick dropped or doubled by an edit shows.
 const SPELLINGS: [&str; 3] = ["* * * * * *", "0-59 * * * * *", "@every 1s"];
 
-pub fn config(edition: usize) -> String {
-    let spelling = SPELLINGS[edition % SPELLINGS.len()];
+pub fn config(version: usize) -> String {
+    let spelling = SPELLINGS[version % SPELLINGS.len()];
     format!(
         "node.concurrency = 8
          defaults = {{ lease = '2s', max_attempts = 100, backoff = '20ms', backoff_max = '200ms', kill_grace = '1s' }}
