@@ -75,7 +75,8 @@ pub async fn follow(ops: &Ops, id: JobId, until: Until, prints: bool) -> Result<
             Err(problem) => Some(problem),
         };
         why.iter().filter(|_| why != last_note).for_each(|why| note("waiting", why));
-        (last_note, pause) = (why, (pause * 2).min(Duration::from_millis(250)));
+        last_note = why;
+        pause = (pause * 2).min(Duration::from_millis(250));
         tokio::time::sleep(pause).await;
     }
 }

@@ -22,7 +22,9 @@ pub fn check(config: &Config, format: Format) -> Result {
         enabled.flat_map(|schedule| schedule.timetable.ticks(now)).take(TICKS_IN_CHECK).collect()
     };
     let schedule_of = |name: &str| config.schedules.get(name).map(AsRef::as_ref);
-    config.warnings.iter().for_each(|warning| note("warning", warning));
+    for warning in &config.warnings {
+        note("warning", warning);
+    }
     if format.json {
         let types = config.types.values().map(|job_type| {
             let schedule: Option<&Schedule> = schedule_of(&job_type.name);
@@ -68,7 +70,9 @@ pub fn next(args: NextArgs, config: Option<Config>) -> Result {
         .transpose()
         .map_err(|it| Usage(format!("--after: {it}")))?;
     let timetable = Timetable::parse(&args.expression, zone).map_err(Usage)?;
-    timetable.warnings().iter().for_each(|warning| note("warning", warning));
+    for warning in timetable.warnings() {
+        note("warning", &warning);
+    }
     let ticks: Vec<Time> =
         timetable.ticks(after.unwrap_or(Timestamp::now().into())).take(args.count as usize).collect();
     if args.format.json { print_json(&ticks) } else { print(explanation(&timetable, &ticks)) }
@@ -102,6 +106,8 @@ pub fn import(file: &Path, system: bool, timezone: Option<String>) -> Result {
     }
     let imported = import::import(&bytes, &import::Options { system, timezone: zone_name(&zone) })
         .map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
-    imported.warnings.iter().for_each(|warning| note("warning", warning));
+    for warning in &imported.warnings {
+        note("warning", warning);
+    }
     print(imported.config)
 }

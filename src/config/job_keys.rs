@@ -39,7 +39,7 @@ macro_rules! job_keys {
 }
 
 job_keys! {
-    command: Command = command,
+    command: CommandLine = command,
     shell: String = values::name,
     cwd: String = |value| values::text(value).map(str::to_owned),
     user: String = values::name,
@@ -82,17 +82,17 @@ job_keys! {
 }
 
 #[derive(Clone)]
-pub enum Command {
+pub enum CommandLine {
     Shell(String),
     Direct(Vec<String>),
 }
 
-fn command(value: &DeValue) -> Result<Command, String> {
+fn command(value: &DeValue) -> Result<CommandLine, String> {
     let words = values::list(value, values::scalar)?;
     match words.first() {
         Some(first) if first.trim().is_empty() => Err("the command is empty".to_owned()),
-        Some(_) if value.is_array() => Ok(Command::Direct(words)),
-        Some(line) if value.is_str() => Ok(Command::Shell(line.clone())),
+        Some(_) if value.is_array() => Ok(CommandLine::Direct(words)),
+        Some(line) if value.is_str() => Ok(CommandLine::Shell(line.clone())),
         _ => Err("expected a string, or an array that begins with the program".to_owned()),
     }
 }

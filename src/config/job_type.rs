@@ -1,6 +1,6 @@
 //! Builds job types and their schedules from their keys, and checks the keys against each other.
 
-use super::job_keys::{Command, JobKeys};
+use super::job_keys::{CommandLine, JobKeys};
 use super::{error::ConfigError, table::Table};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
@@ -126,13 +126,13 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
     })
 }
 
-fn command_action(command: &Command, keys: &JobKeys, folder: &Path) -> CommandAction {
+fn command_action(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAction {
     CommandAction {
         argv: match command {
-            Command::Shell(line) => {
+            CommandLine::Shell(line) => {
                 [keys.shell.as_deref().unwrap_or("/bin/sh"), "-c", line].map(str::to_owned).into()
             }
-            Command::Direct(words) => words.clone(),
+            CommandLine::Direct(words) => words.clone(),
         },
         cwd: keys.cwd.as_ref().map_or_else(
             || folder.to_owned(),
@@ -200,7 +200,7 @@ fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigEr
             "`command`",
             keys.command.is_some(),
         ),
-        (&["shell"], "a `command` that is a string", matches!(keys.command, Some(Command::Shell(_)))),
+        (&["shell"], "a `command` that is a string", matches!(keys.command, Some(CommandLine::Shell(_)))),
         (&["method", "headers", "body", "secret"], "`url`", keys.url.is_some()),
         (&schedule_keys, "`schedule`", keys.schedule.is_some()),
         (&["unique_until", "unique_for"], "`unique_key`", keys.unique_key.is_some()),

@@ -118,7 +118,9 @@ impl Guardians {
         };
         match guardian.supervise(spec, watch).await {
             Ok((exited, is_reusable)) => {
-                self.idle.borrow_mut().extend(is_reusable.then(|| (Uptime::now(), guardian)));
+                if is_reusable {
+                    self.idle.borrow_mut().push((Uptime::now(), guardian));
+                }
                 Ok(exited)
             }
             Err(_) => {
@@ -172,7 +174,7 @@ impl Guardian {
                 }
                 Some(signal) = async { signals.as_mut()?.recv().await } => Order::Signal(signal as i32),
             };
-            // A guardian that has just said its last word may be gone; reading tells.
+            // The guardian may have exited after its last notice. If it died instead, the next read fails.
             let _ = self.send(&order).await;
         }
     }

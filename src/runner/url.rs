@@ -21,7 +21,7 @@ use tokio::sync::watch;
 /// Under the five seconds after which Node and Apache close an idle connection, so that none is reused as it closes.
 const IDLE_LIMIT: Duration = Duration::from_secs(4);
 
-/// Each half is built at its first use; the root certificates cost memory.
+/// Each client is built at its first use, because the root certificates cost memory.
 #[derive(Default)]
 pub struct Client {
     plain: OnceCell<legacy::Client<HttpConnector, Full<Bytes>>>,
@@ -100,7 +100,9 @@ impl Client {
         };
         *answer = Some(AttemptResult { http_status: Some(head.status.as_u16().into()), ..result });
         while let Some(Ok(frame)) = body.frame().await {
-            frame.data_ref().into_iter().for_each(|bytes| output.push(bytes));
+            if let Some(bytes) = frame.data_ref() {
+                output.push(bytes);
+            }
         }
         Ok(())
     }
@@ -152,8 +154,9 @@ fn request(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Reque
         headers.insert(HeaderName::from_static(name), value);
     }
     let mut request = Request::new(Full::from(body));
-    (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-        (action.method.clone(), action.uri.clone(), headers);
+    *request.method_mut() = action.method.clone();
+    *request.uri_mut() = action.uri.clone();
+    *request.headers_mut() = headers;
     Ok(request)
 }
 

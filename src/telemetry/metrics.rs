@@ -10,9 +10,9 @@ use std::time::Duration;
 const STALLED_AFTER: Duration = Duration::from_secs(6);
 
 #[derive(Default)]
-pub struct Number(AtomicU64);
+pub struct Count(AtomicU64);
 
-impl Number {
+impl Count {
     pub fn add(&self, count: usize) {
         self.0.fetch_add(count as u64, Relaxed);
     }
@@ -28,9 +28,9 @@ impl Number {
 
 /// When an actor last got its work done.
 #[derive(Default)]
-pub struct Progress(Mutex<Uptime>);
+pub struct LastProgress(Mutex<Uptime>);
 
-impl Progress {
+impl LastProgress {
     pub fn note(&self) {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Uptime::now();
     }
@@ -70,8 +70,8 @@ macro_rules! actor_metrics {
     ) => {
         #[derive(Default)]
         pub struct $name {
-            $(pub $counter: Number,)*
-            $(pub $gauge: Number,)*
+            $(pub $counter: Count,)*
+            $(pub $gauge: Count,)*
             $(pub $window: Window,)*
         }
 
@@ -140,8 +140,8 @@ pub struct Metrics {
     pub dispatcher: DispatcherMetrics,
     pub worker: WorkerMetrics,
     pub reaper: ReaperMetrics,
-    pub scheduling: Progress,
-    pub claiming: Progress,
+    pub scheduling: LastProgress,
+    pub claiming: LastProgress,
     pub is_draining: AtomicBool,
 }
 

@@ -37,7 +37,8 @@ impl Outage {
         if self.is_on() && self.logged >= Some(self.began) {
             tracing::info!(outage = brief(self.began.elapsed()), "can {} again", self.activity);
         }
-        (self.failures, self.retry_at) = (0, Uptime::default());
+        self.failures = 0;
+        self.retry_at = Uptime::default();
     }
 
     pub fn note<T>(&mut self, result: &Result<T, impl Display>) {

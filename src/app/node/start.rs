@@ -80,7 +80,9 @@ async fn check_redis(settings: &RedisSettings) -> Result<(), AppError> {
 }
 
 pub(super) fn warn_of(config: &Config, identity: &Identity) {
-    config.warnings.iter().for_each(|warning| tracing::warn!("{}", printable(warning)));
+    for warning in &config.warnings {
+        tracing::warn!("{}", printable(warning));
+    }
     for queue in identity.queues.iter().filter(|queue| !config.types.values().any(|it| it.queue == **queue)) {
         tracing::warn!(queue, "no job type is in this queue");
     }

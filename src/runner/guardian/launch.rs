@@ -53,7 +53,8 @@ fn start(mut command: Command, stdio: &Stdio) -> io::Result<Launched> {
         fcntl(&our_stdin, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         fcntl(&our_output, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         command.stdin(their_stdin).stdout(their_output.try_clone()?).stderr(their_output);
-        (stdin, output) = (Some(our_stdin), Some(our_output));
+        stdin = Some(our_stdin);
+        output = Some(our_output);
     }
     Ok(Launched { pid: Pid::from_raw(command.spawn()?.id() as i32), stdin, output })
 }

@@ -56,9 +56,14 @@ pub fn run(link: &mut Link, spec: Spec, mut deadline: Uptime) -> io::Result<Opti
         while let Some(order) = link.take_order()? {
             match order {
                 Order::Deadline(new) => deadline = new,
-                Order::Stop(new) => (deadline, terminate_at) = (new.unwrap_or(deadline), Some(Uptime::now())),
+                Order::Stop(new) => {
+                    deadline = new.unwrap_or(deadline);
+                    terminate_at = Some(Uptime::now());
+                }
                 Order::Signal(number) => {
-                    Signal::try_from(number).into_iter().for_each(|signal| tree.forward(signal))
+                    if let Ok(signal) = Signal::try_from(number) {
+                        tree.forward(signal);
+                    }
                 }
                 Order::Run(..) => {}
             }

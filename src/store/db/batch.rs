@@ -12,9 +12,9 @@ const MOST_BYTES: usize = 2 << 20;
 type ColumnOf<A> = <<A as ActiveModelTrait>::Entity as EntityTrait>::Column;
 
 /// A row's value for each column of its entity, if that is set.
-struct Cells(Vec<Option<Value>>);
+struct SetValues(Vec<Option<Value>>);
 
-impl Cells {
+impl SetValues {
     fn of<A: ActiveModelTrait>(mut row: A) -> Self {
         Self(ColumnOf::<A>::iter().map(|column| row.take(column).into_value()).collect())
     }
@@ -87,17 +87,17 @@ fn insert_statements<A: ActiveModelTrait>(
     db: &Session,
     rows: impl IntoIterator<Item = A>,
 ) -> impl Iterator<Item = Result<(InsertStatement, usize)>> {
-    let mut rows = rows.into_iter().map(Cells::of).collect::<Vec<_>>().into_iter();
+    let mut rows = rows.into_iter().map(SetValues::of).collect::<Vec<_>>().into_iter();
     std::iter::from_fn(move || {
         // Lengths that are powers of two need few prepared statements.
-        let count = 1 << fitting(rows.as_slice().iter().map(Cells::size)).ilog2();
-        let batch: Vec<Cells> = rows.by_ref().take(count).collect();
+        let count = 1 << fitting(rows.as_slice().iter().map(SetValues::size)).ilog2();
+        let batch: Vec<SetValues> = rows.by_ref().take(count).collect();
         (!batch.is_empty()).then(|| Ok((insert_statement::<A>(db, batch)?, count)))
     })
 }
 
 /// Leaves out the columns that are null in every row, as most are.
-fn insert_statement<A: ActiveModelTrait>(db: &Session, rows: Vec<Cells>) -> Result<InsertStatement> {
+fn insert_statement<A: ActiveModelTrait>(db: &Session, rows: Vec<SetValues>) -> Result<InsertStatement> {
     let is_used = |at: &usize| rows.iter().any(|row| row.0[*at].as_ref().is_some_and(Value::is_some));
     let (positions, columns): (Vec<usize>, Vec<_>) =
         ColumnOf::<A>::iter().enumerate().filter(|(at, _)| is_used(at)).unzip();
@@ -116,16 +116,17 @@ pub async fn update_each<K: Ord + Into<Value>, A: ActiveModelTrait>(
     key_column: ColumnOf<A>,
     rows: impl IntoIterator<Item = (K, A)>,
 ) -> Result<()> {
-    let mut rows: Vec<(K, Cells)> = rows.into_iter().map(|(key, row)| (key, Cells::of(row))).collect();
+    let mut rows: Vec<(K, SetValues)> =
+        rows.into_iter().map(|(key, row)| (key, SetValues::of(row))).collect();
     // All transactions lock rows in the order of their keys, which rules out most deadlocks.
     rows.sort_by(|a, b| a.0.cmp(&b.0));
     while let Some((_, first)) = rows.first() {
         let shape: Vec<bool> = first.set_columns().collect();
         let alike = rows.extract_if(.., |(_, row)| row.set_columns().eq(shape.iter().copied()));
-        let mut alike: Vec<(Value, Cells)> = alike.map(|(key, row)| (key.into(), row)).collect();
+        let mut alike: Vec<(Value, SetValues)> = alike.map(|(key, row)| (key.into(), row)).collect();
         while !alike.is_empty() {
             let batch = alike.drain(..fitting(alike.iter().map(|(_, row)| row.size()))).collect();
-            db.run(update_from_cells::<A>(db, key_column, batch)).await?;
+            db.run(update_from_values::<A>(db, key_column, batch)).await?;
         }
     }
     Ok(())
@@ -138,19 +139,19 @@ pub fn update_statement<A: ActiveModelTrait>(
     key_column: ColumnOf<A>,
     rows: impl IntoIterator<Item = (impl Into<Value>, A)>,
 ) -> UpdateMany<A::Entity> {
-    update_from_cells::<A>(
+    update_from_values::<A>(
         db,
         key_column,
-        rows.into_iter().map(|(key, row)| (key.into(), Cells::of(row))).collect(),
+        rows.into_iter().map(|(key, row)| (key.into(), SetValues::of(row))).collect(),
     )
 }
 
-fn update_from_cells<A: ActiveModelTrait>(
+fn update_from_values<A: ActiveModelTrait>(
     db: &Session,
     key_column: ColumnOf<A>,
-    rows: Vec<(Value, Cells)>,
+    rows: Vec<(Value, SetValues)>,
 ) -> UpdateMany<A::Entity> {
-    let (keys, mut rows): (Vec<Value>, Vec<Cells>) = rows.into_iter().unzip();
+    let (keys, mut rows): (Vec<Value>, Vec<SetValues>) = rows.into_iter().unzip();
     let mut update = db.update(A::Entity::default());
     for (at, column) in ColumnOf::<A>::iter().enumerate() {
         if let Some(values) = rows.iter_mut().map(|row| row.0[at].take()).collect() {
