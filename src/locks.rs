@@ -1,4 +1,4 @@
-//! Locks across both stores. A holder takes the Redis key, if there is a Redis, and then always its `cron_locks`
+//! Locks that span Redis and the database. A holder takes the Redis key, if there is a Redis, and then always its `cron_locks`
 //! row, so that a Redis that restarts empty cannot let a second holder in.
 
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};

@@ -14,8 +14,9 @@ pub struct Model {
     /// The end of the holder's lease, or of the span that `starts` covers.
     pub expires_at: i64,
     pub fence: i64,
-    /// Set while jobs may be parked here: when to look at them again.
-    pub wake_at: Option<i64>,
+    /// Set while jobs may be parked here: when to unpark the next one.
+    #[sea_orm(column_name = "wake_at")]
+    pub unpark_at: Option<i64>,
     /// The log of a rate limit, as JSON.
     pub starts: Option<String>,
 }
@@ -24,8 +25,9 @@ pub struct Model {
 pub enum Index {
     /// On `token`.
     ByToken,
-    /// On `wake_at`.
-    ByWake,
+    /// On `unpark_at`.
+    #[sea_orm(iden = "by_wake")]
+    ByUnparkAt,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

@@ -39,7 +39,7 @@ pub struct Model {
     pub tick: Option<i64>,
     /// How many ticks a skipped row stands for.
     pub ticks: Option<i64>,
-    /// The deadline for the first start, under `start_within`.
+    /// The latest time for the first start, under `start_within`.
     pub start_by: Option<i64>,
     /// The only host that may run this job.
     pub host: Option<String>,

@@ -2,6 +2,7 @@
 
 use sea_orm::entity::prelude::*;
 use serde::{Deserialize, Serialize};
+use std::ops::RangeInclusive;
 
 /// The `status` column, which applications may read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, DeriveActiveEnum)]
@@ -25,7 +26,7 @@ pub enum Status {
 /// reads past jobs that cannot start.
 ///
 /// The table's CHECK ties each code from 5 up to a status, and takes every lower code as pending. So a new
-/// way of waiting gets a negative code, from -1 down. Older nodes never claim such a job.
+/// way of waiting gets one of the [`Stage::SPARE_CODES`]. Older nodes never claim such a job.
 ///
 /// The variants stand in the order of their codes.
 #[derive(
@@ -54,10 +55,11 @@ pub enum Stage {
     /// Not due yet.
     #[sea_orm(num_value = 1)]
     Delayed,
-    /// Due, with no condition of its own.
+    /// Due, with no lock key or `start_by`. If its type has a limit or an overlap lock, it is claimed like a
+    /// `Gated` job all the same.
     #[sea_orm(num_value = 2)]
     Ready,
-    /// Due, but its lock key or deadline must be checked.
+    /// Due, but its lock key or `start_by` must be checked.
     #[sea_orm(num_value = 3)]
     Gated,
     /// Due, and set aside until a lock or limit opens.
@@ -76,6 +78,9 @@ pub enum Stage {
 }
 
 impl Stage {
+    /// The codes that no stage has yet. A later release may store them, from -1 down.
+    pub const SPARE_CODES: RangeInclusive<i64> = -8..=-1;
+
     pub fn status(self) -> Status {
         match self {
             Self::Unknown | Self::New | Self::Delayed | Self::Ready | Self::Gated | Self::Parked => {

@@ -61,10 +61,10 @@ pub struct Start {
 
 /// Dispatcher to LockKeeper: take the Redis keys of these jobs, ahead of their claim. The answer has a grant
 /// for each, or `None` where Redis was needed and did not answer.
-pub struct TakeKeys(pub Vec<Holding>);
+pub struct TakeRedisKeys(pub Vec<Holding>);
 
 /// Dispatcher to LockKeeper: free the Redis keys of jobs that have ended or were not claimed.
-pub struct FreeKeys(pub Vec<Holding>);
+pub struct FreeRedisKeys(pub Vec<Holding>);
 
 /// Dispatcher to LockKeeper: renew these from now on. Their leases began no earlier than `since`.
 pub struct StartRenewing {
@@ -101,8 +101,8 @@ messages! {
     Woken -> (),
     SaveResult -> (),
     Start -> (),
-    TakeKeys -> Vec<Option<RedisGrant>>,
-    FreeKeys -> (),
+    TakeRedisKeys -> Vec<Option<RedisGrant>>,
+    FreeRedisKeys -> (),
     StartRenewing -> (),
     StopRenewing -> (),
     TakeLock -> Result<LockAnswer, BackendError>,

@@ -1,5 +1,5 @@
 //! The sentinel: a process that outlives a node, waits until its jobs are dead too, and then ends its leases
-//! at once. So recovery is fast without a short lease, under which a database restart would kill a backup.
+//! at once. So recovery is fast even with long leases. Under short ones, a database restart would stop long jobs.
 
 use crate::domain::uptime::Uptime;
 use crate::domain::{ids::NodeId, settings::Stores};
@@ -63,7 +63,7 @@ impl Sentinel {
 pub fn main() -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_name(c"job-sentinel")?;
-    // What is sent to all of a node's processes is meant for the node.
+    // A supervisor may signal all of a node's processes, and the sentinel must outlive the node.
     SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP]).thread_block()?;
     let brief: Brief = serde_json::from_reader(io::stdin().lock())?;
     brief.proof.wait_for_death()?;

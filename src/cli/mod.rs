@@ -79,6 +79,7 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         Command::Lock(args) => return lock(&path, named.is_some(), args).await,
         Command::Migrate(format) => {
             let config = config()?;
+            logging::init(&config.log);
             Backend::open(&config, Tables::Upgrade).await?.close().await;
             match (format.json, config.database.url.to_string()) {
                 (true, store) => print_json(&json!({ "store": store, "up_to_date": true })),

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::{cell::RefCell, collections::HashSet, io, rc::Rc, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// A supervisor's channels are the node's. A job that used them would speak in its name.
+/// Variables through which a process talks to its supervisor. A job that had them could speak as the node.
 const NOT_FOR_JOBS: [&str; 6] = [
     "NOTIFY_SOCKET",
     "WATCHDOG_PID",

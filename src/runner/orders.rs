@@ -28,7 +28,7 @@ pub fn facts(
     always.into_iter().chain(job.tick.map(|tick| ("CRONCE_TICK", "cronce-tick", tick.to_string())))
 }
 
-/// Never returns without a limit.
+/// Sleeps until `limit`, or for ever if there is none.
 pub async fn sleep_until(limit: Option<Uptime>) {
     match limit {
         Some(limit) => tokio::time::sleep(limit.remaining()).await,

@@ -2,7 +2,9 @@
 
 use super::state::Dispatcher;
 use super::{claiming, upkeep};
-use crate::actors::messages::{Done, Drain, Finish, FreeKeys, Interrupt, Load, SaveResult, Woken, WorkError};
+use crate::actors::messages::{
+    Done, Drain, Finish, FreeRedisKeys, Interrupt, Load, SaveResult, Woken, WorkError,
+};
 use crate::actors::support::{Alarm, Driven, end_process};
 use crate::domain::{job::attempt::FinishedAttempt, queue::index::QueueIndex};
 use actix::prelude::*;
@@ -94,7 +96,7 @@ impl Handler<Woken> for Dispatcher {
             self.ask_for_poll();
         }
         self.queue.add_heads(wake.heads);
-        self.queue.add_gate(wake.gate_due);
+        self.queue.note_gate_due(wake.gate_due);
         self.advance(ctx);
     }
 }
@@ -104,7 +106,7 @@ impl Handler<SaveResult> for Dispatcher {
 
     fn handle(&mut self, SaveResult(attempt): SaveResult, ctx: &mut Context<Self>) {
         if !attempt.job.gates.is_empty() {
-            self.peers.free_keys.do_send(FreeKeys(vec![attempt.job.holding()]));
+            self.peers.free_keys.do_send(FreeRedisKeys(vec![attempt.job.holding()]));
         }
         self.busy_slots -= 1;
         self.unsaved.push(attempt);

@@ -20,7 +20,7 @@ const SPARE_HEADS: usize = 4;
 /// serves the other. Below it, the second commit costs more than that gains.
 const HALVED_FROM: usize = 128;
 /// A busy node waits this long for more results, since a commit costs much the same for one as for many.
-const LINGER: Duration = Duration::from_millis(4);
+const WAIT_FOR_MORE_RESULTS: Duration = Duration::from_millis(4);
 /// After a job was parked, more may be queued for the same gate. This many are then read and parked with it.
 const RUNNERS_UP_AFTER_PARKING: usize = 256;
 
@@ -63,7 +63,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let (store, node) = (dispatcher.store.clone(), dispatcher.node.clone());
     let committing = async move { (commit(&store, &node, &batch).await, batch) };
     in_background(ctx, committing, |dispatcher, (result, batch), ctx| {
-        take_in(dispatcher, batch, result, ctx);
+        apply_commit(dispatcher, batch, result, ctx);
         dispatcher.advance(ctx);
     });
 }
@@ -75,16 +75,23 @@ fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
     {
         return 0;
     }
+    largest_claim(dispatcher).min(dispatcher.node.concurrency - dispatcher.busy_slots)
+}
+
+fn largest_claim(dispatcher: &Dispatcher) -> usize {
     let concurrency = dispatcher.node.concurrency;
-    let most =
-        if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) };
-    most.min(concurrency - dispatcher.busy_slots)
+    if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) }
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
     let retry_at = dispatcher.claiming.outage.retry_at();
     let expects_more_results = dispatcher.busy_slots > dispatcher.unsaved.len().max(slots);
-    if expects_more_results { retry_at.max(dispatcher.claiming.last_ended + LINGER) } else { retry_at }
+    // Waiting for a claim that cannot grow would only leave the database idle.
+    if expects_more_results && slots < largest_claim(dispatcher) {
+        retry_at.max(dispatcher.claiming.last_ended + WAIT_FOR_MORE_RESULTS)
+    } else {
+        retry_at
+    }
 }
 
 async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Result<(ClaimPlan, Claimed)> {
@@ -97,7 +104,7 @@ async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Resu
     Ok((plan, claimed))
 }
 
-fn take_in(
+fn apply_commit(
     dispatcher: &mut Dispatcher,
     batch: Batch,
     result: Result<(ClaimPlan, Claimed)>,

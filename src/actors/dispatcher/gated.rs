@@ -1,7 +1,7 @@
 //! Claims the jobs of a plan that have locks or limits: their Redis keys first, then their rows.
 
 use super::state::{Dispatcher, GatedClaiming};
-use crate::actors::messages::{FreeKeys, TakeKeys};
+use crate::actors::messages::{FreeRedisKeys, TakeRedisKeys};
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::{check::Candidate, grant::RedisGrant, lease::Holding};
@@ -45,7 +45,7 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
         let claimed = result.unwrap_or_default();
         dispatcher.gated = GatedClaiming { is_busy: false, last_parked_a_job: claimed.parked > 0 };
         dispatcher.metrics.dispatcher.jobs_parked.add(claimed.parked);
-        dispatcher.peers.free_keys.do_send(FreeKeys(unused_keys(&answered, &claimed, claim)));
+        dispatcher.peers.free_keys.do_send(FreeRedisKeys(unused_keys(&answered, &claimed, claim)));
         // If Redis did not answer, these types wait for the next poll rather than spin.
         if answered.len() == slots {
             dispatcher.queue.add_heads(held_back);
@@ -57,12 +57,12 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
 
 /// Leaves out the candidates for which Redis was needed and did not answer.
 async fn ask_for_keys(
-    keeper: &Recipient<TakeKeys>,
+    keeper: &Recipient<TakeRedisKeys>,
     candidates: Vec<Candidate>,
     claim: ClaimId,
 ) -> Vec<AnsweredCandidate> {
     let holdings = candidates.iter().map(|candidate| candidate.holding(claim)).collect();
-    let grants = keeper.send(TakeKeys(holdings)).await.unwrap_or_default();
+    let grants = keeper.send(TakeRedisKeys(holdings)).await.unwrap_or_default();
     let answered = candidates.into_iter().zip(grants);
     answered.filter_map(|(candidate, grant)| Some(AnsweredCandidate { candidate, grant: grant? })).collect()
 }

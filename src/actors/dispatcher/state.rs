@@ -1,7 +1,7 @@
 //! What the Dispatcher's activities share.
 
 use super::unconfirmed::UnconfirmedClaims;
-use crate::actors::messages::{FreeKeys, Start, StartRenewing, StopRenewing, TakeKeys};
+use crate::actors::messages::{FreeRedisKeys, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::index::QueueIndex;
@@ -14,8 +14,8 @@ use std::{sync::Arc, time::Duration};
 #[derive(Clone)]
 pub struct DispatcherPeers {
     pub start: Recipient<Start>,
-    pub take_keys: Recipient<TakeKeys>,
-    pub free_keys: Recipient<FreeKeys>,
+    pub take_keys: Recipient<TakeRedisKeys>,
+    pub free_keys: Recipient<FreeRedisKeys>,
     pub start_renewing: Recipient<StartRenewing>,
     pub stop_renewing: Recipient<StopRenewing>,
 }
@@ -123,7 +123,7 @@ impl Dispatcher {
         }
         let holdings = jobs.iter().map(ClaimedJob::holding).collect();
         if jobs.iter().any(|job| since.elapsed() > job.job_type.lease.length() * 2 / 3) {
-            self.peers.free_keys.do_send(FreeKeys(holdings));
+            self.peers.free_keys.do_send(FreeRedisKeys(holdings));
             return self.unconfirmed.add(claim);
         }
         self.busy_slots += jobs.len();

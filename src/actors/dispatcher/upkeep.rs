@@ -87,7 +87,7 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         dispatcher.clock.observe(poll.now, began);
         dispatcher.queue.set_paused(poll.paused);
         dispatcher.queue.add_heads(poll.heads);
-        dispatcher.queue.add_gate(poll.gate_due);
+        dispatcher.queue.note_gate_due(poll.gate_due);
         if !dispatcher.claiming.outage.is_on() {
             dispatcher.metrics.claiming.note();
         }
@@ -116,9 +116,9 @@ fn promote(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
 
 fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let store = dispatcher.store.clone();
-    dispatcher.queue.forget_gate();
+    dispatcher.queue.clear_gate_due();
     run_task(dispatcher, ctx, async move { store.unpark_due().await }, |dispatcher, next_due, _| {
-        dispatcher.queue.add_gate(next_due);
+        dispatcher.queue.note_gate_due(next_due);
     });
 }
 
@@ -131,7 +131,7 @@ fn release_unconfirmed(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher
         async move { store.release_unstarted(&claims).await },
         move |dispatcher, _, began| {
             dispatcher.unconfirmed.released(count, began);
-            // This write shows that the outage is over. With nothing to save or claim, no other would.
+            // With nothing to save or claim, no claim will run and end the outage. So this write ends it.
             if dispatcher.unsaved.is_empty() && !dispatcher.queue.has_claimable(Claimable::All) {
                 dispatcher.claiming.outage.succeeded();
             }

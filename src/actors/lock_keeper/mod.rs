@@ -3,7 +3,9 @@
 
 mod watchdog;
 
-use super::messages::{FreeKeys, LeaseNews, ReleaseLock, StartRenewing, StopRenewing, TakeKeys, TakeLock};
+use super::messages::{
+    FreeRedisKeys, LeaseNews, ReleaseLock, StartRenewing, StopRenewing, TakeLock, TakeRedisKeys,
+};
 use super::support::{Alarm, Driven, end_process, in_background};
 use crate::domain::gate::grant::{LockAnswer, RedisGrant};
 use crate::domain::{gate::lease::Holding, ids::Token, uptime::Uptime};
@@ -76,21 +78,22 @@ impl LockKeeper {
                     StoredIn::Database => keeper.database_outage.note(&lost),
                     StoredIn::Redis => keeper.redis_outage.note(&lost),
                 }
-                keeper.take_in(renewal, lost.ok(), ctx);
+                keeper.apply_renewal(renewal, lost.ok(), ctx);
                 keeper.advance(ctx);
             },
         );
     }
 
     /// `lost` is `None` if the store did not answer.
-    fn take_in(&mut self, renewal: Renewal, lost: Option<HashSet<Token>>, ctx: &mut Context<Self>) {
-        let (now, mut taken_back) = (Uptime::now(), Vec::new());
+    fn apply_renewal(&mut self, renewal: Renewal, lost: Option<HashSet<Token>>, ctx: &mut Context<Self>) {
+        let (now, mut to_free_again) = (Uptime::now(), Vec::new());
         for holding in &renewal.holdings {
             let token = holding.token;
             if !self.watchdog.has_copy(token, renewal.store) {
-                // A renewal also takes back a key that has vanished. If it crossed a release, it has undone that.
+                // A Redis renewal makes a missing key anew. This key was freed while the renewal was under way,
+                // so it may exist again and must be freed once more.
                 if renewal.store == StoredIn::Redis && holding.job.is_some() {
-                    taken_back.push(holding.clone());
+                    to_free_again.push(holding.clone());
                 }
                 continue;
             }
@@ -105,7 +108,7 @@ impl LockKeeper {
                 }
             }
         }
-        self.free_keys(taken_back, ctx);
+        self.free_keys(to_free_again, ctx);
     }
 
     fn lose(&mut self, token: Token) {
@@ -199,10 +202,10 @@ impl Driven for LockKeeper {
     }
 }
 
-impl Handler<TakeKeys> for LockKeeper {
+impl Handler<TakeRedisKeys> for LockKeeper {
     type Result = ResponseActFuture<Self, Vec<Option<RedisGrant>>>;
 
-    fn handle(&mut self, TakeKeys(mut holdings): TakeKeys, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, TakeRedisKeys(mut holdings): TakeRedisKeys, _: &mut Context<Self>) -> Self::Result {
         let needs_redis: Vec<bool> =
             holdings.iter().map(|holding| self.locks.redis_for(holding).is_some()).collect();
         holdings.retain(|holding| self.locks.redis_for(holding).is_some());
@@ -229,10 +232,10 @@ impl Handler<TakeKeys> for LockKeeper {
     }
 }
 
-impl Handler<FreeKeys> for LockKeeper {
+impl Handler<FreeRedisKeys> for LockKeeper {
     type Result = ();
 
-    fn handle(&mut self, FreeKeys(holdings): FreeKeys, ctx: &mut Context<Self>) {
+    fn handle(&mut self, FreeRedisKeys(holdings): FreeRedisKeys, ctx: &mut Context<Self>) {
         for holding in &holdings {
             self.watchdog.forget_redis_copy(holding.token);
         }

@@ -1,9 +1,9 @@
 //! The Scheduler turns due ticks into jobs. It runs on every node; there is no leader.
 
 mod agenda;
-mod stores;
+mod setup;
 
-pub use stores::SchedulerSetup;
+pub use setup::SchedulerSetup;
 
 use super::messages::{Done, Drain, Finish, Load, WorkError};
 use super::support::{Alarm, Driven, Waiters, end_process, in_background};

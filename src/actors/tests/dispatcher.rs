@@ -16,10 +16,10 @@ impl Actor for Keys {
     type Context = Context<Self>;
 }
 
-impl Handler<TakeKeys> for Keys {
-    type Result = MessageResult<TakeKeys>;
+impl Handler<TakeRedisKeys> for Keys {
+    type Result = MessageResult<TakeRedisKeys>;
 
-    fn handle(&mut self, TakeKeys(holdings): TakeKeys, _: &mut Context<Self>) -> Self::Result {
+    fn handle(&mut self, TakeRedisKeys(holdings): TakeRedisKeys, _: &mut Context<Self>) -> Self::Result {
         let away = GateName::Lock("away".into());
         MessageResult(
             holdings
@@ -36,7 +36,7 @@ struct Scene {
     started: Inbox<Start>,
     renewing: Inbox<StartRenewing>,
     renewed_no_more: Inbox<StopRenewing>,
-    freed: Inbox<FreeKeys>,
+    freed: Inbox<FreeRedisKeys>,
 }
 
 impl Scene {

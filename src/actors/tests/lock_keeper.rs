@@ -1,6 +1,8 @@
 use super::harness::{Inbox, inbox, start, with_actors};
 use crate::actors::LockKeeper;
-use crate::actors::messages::{FreeKeys, LeaseNews, ReleaseLock, StartRenewing, TakeKeys, TakeLock};
+use crate::actors::messages::{
+    FreeRedisKeys, LeaseNews, ReleaseLock, StartRenewing, TakeLock, TakeRedisKeys,
+};
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::{lease::Lease, name::GateName};
 use crate::domain::{secret::Secret, settings::RedisSettings, uptime::Uptime};
@@ -109,7 +111,7 @@ fn while_redis_is_away_only_holders_that_need_it_get_no_answer() {
         let (keyed, mut unkeyed) = (lock_request("").holding(), lock_request("").holding());
         unkeyed.locks.clear();
         assert_eq!(
-            keeper.send(TakeKeys(vec![keyed, unkeyed])).await.unwrap(),
+            keeper.send(TakeRedisKeys(vec![keyed, unkeyed])).await.unwrap(),
             [None, Some(RedisGrant::Granted(None))]
         );
     });
@@ -122,15 +124,15 @@ fn redis_keys_are_granted_to_one_holder_until_they_are_freed() {
         let it = Fixture::new(TestDatabase::Sqlite, "a").await;
         let (keeper, _) = keeper(&it, Some(private_redis()));
         let (first, second) = (lock_request("").holding(), lock_request("").holding());
-        let grants = keeper.send(TakeKeys(vec![first.clone(), second.clone()])).await.unwrap();
+        let grants = keeper.send(TakeRedisKeys(vec![first.clone(), second.clone()])).await.unwrap();
         assert!(
             matches!(grants[..], [Some(RedisGrant::Granted(_)), Some(RedisGrant::Busy { .. })]),
             "{grants:?}"
         );
-        keeper.do_send(FreeKeys(vec![first]));
+        keeper.do_send(FreeRedisKeys(vec![first]));
         let is_granted = async || {
             matches!(
-                keeper.send(TakeKeys(vec![second.clone()])).await.unwrap()[..],
+                keeper.send(TakeRedisKeys(vec![second.clone()])).await.unwrap()[..],
                 [Some(RedisGrant::Granted(_))]
             )
         };

@@ -32,7 +32,7 @@ impl RunningNode {
             }
         };
         let ((), drained) = tokio::join!(closing, self.drain(stops));
-        // If anything is left unsaid to the stores, the sentinel says it once this process is gone.
+        // If the drain or this clean-up fails, the sentinel is kept, and ends the node's leases after its exit.
         if drained.is_ok()
             && let Ok(Ok(_)) =
                 tokio::time::timeout(GOODBYE_WITHIN, self.locks.recover(self.identity.id)).await

@@ -7,7 +7,7 @@ use super::grant::RedisGrant;
 use super::lease::Holding;
 use super::name::GateName;
 use super::rate::RateLimit;
-use super::state::{AFTER_UNPARKING, Gate, Gates, Holder};
+use super::state::{Gate, Gates, Holder, WAIT_AFTER_UNPARKING};
 use crate::domain::cluster::Claimer;
 use crate::domain::ids::{ClaimId, Fence, JobId};
 use crate::domain::job::end::JobEnd;
@@ -16,11 +16,11 @@ use crate::domain::time::Time;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 /// Application code tells nobody when it lets go of a Redis key, so such a key is polled this often.
-const AFTER_REDIS_HOLDER: Duration = Duration::from_millis(200);
+const WAIT_FOR_REDIS_HOLDER: Duration = Duration::from_millis(200);
 /// The wait when another claim or a release is under way, or another job is about to take its turn.
-const AFTER_RACE: Duration = Duration::from_millis(50);
+const WAIT_AFTER_RACE: Duration = Duration::from_millis(50);
 /// The wait at a full `max_running`. It is only a safety net, since the end of an attempt unparks a job.
-const AFTER_FULL_LIMIT: Duration = Duration::from_secs(5);
+const WAIT_AT_FULL_LIMIT: Duration = Duration::from_secs(5);
 
 /// A due job that must pass its gates before it is claimed.
 #[derive(Clone, Debug)]
@@ -179,7 +179,7 @@ impl<'a> GateCheck<'a> {
             let unpark = match self.limits.remove(&name) {
                 Some(limit) => limit.finish(&mut gate, closed_until.is_some(), now),
                 None => {
-                    gate.wake_at = closed_until.or_else(|| next_wake_of_lock(&gate, now));
+                    gate.unpark_at = closed_until.or_else(|| next_unpark_at_lock(&gate, now));
                     0
                 }
             };
@@ -204,12 +204,12 @@ impl<'a> GateCheck<'a> {
             return Some(self.busy_in_redis(lock, holder));
         }
         let is_anothers_turn = self.facts.turns.get(name).is_some_and(|first| *first != candidate.id);
-        is_anothers_turn.then(|| closed(now + AFTER_RACE, None))
+        is_anothers_turn.then(|| closed(now + WAIT_AFTER_RACE, None))
     }
 
     /// A node that has a lock's Redis key but not its row is in the middle of a claim or a release.
     fn busy_in_redis(&self, lock: &GateName, holder: &Option<String>) -> ClosedGate {
-        let wait = if holder.is_some() { AFTER_REDIS_HOLDER } else { AFTER_RACE };
+        let wait = if holder.is_some() { WAIT_FOR_REDIS_HOLDER } else { WAIT_AFTER_RACE };
         ClosedGate { name: lock.clone(), until: self.facts.now + wait, holder: holder.clone() }
     }
 
@@ -241,9 +241,13 @@ impl<'a> GateCheck<'a> {
 }
 
 /// For a lock at which this check parked nothing. `None` if no job was parked there before, either.
-fn next_wake_of_lock(lock: &Gate, now: Time) -> Option<Time> {
-    let planned = lock.wake_at?;
-    Some(if lock.is_held(now) { lock.next_look_while_held(now) } else { planned.min(now + AFTER_UNPARKING) })
+fn next_unpark_at_lock(lock: &Gate, now: Time) -> Option<Time> {
+    let planned = lock.unpark_at?;
+    Some(if lock.is_held(now) {
+        lock.next_look_while_held(now)
+    } else {
+        planned.min(now + WAIT_AFTER_UNPARKING)
+    })
 }
 
 impl LimitUse {
@@ -261,7 +265,7 @@ impl LimitUse {
     fn opens_at(&self, gate: &Gate, now: Time) -> Time {
         let by_rate =
             self.rate_limit.zip(gate.starts.as_ref()).and_then(|(limit, log)| log.full_until(limit, now));
-        by_rate.unwrap_or(now + AFTER_FULL_LIMIT)
+        by_rate.unwrap_or(now + WAIT_AT_FULL_LIMIT)
     }
 
     /// Returns how many jobs to unpark.
@@ -273,14 +277,15 @@ impl LimitUse {
                 gate.expires_at = log.record(limit, now);
             }
         }
-        if !has_parked_a_job && gate.wake_at.is_none() {
+        if !has_parked_a_job && gate.unpark_at.is_none() {
             return 0;
         }
         match self.room(gate, now) {
-            0 => gate.wake_at = Some(self.opens_at(gate, now)),
+            0 => gate.unpark_at = Some(self.opens_at(gate, now)),
             // The limit has opened since the job was parked, so nothing else would unpark it.
-            _ if has_parked_a_job => gate.wake_at = Some(now),
-            // Doubling fills a wide limit in a few claims, yet never unparks far more jobs than there are slots.
+            _ if has_parked_a_job => gate.unpark_at = Some(now),
+            // Unparking about twice as many jobs as have started fills a large limit in a few claims, and never
+            // unparks far more than the nodes have slots for.
             room => return room.min(2 * started + 1),
         }
         0

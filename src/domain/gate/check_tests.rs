@@ -47,7 +47,7 @@ impl Scene {
             holder: None,
             expires_at: Time(0),
             fence: Fence(0),
-            wake_at: None,
+            unpark_at: None,
             starts: None,
         };
         let candidate =
@@ -97,20 +97,20 @@ impl Checked {
 }
 
 #[test]
-fn the_first_job_takes_a_free_lock_and_the_next_is_parked_with_a_time_to_wake() {
+fn the_first_job_takes_a_free_lock_and_the_next_is_parked_with_a_time_to_unpark() {
     let checked = Scene::new("lock_key = 'k'", 2).check();
     assert_eq!(checked.decisions, [Decision::Start(Fence(NOW.0 * 1000)), Decision::Park(lock())]);
     let gate = &checked.gate(lock()).gate;
     assert_eq!(gate.token(), Some(Token(101)));
     assert_eq!(gate.holder_at(NOW).unwrap().description, "job 1 (a) on node");
-    assert_eq!(gate.wake_at, Some(after(30_000)));
+    assert_eq!(gate.unpark_at, Some(after(30_000)));
 }
 
 #[test]
 fn a_lock_is_closed_until_its_lease_ends() {
     let held = Scene::new("lock_key = 'k'", 1).with_lock_held_until(after(1)).check();
     assert_eq!(held.decisions, [Decision::Park(lock())]);
-    assert_eq!(held.gate(lock()).gate.wake_at, Some(after(1)));
+    assert_eq!(held.gate(lock()).gate.unpark_at, Some(after(1)));
     assert_eq!(Scene::new("lock_key = 'k'", 1).with_lock_held_until(NOW).check().started(), [true]);
 }
 
@@ -151,18 +151,18 @@ fn max_running_counts_the_jobs_that_run_and_those_that_start() {
     scene.facts.running.insert(limit(), 1);
     let checked = scene.check();
     assert_eq!(checked.started(), [true, true, false]);
-    assert_eq!(checked.gate(limit()).gate.wake_at, Some(after(5000)));
+    assert_eq!(checked.gate(limit()).gate.unpark_at, Some(after(5000)));
 }
 
 #[test]
-fn a_spent_rate_limit_wakes_when_its_oldest_start_no_longer_counts() {
+fn a_spent_rate_limit_unparks_when_its_oldest_start_no_longer_counts() {
     let first = Scene::new("rate_limit = '2/10s'", 3).check();
     assert_eq!(first.started(), [true, true, false]);
     let spent = &first.gate(limit()).gate;
-    let wake_at = spent.wake_at.unwrap();
-    assert!((after(10_000)..after(10_200)).contains(&wake_at), "{wake_at:?}");
+    let unpark_at = spent.unpark_at.unwrap();
+    assert!((after(10_000)..after(10_200)).contains(&unpark_at), "{unpark_at:?}");
 
-    for (now, starts) in [(Time(wake_at.0 - 1), false), (wake_at, true)] {
+    for (now, starts) in [(Time(unpark_at.0 - 1), false), (unpark_at, true)] {
         let mut scene = Scene::new("rate_limit = '2/10s'", 1);
         *scene.gate(limit()) = spent.clone();
         scene.facts.now = now;
@@ -174,7 +174,7 @@ fn a_spent_rate_limit_wakes_when_its_oldest_start_no_longer_counts() {
 fn a_limit_with_room_unparks_about_twice_as_many_as_started() {
     for (most, unparked) in [(100, 5), (3, 1), (2, 0)] {
         let mut scene = Scene::new(&format!("max_running = {most}"), 2);
-        scene.gate(limit()).wake_at = Some(NOW);
+        scene.gate(limit()).unpark_at = Some(NOW);
         assert_eq!(scene.check().gate(limit()).unpark, unparked);
     }
     assert_eq!(Scene::new("max_running = 100", 2).check().gate(limit()).unpark, 0, "none is parked");

@@ -12,7 +12,7 @@
 //!    │  ▲                                 │ ends, and frees its gates
 //!    │  └───────────── unpark ◀───────────┘
 //!    │ a gate is closed  ▲
-//!    ▼                   │ the gate's `wake_at` has come
+//!    ▼                   │ the gate's `unpark_at` has come
 //!   parked ──────────────┘
 //! ```
 //!
@@ -20,7 +20,7 @@
 //!
 //! 1. A gate is read and changed only under its row lock. Rows are locked in the order of their names.
 //! 2. A job passes all of its gates in one transaction, or none. Waiting spends no attempt.
-//! 3. While any job is parked at a gate, the gate's `wake_at` is set. So the job is tried again even if the
+//! 3. While any job is parked at a gate, the gate's `unpark_at` is set. So the job is tried again even if the
 //!    holder dies and no release ever comes.
 //! 4. A free lock goes to the job whose turn it is: the oldest for a lock key, and the first in queue order
 //!    for an overlap lock. A job that no node could start now does not hold up a lock key.

@@ -7,9 +7,9 @@ use crate::domain::time::Time;
 use std::{collections::BTreeMap, time::Duration};
 
 /// How long an unparked job has to reach its gate before the next one is unparked.
-pub const AFTER_UNPARKING: Duration = Duration::from_secs(1);
+pub const WAIT_AFTER_UNPARKING: Duration = Duration::from_secs(1);
 /// Jobs behind a long lease are still looked at this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub type Gates = BTreeMap<GateName, Gate>;
 
@@ -22,7 +22,7 @@ pub struct Gate {
     pub expires_at: Time,
     pub fence: Fence,
     /// Set while jobs may be parked here: when to unpark the next one.
-    pub wake_at: Option<Time>,
+    pub unpark_at: Option<Time>,
     /// Set once a job has been counted under a rate limit.
     pub starts: Option<StartLog>,
 }
@@ -52,7 +52,7 @@ impl Gate {
 
     /// When to look again at the jobs behind a held lock, in case its holder dies.
     pub fn next_look_while_held(&self, now: Time) -> Time {
-        self.expires_at.min(now + LONGEST_SLEEP)
+        self.expires_at.min(now + LONGEST_WAIT)
     }
 
     pub fn hold(&mut self, holder: Holder, fence: Fence, until: Time) {
@@ -72,8 +72,8 @@ impl Gate {
             holder.node = None;
         }
         self.expires_at = until;
-        if self.wake_at.is_some() {
-            self.wake_at = Some(self.next_look_while_held(now));
+        if self.unpark_at.is_some() {
+            self.unpark_at = Some(self.next_look_while_held(now));
         }
     }
 }

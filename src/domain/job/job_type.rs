@@ -95,7 +95,7 @@ impl JobType {
     }
 
     /// Whether a start must pass a lock or a limit.
-    pub fn is_gated(&self) -> bool {
+    pub fn has_gates(&self) -> bool {
         self.policy.one_at_a_time || self.lock_key.is_some() || self.is_limited()
     }
 

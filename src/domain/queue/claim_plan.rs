@@ -15,7 +15,7 @@ pub struct ClaimPlan {
     pub candidates: Vec<Candidate>,
     /// Gated jobs that get no slot. They are parked too if a candidate finds their gate closed.
     pub runners_up: Vec<Candidate>,
-    /// Where each type that has no plain claim continues.
+    /// The new heads of the types that have jobs left, apart from those in a plain claim.
     pub next_heads: Vec<Head>,
 }
 
@@ -50,7 +50,7 @@ impl ClaimPlan {
     pub fn without_reading(heads: &[TypedHead], slots: usize) -> Option<Self> {
         match heads {
             [] => Some(Self::default()),
-            [only] if !only.is_gated() => {
+            [only] if !only.needs_gated_claim() => {
                 let claim = PlainClaim {
                     job_type: only.job_type.clone(),
                     from: only.head.rank,
@@ -76,7 +76,7 @@ impl ClaimPlan {
             } else {
                 portion.first_left_out.get_or_insert(job.rank);
             }
-            if head.is_gated() {
+            if head.needs_gated_claim() {
                 let list = if gets_slot { &mut plan.candidates } else { &mut plan.runners_up };
                 list.push(Candidate {
                     id: job.rank.id,
@@ -87,7 +87,7 @@ impl ClaimPlan {
             }
         }
         for (typed, portion) in heads.iter().zip(portions) {
-            if portion.slots > 0 && !typed.is_gated() {
+            if portion.slots > 0 && !typed.needs_gated_claim() {
                 plan.plain.push(PlainClaim {
                     job_type: typed.job_type.clone(),
                     from: typed.head.rank,

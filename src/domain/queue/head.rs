@@ -5,8 +5,10 @@ use crate::domain::job::{job_type::JobType, state::Stage};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
-/// No job of this type and stage ranks before `rank`. A read that starts there skips the dead index
-/// entries of jobs that have already moved on. The job at `rank` may have moved on too.
+/// No job of this type and stage ranks before `rank`. The job at `rank` may have moved on.
+///
+/// PostgreSQL and MySQL keep the index entries of moved rows until they clean up. A read that starts at `rank`
+/// need not scan those.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Head {
     pub rank: Rank,
@@ -23,7 +25,7 @@ pub struct TypedHead {
 
 impl TypedHead {
     /// Whether its jobs must pass gates. If not they are *plain*, and one statement claims many.
-    pub fn is_gated(&self) -> bool {
-        self.head.stage == Stage::Gated || self.job_type.is_gated()
+    pub fn needs_gated_claim(&self) -> bool {
+        self.head.stage == Stage::Gated || self.job_type.has_gates()
     }
 }

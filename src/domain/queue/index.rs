@@ -54,14 +54,16 @@ impl QueueIndex {
             match typed.head.stage {
                 Stage::New => self.to_admit.add(typed.head),
                 Stage::Delayed => self.to_promote.add(typed.head),
-                Stage::Ready | Stage::Gated if may_claim && typed.is_gated() => self.gated.add(typed.head),
+                Stage::Ready | Stage::Gated if may_claim && typed.needs_gated_claim() => {
+                    self.gated.add(typed.head)
+                }
                 Stage::Ready if may_claim => self.plain.add(typed.head),
                 _ => {}
             }
         }
     }
 
-    pub fn add_gate(&mut self, due: Option<Time>) {
+    pub fn note_gate_due(&mut self, due: Option<Time>) {
         self.gate_due = earliest(self.gate_due, due);
     }
 
@@ -111,7 +113,7 @@ impl QueueIndex {
         self.to_promote.take_best(&self.types)
     }
 
-    pub fn forget_gate(&mut self) {
+    pub fn clear_gate_due(&mut self) {
         self.gate_due = None;
     }
 }

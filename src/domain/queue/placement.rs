@@ -11,6 +11,7 @@ use std::collections::{BTreeSet, HashMap};
 /// If one batch has more due jobs than this for one gate, they are all parked without being tried.
 const MOST_TRIED_AT_ONE_GATE: usize = 16;
 
+/// What decides a pending job's stage, and its place in that stage.
 #[derive(Debug)]
 pub struct Placement<'a> {
     pub job_type: &'a str,
@@ -18,7 +19,7 @@ pub struct Placement<'a> {
     pub ready_at: Time,
     pub lock: Option<GateName>,
     /// Whether `start_within` applies to the job.
-    pub has_deadline: bool,
+    pub has_start_by: bool,
     pub parked_at: Option<GateName>,
 }
 
@@ -29,7 +30,7 @@ impl<'a> Placement<'a> {
             priority: job.priority,
             ready_at: job.when.resolve(now),
             lock: job.lock.clone(),
-            has_deadline: job.tick.as_ref().is_some_and(|tick| tick.start_by.is_some()),
+            has_start_by: job.tick.as_ref().is_some_and(|tick| tick.start_by.is_some()),
             parked_at: None,
         }
     }
@@ -39,7 +40,7 @@ impl<'a> Placement<'a> {
             Stage::Parked
         } else if self.ready_at > now {
             Stage::Delayed
-        } else if self.lock.is_some() || self.has_deadline {
+        } else if self.lock.is_some() || self.has_start_by {
             Stage::Gated
         } else {
             Stage::Ready
@@ -64,11 +65,11 @@ impl<'a> Placement<'a> {
 /// A batch of jobs on their way into the queue.
 pub struct PlacedBatch<'a> {
     pub placements: Vec<Placement<'a>>,
-    /// The gates at which jobs of the batch are parked. Each must be woken, to unpark its first job.
-    pub gates_to_wake: BTreeSet<GateName>,
+    /// The gates at which jobs of the batch are parked. Each must be made due, to unpark its first job.
+    pub gates_to_make_due: BTreeSet<GateName>,
 }
 
-/// Parks a backlog for one gate at once, so that other jobs do not wait while each of it is tried and parked.
+/// If many due jobs wait for one gate, parks them all untried. Trying each would delay the jobs behind them.
 /// Each job comes with the gate at which it would wait.
 pub fn park_backlogs(jobs: Vec<(Placement<'_>, Option<GateName>)>, now: Time) -> PlacedBatch<'_> {
     let mut due_counts = HashMap::<&GateName, usize>::new();
@@ -78,12 +79,12 @@ pub fn park_backlogs(jobs: Vec<(Placement<'_>, Option<GateName>)>, now: Time) ->
         }
     }
     due_counts.retain(|_, count| *count > MOST_TRIED_AT_ONE_GATE);
-    let gates_to_wake: BTreeSet<GateName> = due_counts.into_keys().cloned().collect();
+    let gates_to_make_due: BTreeSet<GateName> = due_counts.into_keys().cloned().collect();
     let placements = jobs.into_iter().map(|(placement, gate)| Placement {
-        parked_at: gate.filter(|gate| placement.ready_at <= now && gates_to_wake.contains(gate)),
+        parked_at: gate.filter(|gate| placement.ready_at <= now && gates_to_make_due.contains(gate)),
         ..placement
     });
-    PlacedBatch { placements: placements.collect(), gates_to_wake }
+    PlacedBatch { placements: placements.collect(), gates_to_make_due }
 }
 
 /// [`park_backlogs`] for new jobs.
@@ -108,7 +109,7 @@ mod tests {
                 priority: 0,
                 ready_at,
                 lock: lock.clone(),
-                has_deadline: false,
+                has_start_by: false,
                 parked_at: None,
             };
             (placement, lock)
@@ -120,6 +121,6 @@ mod tests {
         let batch = park_backlogs(jobs, now);
         let stages: Vec<Stage> = batch.placements.iter().map(|placement| placement.stage(now)).collect();
         assert_eq!(stages, [&[Stage::Delayed; 2][..], &[Stage::Parked; 17], &[Stage::Gated; 16]].concat());
-        assert_eq!(batch.gates_to_wake, [GateName::Lock("many".into())].into());
+        assert_eq!(batch.gates_to_make_due, [GateName::Lock("many".into())].into());
     }
 }

@@ -1,7 +1,8 @@
 //! What a commit tells the nodes about new work.
 
-use super::head::Head;
+use super::{head::Head, rank::Rank};
 use crate::domain::time::{Time, earliest};
+use crate::domain::{ids::JobId, job::state::Stage};
 use serde::{Deserialize, Serialize};
 
 /// The most heads that are sent to other nodes, since PostgreSQL's `NOTIFY` takes only 8,000 bytes.
@@ -12,9 +13,9 @@ const MOST_HEADS_SENT: usize = 16;
 pub struct Wake {
     pub heads: Vec<Head>,
     /// When a gate is due to unpark a job.
-    #[serde(default)]
+    #[serde(skip)]
     pub gate_due: Option<Time>,
-    /// Something else has changed, so the whole queue must be polled. Older nodes know this as `survey`.
+    /// Something else has changed, so the whole queue must be polled. Messages call this `survey`.
     #[serde(rename = "survey")]
     pub needs_poll: bool,
 }
@@ -37,20 +38,49 @@ impl Wake {
         }
     }
 
-    pub fn add_gate(&mut self, due: Option<Time>) {
+    pub fn note_gate_due(&mut self, due: Option<Time>) {
         self.gate_due = earliest(self.gate_due, due);
     }
 
     pub fn merge(&mut self, other: Self) {
         self.needs_poll |= other.needs_poll;
-        self.add_gate(other.gate_due);
+        self.note_gate_due(other.gate_due);
         for head in other.heads {
             self.add_head(head);
         }
     }
 
-    /// A form that is small enough to send to other nodes.
-    pub fn abridged(&self) -> Self {
-        if self.heads.len() > MOST_HEADS_SENT { Self::poll() } else { self.clone() }
+    /// The form that is sent to other nodes. There `gate_due` is a head of parked jobs, as in every release.
+    pub fn to_message(&self) -> Self {
+        let gate = self.gate_due.map(|due| Head {
+            rank: Rank { place: due.0, id: JobId(0) },
+            job_type: String::new(),
+            stage: Stage::Parked,
+        });
+        let heads: Vec<Head> = self.heads.iter().cloned().chain(gate).collect();
+        if heads.len() > MOST_HEADS_SENT {
+            return Self::poll();
+        }
+        Self { heads, gate_due: None, needs_poll: self.needs_poll }
+    }
+
+    /// Undoes [`Self::to_message`].
+    pub fn from_message(message: Self) -> Self {
+        let (gates, heads): (Vec<_>, _) =
+            message.heads.into_iter().partition(|head| head.stage == Stage::Parked);
+        Self { heads, gate_due: gates.iter().map(|gate| Time(gate.rank.place)).min(), ..message }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_due_gate_travels_as_release_1_sends_it() {
+        let text = r#"{"heads":[{"rank":{"place":5,"id":0},"job_type":"","stage":"parked"}],"survey":false}"#;
+        let wake = Wake { gate_due: Some(Time(5)), ..Wake::default() };
+        assert_eq!(serde_json::to_string(&wake.to_message()).unwrap(), text);
+        assert_eq!(Wake::from_message(serde_json::from_str(text).unwrap()), wake);
     }
 }

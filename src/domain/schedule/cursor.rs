@@ -20,9 +20,9 @@
 //!
 //! 1. A cursor only moves forward, so a clock that is set back repeats no tick.
 //! 2. Each tick that it passes becomes one job, or is counted in one skip record.
-//! 3. A cursor follows one version of its schedule. Only a node whose version is in force switches it to
-//!    another, and only after the old version's ticks up to the edit are handled. So an edit never fires for
-//!    the past.
+//! 3. A cursor follows one version of its schedule. The version *in force* is the newest that a live node
+//!    holds. Only such a node switches the cursor to it, and only after the old version's ticks up to the
+//!    edit are handled. So an edit never fires for the past.
 
 use super::catch_up::{CatchUp, TickSpan};
 use super::configured::Schedule;
@@ -171,19 +171,21 @@ impl Cursor {
         stored.version.spec != *self.spec()
     }
 
+    /// Decides what happens to each due tick, and where the cursor then stands.
     pub fn advance(&self, stored: &CursorState, pause: Option<Pause>, now: Time) -> CursorMove {
         let until = self.won.as_ref().map_or(now, |won| won.until);
         let mut firing = Firing { cursor: self, pause, now, actions: Vec::new() };
         let mut state = stored.clone();
         if self.is_edit_of(stored) {
-            // An edit counts from its loading. An older version that is back in force counts from now.
+            // A newer version takes over at the time when it was loaded. An older one, back in force because the
+            // newer one's nodes have left, takes over now.
             let loaded_at = self.version.loaded_at;
             let switch_at = if loaded_at > stored.version.loaded_at { loaded_at.min(until) } else { until };
             state.handled_until = match stored.version.spec.timetable() {
                 Some(old) => firing.handle(&old, stored.handled_until..switch_at),
                 None => switch_at.max(stored.handled_until),
             };
-            if state.handled_until < switch_at || (self.is_held_back() && until < loaded_at) {
+            if state.handled_until < switch_at || (self.redis_follows_newer_version() && until < loaded_at) {
                 return CursorMove { actions: firing.actions, state };
             }
             state.version = self.followed_version();
@@ -195,7 +197,7 @@ impl Cursor {
     }
 
     pub fn progress(&self, after: &CursorState) -> CursorProgress {
-        if self.is_held_back() {
+        if self.redis_follows_newer_version() {
             CursorProgress::Yielded
         } else if self.is_edit_of(after) {
             CursorProgress::BehindEdit
@@ -208,8 +210,8 @@ impl Cursor {
         ScheduleVersion { spec: self.spec().clone(), loaded_at: self.version.loaded_at }
     }
 
-    /// Whether the ticks that Redis gave this host end before now.
-    fn is_held_back(&self) -> bool {
+    /// Redis gives a span that ends before now only while its cursor follows another host's newer version.
+    fn redis_follows_newer_version(&self) -> bool {
         self.won.as_ref().is_some_and(|won| won.until < won.now)
     }
 }

@@ -5,7 +5,7 @@ use crate::domain::cluster::Registration;
 use crate::domain::time::{Time, millis};
 use crate::store::db::batch::insert_all;
 use crate::store::db::{error::Result, meta::read_meta, session::Session, transaction::Tx};
-use crate::store::gates::parking::wake_sleeping_lock_keys;
+use crate::store::gates::parking::make_waiting_lock_keys_due;
 use crate::store::parts::SchedulerStore;
 use entity::meta::MetaKey;
 use entity::nodes::{self, Column, Entity as Nodes};
@@ -62,5 +62,5 @@ async fn register(tx: &Tx, node: &Registration) -> Result<()> {
     };
     insert_all(tx, [row], OnConflict::column(Column::Id).update_columns(Column::iter()).to_owned()).await?;
     // This node may run types that no other did.
-    wake_sleeping_lock_keys(tx).await
+    make_waiting_lock_keys_due(tx).await
 }

@@ -81,7 +81,7 @@ pub async fn live_nodes(db: &Session) -> Result<Cluster> {
     let (mut nodes, mut types_by_revision) = (Vec::new(), HashMap::new());
     for row in rows {
         let cached = cache().get(&row.revision).map(|types| (row.revision, types.clone()));
-        let current = if cached.is_some() { cached } else { read_types(db, row.id).await? };
+        let current = if cached.is_some() { cached } else { read_loaded_types(db, row.id).await? };
         // The node may have left since its row was read.
         let Some((revision, types)) = current else { continue };
         types_by_revision.insert(revision, types.clone());
@@ -100,7 +100,7 @@ pub async fn live_nodes(db: &Session) -> Result<Cluster> {
 }
 
 /// A node's types, with their revision.
-async fn read_types(db: &Session, node: NodeId) -> Result<Option<(i64, Arc<LoadedTypes>)>> {
+async fn read_loaded_types(db: &Session, node: NodeId) -> Result<Option<(i64, Arc<LoadedTypes>)>> {
     let Some(row) = db.rows::<TypesRow>(db.select(Nodes).filter(Column::Id.eq(node))).await?.pop() else {
         return Ok(None);
     };

@@ -3,7 +3,7 @@
 use super::types::{create_and_lock_types, is_named, paused_types, read_types};
 use crate::domain::time::Time;
 use crate::store::db::{error::Result, transaction::Tx};
-use crate::store::gates::parking::wake_sleeping_lock_keys;
+use crate::store::gates::parking::make_waiting_lock_keys_due;
 use crate::store::parts::{OpsStore, SchedulerStore};
 use crate::store::schedules::cursors::read_cursors;
 use entity::job_types::{self, Entity as Types};
@@ -31,12 +31,13 @@ impl OpsStore {
                     resumed_at: Set((!paused).then_some(tx.now.0)),
                     ..Default::default()
                 };
-                // Only one pause is stored. While ticks of the last one still lack their record, this one extends it.
+                // Only the latest pause is stored. If the ticks of the previous one are not yet recorded as skipped,
+                // its `paused_at` is kept, so that both count as one pause.
                 if paused && !has_unhandled_ticks_before(tx, name, row.resumed_at).await? {
                     change.paused_at = Set(Some(tx.now.0));
                 }
                 tx.run(tx.update(Types).set(change).filter(is_named(name))).await?;
-                wake_sleeping_lock_keys(tx).await?;
+                make_waiting_lock_keys_due(tx).await?;
                 tx.announce_poll();
                 Ok(true)
             })

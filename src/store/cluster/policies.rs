@@ -6,7 +6,7 @@ use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::job::state::Stage;
 use crate::store::db::{batch::update_each, error::Result, transaction::Tx};
 use crate::store::jobs::queue::{Move, move_jobs};
-use crate::store::jobs::rows::{in_stage, lock_idle_jobs};
+use crate::store::jobs::rows::{in_stage, lock_or_skip_jobs};
 use crate::store::parts::SchedulerStore;
 use entity::{job_types, jobs};
 use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
@@ -49,7 +49,7 @@ impl SchedulerStore {
         for ids in parked.chunks(BATCH) {
             self.db
                 .write(async |tx| {
-                    let rows = lock_idle_jobs(tx, ids.iter().copied()).await?;
+                    let rows = lock_or_skip_jobs(tx, ids.iter().copied()).await?;
                     move_jobs(tx, rows.iter().filter(|row| row.stage == Stage::Parked).map(Move::back)).await
                 })
                 .await?;

@@ -4,7 +4,9 @@ use crate::domain::job::job_type::Policy;
 use crate::domain::schedule::cursor::Pause;
 use crate::domain::time::Time;
 use crate::store::db::batch::insert_all;
-use crate::store::db::{dialect::literal, error::Result, session::Session, transaction::Tx, values::Key};
+use crate::store::db::{
+    dialect::literal, error::Result, session::Session, transaction::Tx, values::BinaryText,
+};
 use entity::Flag;
 use entity::job_types::{self, Column, Entity as Types};
 use sea_orm::sea_query::Expr;
@@ -14,7 +16,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 #[derive(DerivePartialModel)]
 #[sea_orm(entity = "Types")]
 pub struct TypeRow {
-    pub name: Key,
+    pub name: BinaryText,
     policy: Option<String>,
     pub paused: Flag,
     paused_at: Option<Time>,
@@ -64,7 +66,7 @@ pub async fn stored_policies(
 }
 
 pub async fn paused_types(db: &Session) -> Result<HashSet<String>> {
-    let names: Vec<Key> =
+    let names: Vec<BinaryText> =
         db.column(db.select(Types).filter(Column::Paused.eq(Flag::Yes)), Column::Name).await?;
     Ok(names.into_iter().map(|name| name.0).collect())
 }

@@ -4,6 +4,7 @@ use super::error::Result;
 use super::session::Session;
 use sea_orm::sea_query::{Expr, InsertStatement, OnConflict, Query};
 use sea_orm::{ActiveModelTrait, DbErr, EntityTrait, Iterable, QueryFilter, UpdateMany, Value};
+use std::mem::{Discriminant, discriminant};
 
 /// Both are far below every database's limit on bound values, and MySQL's on a packet.
 const MOST_ROWS: usize = 256;
@@ -11,26 +12,44 @@ const MOST_BYTES: usize = 2 << 20;
 
 type ColumnOf<A> = <<A as ActiveModelTrait>::Entity as EntityTrait>::Column;
 
-/// A row's value for each column of its entity, if that is set.
-struct SetValues(Vec<Option<Value>>);
+/// The columns that a row sets, each with its value, in the order of the entity's columns.
+struct SetValues<A: ActiveModelTrait>(Vec<(ColumnOf<A>, Value)>);
 
-impl SetValues {
-    fn of<A: ActiveModelTrait>(mut row: A) -> Self {
-        Self(ColumnOf::<A>::iter().map(|column| row.take(column).into_value()).collect())
+impl<A: ActiveModelTrait> SetValues<A> {
+    fn of(mut row: A) -> Self {
+        let set = ColumnOf::<A>::iter().filter_map(|column| Some((column, row.take(column).into_value()?)));
+        Self(set.collect())
     }
 
     fn size(&self) -> usize {
-        let size = |value: &Value| match value {
+        let size = |(_, value): &(_, Value)| match value {
             Value::String(Some(text)) => text.len(),
             Value::Bytes(Some(bytes)) => bytes.len(),
             _ => 8,
         };
-        self.0.iter().flatten().map(size).sum()
+        self.0.iter().map(size).sum()
     }
 
-    fn set_columns(&self) -> impl Iterator<Item = bool> {
-        self.0.iter().map(Option::is_some)
+    /// Which columns are set, in a form that can be compared.
+    fn shape(&self) -> impl Iterator<Item = Discriminant<ColumnOf<A>>> {
+        self.0.iter().map(|(column, _)| discriminant(column))
     }
+}
+
+/// Turns rows that set the same columns into a list of values for each column.
+fn by_column<A: ActiveModelTrait>(rows: Vec<SetValues<A>>) -> Result<Vec<(ColumnOf<A>, Vec<Value>)>> {
+    let Some(first) = rows.first() else { return Ok(Vec::new()) };
+    if !rows.iter().all(|row| row.shape().eq(first.shape())) {
+        return Err(DbErr::Custom("the rows of a batch set different columns".to_owned()).into());
+    }
+    let mut columns: Vec<_> =
+        first.0.iter().map(|(column, _)| (*column, Vec::with_capacity(rows.len()))).collect();
+    for row in rows {
+        for ((_, values), (_, value)) in columns.iter_mut().zip(row.0) {
+            values.push(value);
+        }
+    }
+    Ok(columns)
 }
 
 /// How many of the first items fit in one statement, given the size of each. At least one always does.
@@ -91,21 +110,22 @@ fn insert_statements<A: ActiveModelTrait>(
     std::iter::from_fn(move || {
         // Lengths that are powers of two need few prepared statements.
         let count = 1 << fitting(rows.as_slice().iter().map(SetValues::size)).ilog2();
-        let batch: Vec<SetValues> = rows.by_ref().take(count).collect();
-        (!batch.is_empty()).then(|| Ok((insert_statement::<A>(db, batch)?, count)))
+        let batch: Vec<SetValues<A>> = rows.by_ref().take(count).collect();
+        (!batch.is_empty()).then(|| Ok((insert_statement(db, batch)?, count)))
     })
 }
 
 /// Leaves out the columns that are null in every row, as most are.
-fn insert_statement<A: ActiveModelTrait>(db: &Session, rows: Vec<SetValues>) -> Result<InsertStatement> {
-    let is_used = |at: &usize| rows.iter().any(|row| row.0[*at].as_ref().is_some_and(Value::is_some));
-    let (positions, columns): (Vec<usize>, Vec<_>) =
-        ColumnOf::<A>::iter().enumerate().filter(|(at, _)| is_used(at)).unzip();
+fn insert_statement<A: ActiveModelTrait>(db: &Session, rows: Vec<SetValues<A>>) -> Result<InsertStatement> {
+    let count = rows.len();
+    let used = by_column(rows)?.into_iter().filter(|(_, values)| values.iter().any(Value::is_some));
+    let (columns, mut values): (Vec<_>, Vec<_>) =
+        used.map(|(column, values)| (column, values.into_iter())).unzip();
     let mut insert = db.insert(A::Entity::default());
     insert.columns(columns);
-    for mut row in rows {
-        let values = positions.iter().filter_map(|at| row.0[*at].take()).map(Expr::Value);
-        insert.values(values).map_err(|unlike| DbErr::Custom(unlike.to_string()))?;
+    for _ in 0..count {
+        let row = values.iter_mut().filter_map(Iterator::next).map(Expr::Value);
+        insert.values(row).map_err(|unlike| DbErr::Custom(unlike.to_string()))?;
     }
     Ok(insert)
 }
@@ -116,17 +136,18 @@ pub async fn update_each<K: Ord + Into<Value>, A: ActiveModelTrait>(
     key_column: ColumnOf<A>,
     rows: impl IntoIterator<Item = (K, A)>,
 ) -> Result<()> {
-    let mut rows: Vec<(K, SetValues)> =
+    let mut rows: Vec<(K, SetValues<A>)> =
         rows.into_iter().map(|(key, row)| (key, SetValues::of(row))).collect();
     // All transactions lock rows in the order of their keys, which rules out most deadlocks.
     rows.sort_by(|a, b| a.0.cmp(&b.0));
     while let Some((_, first)) = rows.first() {
-        let shape: Vec<bool> = first.set_columns().collect();
-        let alike = rows.extract_if(.., |(_, row)| row.set_columns().eq(shape.iter().copied()));
-        let mut alike: Vec<(Value, SetValues)> = alike.map(|(key, row)| (key.into(), row)).collect();
+        let shape: Vec<_> = first.shape().collect();
+        let mut alike: Vec<_> =
+            rows.extract_if(.., |(_, row)| row.shape().eq(shape.iter().copied())).collect();
         while !alike.is_empty() {
-            let batch = alike.drain(..fitting(alike.iter().map(|(_, row)| row.size()))).collect();
-            db.run(update_from_values::<A>(db, key_column, batch)).await?;
+            let batch = alike.drain(..fitting(alike.iter().map(|(_, row)| row.size())));
+            let update = update_from_values(db, key_column, batch)?;
+            db.run(update).await?;
         }
     }
     Ok(())
@@ -138,25 +159,19 @@ pub fn update_statement<A: ActiveModelTrait>(
     db: &Session,
     key_column: ColumnOf<A>,
     rows: impl IntoIterator<Item = (impl Into<Value>, A)>,
-) -> UpdateMany<A::Entity> {
-    update_from_values::<A>(
-        db,
-        key_column,
-        rows.into_iter().map(|(key, row)| (key.into(), SetValues::of(row))).collect(),
-    )
+) -> Result<UpdateMany<A::Entity>> {
+    update_from_values(db, key_column, rows.into_iter().map(|(key, row)| (key, SetValues::of(row))))
 }
 
 fn update_from_values<A: ActiveModelTrait>(
     db: &Session,
     key_column: ColumnOf<A>,
-    rows: Vec<(Value, SetValues)>,
-) -> UpdateMany<A::Entity> {
-    let (keys, mut rows): (Vec<Value>, Vec<SetValues>) = rows.into_iter().unzip();
+    rows: impl Iterator<Item = (impl Into<Value>, SetValues<A>)>,
+) -> Result<UpdateMany<A::Entity>> {
+    let (keys, rows): (Vec<Value>, Vec<_>) = rows.map(|(key, row)| (key.into(), row)).unzip();
     let mut update = db.update(A::Entity::default());
-    for (at, column) in ColumnOf::<A>::iter().enumerate() {
-        if let Some(values) = rows.iter_mut().map(|row| row.0[at].take()).collect() {
-            update = update.col_expr(column, db.dialect.value_by_key(key_column, &keys, values));
-        }
+    for (column, values) in by_column(rows)? {
+        update = update.col_expr(column, db.dialect.value_by_key(key_column, &keys, values));
     }
-    update.filter(db.is_among(key_column, keys))
+    Ok(update.filter(db.is_among(key_column, keys)))
 }

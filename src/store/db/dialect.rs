@@ -47,13 +47,15 @@ impl Dialect {
     pub fn to_bytes(self, text: impl ColumnTrait) -> Expr {
         match self {
             Self::Postgres => Func::cust("convert_to").arg(text.into_expr()).arg(literal("UTF8")).into(),
-            _ => text.into_expr(),
+            // SQLite's text functions stop at a NUL, which would hide what follows it.
+            Self::Sqlite => text.into_expr().cast_as("BLOB"),
+            Self::MySql { .. } => text.into_expr(),
         }
     }
 
     /// Locks the rows that `query` reads, and leaves out those that another transaction has locked. MySQL 5.7
     /// waits for those instead. On SQLite sea-query drops the clause, since a writer holds the whole file.
-    pub fn lock_idle<Q: QuerySelect>(self, query: Q) -> Q {
+    pub fn lock_or_skip<Q: QuerySelect>(self, query: Q) -> Q {
         match self {
             Self::MySql { skips_locked: false } => query.lock_exclusive(),
             _ => query.lock_with_behavior(LockType::Update, LockBehavior::SkipLocked),

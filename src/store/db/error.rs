@@ -28,7 +28,12 @@ pub enum StoreError {
     NoTables,
     #[error("the tables are from an older cronce; upgrade them with `cronce migrate` or `cronce run`")]
     Outdated,
-    #[error("the tables stayed locked for {}, so they were not upgraded; end any long transaction on them", brief(*.0))]
+    #[error(
+        "cannot upgrade the tables from storage format {from} to {to}: {cause}; \
+         `cronce migrate` tries again, and needs a database user that may change them"
+    )]
+    NotUpgraded { from: usize, to: usize, cause: Box<StoreError> },
+    #[error("the tables stayed locked for {}; end any long transaction on them", brief(*.0))]
     TablesBusy(Duration),
     /// The failure of a commit that several callers shared.
     #[error(transparent)]

@@ -14,13 +14,14 @@ use entity::meta::{self, Entity as Meta, MetaKey};
 use migration::{MigrationTrait, OLDEST_FORMAT_FOR_COMMANDS, SchemaManager, TABLES, migrations};
 use sea_orm::ActiveValue::Set;
 use sea_orm::sea_query::{ColumnDef, Expr, Func, Query, SelectStatement, Table};
-use std::time::Duration;
+use std::{pin::pin, time::Duration};
 
 /// How long a node waits for another node's migration, or for a table that stays in use.
 const PATIENCE: Duration = Duration::from_secs(600);
-const WHILE_ANOTHER_MIGRATES: Duration = Duration::from_millis(50);
-/// Long beside the moment for which each try holds up other nodes, so that their renewals get through.
-const WHILE_TABLE_IS_BUSY: Duration = Duration::from_secs(2);
+const WARN_AFTER: Duration = Duration::from_secs(2);
+const WAIT_FOR_OTHER_MIGRATION: Duration = Duration::from_millis(50);
+/// Each try holds up other nodes briefly, so the wait between tries must let their renewals through.
+const WAIT_FOR_BUSY_TABLE: Duration = Duration::from_secs(2);
 
 /// "cronce" in ASCII.
 const POSTGRES_LOCK: i64 = 0x6372_6F6E_6365;
@@ -48,7 +49,8 @@ pub async fn prepare_tables(database: &Database, tables: Tables) -> Result<i64> 
     match (tables, format) {
         // A newer format is fine, since migrations only add.
         _ if format >= migrations.len() => {}
-        (Tables::Upgrade, _) | (Tables::CreateIfNone, 0) => migrate(database, &migrations).await?,
+        (Tables::Upgrade | Tables::CreateIfNone, 0) => migrate(database, &migrations).await?,
+        (Tables::Upgrade, _) => upgrade(database, &migrations, format).await?,
         (Tables::Require, 0) => return Err(StoreError::NoTables),
         _ if format < OLDEST_FORMAT_FOR_COMMANDS => return Err(StoreError::Outdated),
         _ => {}
@@ -56,24 +58,39 @@ pub async fn prepare_tables(database: &Database, tables: Tables) -> Result<i64> 
     Ok(database.read(async |db| read_meta(db, MetaKey::StoreId).await).await?.number)
 }
 
+/// Migrates tables that are in use, and tells the operator how that goes.
+async fn upgrade(database: &Database, migrations: &Migrations, from: usize) -> Result<()> {
+    let to = migrations.len();
+    let mut migrating = pin!(migrate(database, migrations));
+    let migrated = match tokio::time::timeout(WARN_AFTER, &mut migrating).await {
+        Ok(migrated) => migrated,
+        Err(_) => {
+            tracing::warn!(
+                "still upgrading the tables; a long transaction, such as a backup, may be in the way"
+            );
+            migrating.await
+        }
+    };
+    migrated.map_err(|cause| StoreError::NotUpgraded { from, to, cause: Box::new(cause) })?;
+    tracing::info!(from, to, "the tables have a new storage format");
+    Ok(())
+}
+
 /// Applies those of `migrations` that the store has not had.
 pub async fn migrate(database: &Database, migrations: &Migrations) -> Result<()> {
+    // A database user may be allowed only a few connections, so the idle ones make way.
+    database.close().await;
     // These connections are closed afterwards, so that no setting of a migration stays with them.
     let database = database.with_own_connections().with_timeout(PATIENCE);
-    let (give_up, mut has_warned) = (Uptime::now() + PATIENCE, false);
+    let give_up = Uptime::now() + PATIENCE;
     while !give_up.has_passed() {
         let pause = match try_under_lock(&database, migrations).await? {
             MigrationTry::Applied => {
                 database.close().await;
                 return Ok(());
             }
-            MigrationTry::AnotherMigrates => WHILE_ANOTHER_MIGRATES,
-            MigrationTry::TableIsBusy => {
-                if !std::mem::replace(&mut has_warned, true) {
-                    tracing::warn!("waiting to upgrade the tables, which a long transaction is using");
-                }
-                WHILE_TABLE_IS_BUSY
-            }
+            MigrationTry::AnotherMigrates => WAIT_FOR_OTHER_MIGRATION,
+            MigrationTry::TableIsBusy => WAIT_FOR_BUSY_TABLE,
         };
         tokio::time::sleep(pause).await;
     }
@@ -111,7 +128,7 @@ async fn try_under_lock(database: &Database, migrations: &Migrations) -> Result<
                 })
                 .await
         }
-        // The lock belongs to the connection. After an error that is closed, which frees the lock.
+        // The lock belongs to the connection. An error closes the connection, which frees the lock.
         Dialect::MySql { .. } => {
             database
                 .write_once(async |db| {

@@ -1,5 +1,5 @@
 //! What queries run on: connections, transactions, the databases' differences, and migrations.
-//! Nothing here knows what a job is.
+//! No query about jobs is here.
 
 pub mod batch;
 pub mod connect;

@@ -24,7 +24,7 @@ impl Announcement {
 }
 
 fn encode(origin: i64, wake: &Wake) -> String {
-    serde_json::to_string(&Announcement { origin, wake: wake.abridged() }).unwrap_or_default()
+    serde_json::to_string(&Announcement { origin, wake: wake.to_message() }).unwrap_or_default()
 }
 
 /// A channel for `NOTIFY`, and the server that it is on.
@@ -84,7 +84,9 @@ impl WakeChannel {
     /// The wake in a message, unless it is this process's own. Any other text asks for a poll.
     pub fn decode(&self, message: &str) -> Option<Wake> {
         match serde_json::from_str::<Announcement>(message) {
-            Ok(announcement) => (announcement.origin != self.origin).then_some(announcement.wake),
+            Ok(announcement) => {
+                (announcement.origin != self.origin).then(|| Wake::from_message(announcement.wake))
+            }
             Err(_) => Some(Wake::poll()),
         }
     }

@@ -42,7 +42,7 @@ impl Tx {
 
     /// After the commit, the nodes are told when a gate is due to unpark a job.
     pub fn announce_gate(&self, due: Time) {
-        self.wake.borrow_mut().add_gate(Some(due));
+        self.wake.borrow_mut().note_gate_due(Some(due));
     }
 
     /// After the commit, the nodes are told to poll the whole queue.

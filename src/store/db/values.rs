@@ -31,7 +31,7 @@ impl From<&GateName> for Value {
 
 impl TryGetable for GateName {
     fn try_get_by<I: ColIdx>(row: &QueryResult, index: I) -> Result<Self, TryGetError> {
-        Key::try_get_by(row, index).map(|name| Self::from_stored(&name.0))
+        BinaryText::try_get_by(row, index).map(|name| Self::from_stored(&name.0))
     }
 }
 
@@ -40,9 +40,9 @@ pub fn gate_bytes(name: &GateName) -> Vec<u8> {
 }
 
 /// Text that is stored as bytes, so that it compares alike on every database.
-pub struct Key(pub String);
+pub struct BinaryText(pub String);
 
-impl TryGetable for Key {
+impl TryGetable for BinaryText {
     fn try_get_by<I: ColIdx>(row: &QueryResult, index: I) -> Result<Self, TryGetError> {
         Vec::<u8>::try_get_by(row, index).map(|bytes| Self(String::from_utf8_lossy(&bytes).into_owned()))
     }

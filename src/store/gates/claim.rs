@@ -15,7 +15,7 @@ use crate::store::cluster::types::paused_types;
 use crate::store::db::{error::Result, transaction::Tx};
 use crate::store::jobs::end::{EndingJob, end_jobs};
 use crate::store::jobs::queue::{Move, move_jobs, readmit};
-use crate::store::jobs::rows::{JobRow, in_stage, lock_idle_jobs};
+use crate::store::jobs::rows::{JobRow, in_stage, lock_or_skip_jobs};
 use crate::store::jobs::start::start_gated;
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
@@ -25,7 +25,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 /// How much longer an expired lock is kept for a job that the Reaper has yet to put back in the queue.
-const WHILE_AWAITING_RECOVERY: Duration = Duration::from_millis(250);
+const WAIT_FOR_RECOVERY: Duration = Duration::from_millis(250);
 
 /// A candidate, with what Redis said to the request for its keys.
 pub struct AnsweredCandidate {
@@ -95,14 +95,15 @@ impl DispatcherStore {
     }
 }
 
-/// If another job took the lock of a lost attempt before the Reaper had requeued that, it would lose its turn.
+/// Keeps an expired lock held while its job is still marked as running. Otherwise another job could take the
+/// lock before the Reaper requeues the lost one, which would then lose its turn.
 async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> Result<()> {
     let expired = gates.values().filter(|gate| !gate.is_held(now)).filter_map(|gate| gate.token());
     let running: Vec<RunningToken> =
         tx.rows_among(in_stage(tx, Stage::Running), Column::Token, expired).await?;
     for gate in gates.values_mut() {
         if running.iter().any(|job| gate.token() == Some(job.token)) {
-            gate.expires_at = now + WHILE_AWAITING_RECOVERY;
+            gate.expires_at = now + WAIT_FOR_RECOVERY;
         }
     }
     Ok(())
@@ -111,7 +112,7 @@ async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> 
 /// Keeps the order of `answered`.
 async fn lock_candidates<'a>(tx: &Tx, answered: &'a [AnsweredCandidate]) -> Result<Vec<LockedCandidate<'a>>> {
     let paused = paused_types(tx).await?;
-    let rows = lock_idle_jobs(tx, answered.iter().map(|it| it.candidate.id)).await?;
+    let rows = lock_or_skip_jobs(tx, answered.iter().map(|it| it.candidate.id)).await?;
     let mut rows: HashMap<JobId, JobRow> = rows
         .into_iter()
         .filter(|row| row.is_due() && !paused.contains(&*row.job_type))
@@ -160,7 +161,7 @@ async fn find_turns(
             match gate.name {
                 GateName::Lock(_) => drop(lock_keys.insert(&gate.name)),
                 // With no job parked there, the plan has already put the type's jobs in order.
-                GateName::Overlap(_) if gate.wake_at.is_some() && !turns.contains_key(&gate.name) => {
+                GateName::Overlap(_) if gate.unpark_at.is_some() && !turns.contains_key(&gate.name) => {
                     if let Some(first) =
                         turn_at_overlap_lock(tx, &gate.name, &candidate.job_type.name, host).await?
                     {
@@ -224,7 +225,7 @@ async fn carry_out_decisions(
 async fn park_runners_up(tx: &Tx, check: &GateCheck<'_>, runners_up: &[Candidate]) -> Result<()> {
     let mut closed_gates: HashMap<JobId, &GateName> =
         runners_up.iter().filter_map(|job| Some((job.id, check.known_closed_gate(job)?))).collect();
-    let rows = lock_idle_jobs(tx, closed_gates.keys().copied()).await?;
+    let rows = lock_or_skip_jobs(tx, closed_gates.keys().copied()).await?;
     let moves = rows
         .iter()
         .filter(|row| row.is_due())

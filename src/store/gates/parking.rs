@@ -5,20 +5,20 @@
 use super::lock_order::{StartableJobs, parked_in_order, turn_at_lock_key};
 use super::rows::{create_and_lock_gates, lock_gates, save_and_announce_gates};
 use crate::domain::gate::name::GateName;
-use crate::domain::gate::state::{AFTER_UNPARKING, Gate};
+use crate::domain::gate::state::{Gate, WAIT_AFTER_UNPARKING};
 use crate::domain::{ids::JobId, job::state::Stage, time::Time};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
 use crate::store::jobs::queue::{Move, move_jobs};
-use crate::store::jobs::rows::lock_idle_jobs;
+use crate::store::jobs::rows::lock_or_skip_jobs;
 use crate::store::parts::DispatcherStore;
 use entity::cron_locks::{Column, Entity as Locks, Index};
 use entity::jobs;
 use sea_orm::{ColumnTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
 use std::{collections::BTreeSet, time::Duration};
 
-const MOST_WOKEN_AT_ONCE: u64 = 128;
-/// How long a lock key sleeps if no node could start any of its jobs. A resume or a new node wakes it sooner.
-const WHILE_NONE_CAN_START: Duration = Duration::from_secs(60);
+const MOST_GATES_AT_ONCE: u64 = 128;
+/// How long a lock key waits if no node could start any of its jobs. A resume or a new node ends the wait.
+const WAIT_IF_NONE_CAN_START: Duration = Duration::from_secs(60);
 
 impl DispatcherStore {
     /// Unparks one job at each gate that is due and not held. Returns when the next gate is due.
@@ -26,18 +26,18 @@ impl DispatcherStore {
         self.db
             .write(async |tx| {
                 let due = tx
-                    .select_via(Locks, Index::ByWake)
-                    .filter(Column::WakeAt.lte(tx.now))
-                    .order_by_asc(Column::WakeAt)
-                    .limit(MOST_WOKEN_AT_ONCE);
+                    .select_via(Locks, Index::ByUnparkAt)
+                    .filter(Column::UnparkAt.lte(tx.now))
+                    .order_by_asc(Column::UnparkAt)
+                    .limit(MOST_GATES_AT_ONCE);
                 let names: Vec<GateName> = tx.column(due, Column::Name).await?;
                 let mut gates = lock_gates(tx, &names.into_iter().collect()).await?;
                 // Another node may have dealt with a gate while this one waited for its row.
-                gates.retain(|_, gate| gate.wake_at.is_some_and(|at| at <= tx.now));
+                gates.retain(|_, gate| gate.unpark_at.is_some_and(|at| at <= tx.now));
                 let mut startable = StartableJobs::default();
                 for gate in gates.values_mut() {
                     if gate.is_held(tx.now) {
-                        gate.wake_at = Some(gate.next_look_while_held(tx.now));
+                        gate.unpark_at = Some(gate.next_look_while_held(tx.now));
                     } else {
                         unpark(tx, gate, 1, &mut startable).await?;
                     }
@@ -49,46 +49,47 @@ impl DispatcherStore {
     }
 }
 
-/// A query for the earliest `wake_at` of any gate.
+/// A query for the earliest `unpark_at` of any gate.
 pub fn next_gate_due(db: &Session) -> Select<Locks> {
-    db.select(Locks).filter(Column::WakeAt.is_not_null()).expr(Column::WakeAt.min())
+    db.select(Locks).filter(Column::UnparkAt.is_not_null()).expr(Column::UnparkAt.min())
 }
 
-/// Puts up to `count` of the jobs parked at a gate back in the queue, and sets the gate's `wake_at`.
+/// Puts up to `count` of the jobs parked at a gate back in the queue, and sets the gate's `unpark_at`.
 /// The caller has locked the gate, and must save it.
 pub async fn unpark(tx: &Tx, gate: &mut Gate, count: usize, startable: &mut StartableJobs) -> Result<()> {
     let mut ids: Vec<JobId> =
         tx.column(parked_in_order(tx, &gate.name).limit(count as u64), jobs::Column::Id).await?;
     if ids.is_empty() {
-        gate.wake_at = None;
+        gate.unpark_at = None;
         return Ok(());
     }
     // A lock key goes to its oldest job rather than its best-ranked one. That job may be in the queue already.
     if gate.name.is_lock_key() {
         ids = turn_at_lock_key(tx, &gate.name, startable).await?.into_iter().collect();
     }
-    gate.wake_at = Some(tx.now + if ids.is_empty() { WHILE_NONE_CAN_START } else { AFTER_UNPARKING });
-    let mut rows = lock_idle_jobs(tx, ids).await?;
+    gate.unpark_at =
+        Some(tx.now + if ids.is_empty() { WAIT_IF_NONE_CAN_START } else { WAIT_AFTER_UNPARKING });
+    let mut rows = lock_or_skip_jobs(tx, ids).await?;
     rows.retain(|row| row.stage == Stage::Parked && row.parked_at.as_ref() == Some(&gate.name));
     move_jobs(tx, rows.iter().map(Move::back)).await
 }
 
 /// Makes these gates due to unpark a job. It locks their rows, so it should be a transaction's last step.
-pub async fn wake_gates_now(tx: &Tx, names: BTreeSet<GateName>) -> Result<()> {
+pub async fn make_gates_due(tx: &Tx, names: BTreeSet<GateName>) -> Result<()> {
     let mut gates = create_and_lock_gates(tx, &names).await?;
     for gate in gates.values_mut() {
-        gate.wake_at = Some(tx.now);
+        gate.unpark_at = Some(tx.now);
     }
     save_and_announce_gates(tx, gates.values()).await
 }
 
-/// Wakes the free lock keys that are asleep, after a change in which types can start.
-pub async fn wake_sleeping_lock_keys(tx: &Tx) -> Result<()> {
-    let asleep = tx
-        .select_via(Locks, Index::ByWake)
-        .filter(Column::WakeAt.gt(tx.now))
+/// Ends the wait of every free lock key, after a change in which types can start.
+pub async fn make_waiting_lock_keys_due(tx: &Tx) -> Result<()> {
+    let waiting = tx
+        .select_via(Locks, Index::ByUnparkAt)
+        .filter(Column::UnparkAt.gt(tx.now))
         .filter(Column::Token.is_null())
         .filter(Column::Starts.is_null());
-    let names: Vec<GateName> = tx.column(asleep, Column::Name).await?;
-    wake_gates_now(tx, names.into_iter().filter(GateName::is_lock_key).collect()).await
+    let names: Vec<GateName> = tx.column(waiting, Column::Name).await?;
+    make_gates_due(tx, names.into_iter().filter(GateName::is_lock_key).collect()).await
 }

@@ -22,11 +22,11 @@ impl ReaperStore {
                 let idle = tx
                     .select(Locks)
                     .filter(Column::ExpiresAt.lt(idle_since))
-                    .filter(Column::WakeAt.is_null());
+                    .filter(Column::UnparkAt.is_null());
                 let names: Vec<GateName> = tx.column(idle.limit(BATCH as u64), Column::Name).await?;
                 let may_be_more = names.len() == BATCH;
                 let mut gates = lock_gates(tx, &names.into_iter().collect()).await?;
-                gates.retain(|_, gate| gate.expires_at < idle_since && gate.wake_at.is_none());
+                gates.retain(|_, gate| gate.expires_at < idle_since && gate.unpark_at.is_none());
                 // A lock that is taken again after its row is gone must still get a higher fence.
                 if let Some(highest) = gates.values().map(|gate| gate.fence).max() {
                     let floor = Func::greatest([meta::Column::Number.into_expr(), highest.into()]);

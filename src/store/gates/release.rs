@@ -55,14 +55,14 @@ async fn release(
     gates.retain(|name, gate| match name.is_lock() {
         true => gate.token().is_some_and(|token| tokens.contains(&token)),
         // A limit counts running jobs afresh at each claim, so its row matters here only if jobs are parked.
-        false => gate.wake_at.is_some(),
+        false => gate.unpark_at.is_some(),
     });
     let mut startable = StartableJobs::default();
     for (name, gate) in &mut gates {
         if name.is_lock() {
             gate.release(tx.now);
         }
-        if gate.wake_at.is_some() {
+        if gate.unpark_at.is_some() {
             unpark(tx, gate, freed_under_limit.get(name).copied().unwrap_or(1), &mut startable).await?;
         }
     }

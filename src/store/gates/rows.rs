@@ -21,7 +21,7 @@ struct GateRow {
     holder: Option<String>,
     expires_at: Time,
     fence: Fence,
-    wake_at: Option<Time>,
+    unpark_at: Option<Time>,
     starts: Option<String>,
 }
 
@@ -33,7 +33,7 @@ impl GateRow {
             holder: self.token.map(|token| Holder { token, node: self.node_id, description }),
             expires_at: self.expires_at,
             fence: self.fence,
-            wake_at: self.wake_at,
+            unpark_at: self.unpark_at,
             starts: self.starts.as_deref().map(serde_json::from_str).transpose()?,
         })
     }
@@ -68,12 +68,12 @@ pub async fn save_and_announce_gates(tx: &Tx, gates: impl IntoIterator<Item = &G
             holder: Set(holder.map(|holder| holder.description.clone())),
             expires_at: Set(gate.expires_at.0),
             fence: Set(gate.fence.0),
-            wake_at: Set(gate.wake_at.map(|at| at.0)),
+            unpark_at: Set(gate.unpark_at.map(|at| at.0)),
             starts: Set(gate.starts.as_ref().map(serde_json::to_string).transpose()?),
             ..Default::default()
         };
         rows.push((&gate.name, row));
-        if let Some(due) = gate.wake_at {
+        if let Some(due) = gate.unpark_at {
             tx.announce_gate(due);
         }
     }

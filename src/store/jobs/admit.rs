@@ -4,7 +4,7 @@
 use super::end::{EndingJob, end_jobs};
 use super::keys::{Original, find_originals, gate_key_columns, key_columns};
 use super::queue::{Move, move_jobs};
-use super::rows::{JobRow, cut_to, in_order, lock_idle_jobs, payload_size};
+use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, payload_size};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::JobType;
 use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, NewJob, When};
@@ -14,7 +14,7 @@ use crate::domain::queue::head::TypedHead;
 use crate::domain::queue::placement::{Placement, place_new_jobs};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::{error::Result, transaction::Tx, values::Number};
-use crate::store::gates::parking::wake_gates_now;
+use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::DispatcherStore;
 use entity::Text;
 use entity::jobs::{self, Column, Entity as Jobs};
@@ -52,7 +52,7 @@ impl DispatcherStore {
         self.db
             .write(async |tx| {
                 let (ids, may_be_more) = oldest_inserted(tx, heads).await?;
-                let mut rows = lock_idle_jobs(tx, ids).await?;
+                let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 rows.retain(|row| row.stage == Stage::New);
                 if may_be_more && !rows.is_empty() {
                     for typed in heads {
@@ -140,7 +140,7 @@ async fn admit_rows(tx: &Tx, rows: &[JobRow], types: &HashMap<&str, &Arc<JobType
     }
     move_jobs(tx, moves).await?;
     end_jobs(tx, endings).await?;
-    wake_gates_now(tx, placed.gates_to_wake).await
+    make_gates_due(tx, placed.gates_to_make_due).await
 }
 
 async fn read_inserted(tx: &Tx, rows: &[JobRow]) -> Result<HashMap<JobId, Inserted>> {

@@ -21,7 +21,7 @@ use sea_orm::{ActiveValue::Set, ColumnTrait, FromQueryResult, QueryFilter, Query
 #[derive(Default)]
 pub struct Claimed {
     pub jobs: Vec<ClaimedJob>,
-    /// Where each type that may have more ready jobs continues.
+    /// The new head of each type that may have more ready jobs.
     pub next_heads: Vec<Head>,
 }
 
@@ -67,9 +67,11 @@ impl DispatcherStore {
     ) -> Result<Claimed> {
         let rows: Vec<SavedAndStarted> = self
             .db
-            .write_once(async |db| db.fetch(&save_and_claim_statement(db, completion, wanted, claimer)).await)
+            .write_once(async |db| {
+                db.fetch(&save_and_claim_statement(db, completion, wanted, claimer)?).await
+            })
             .await?;
-        if rows.first().is_none_or(|row| completion.has_left_some(row.saved as usize)) {
+        if rows.first().is_none_or(|row| completion.missed_some_rows(row.saved as usize)) {
             self.db.write(async |tx| completion.save(tx).await).await?;
         }
         let started = StartedPlain {
@@ -118,12 +120,12 @@ fn save_and_claim_statement(
     completion: &Completion,
     wanted: &PlainClaim,
     claimer: Claimer,
-) -> WithQuery {
+) -> Result<WithQuery> {
     let mut with = WithClause::new();
     let mut saved = db.dialect.to_i64(literal(0));
     for (number, update) in completion.direct_updates(db).enumerate() {
         let name = format!("saved_{number}");
-        let update = update.into_query().returning_col(Column::Id).take();
+        let update = update?.into_query().returning_col(Column::Id).take();
         with.cte(CommonTableExpression::new().table_name(name.clone()).query(update).to_owned());
         let count = Query::select().expr(Expr::col(Asterisk).count()).from(name).take();
         saved = saved.add(Expr::SubQuery(None, Box::new(count.into())));
@@ -131,13 +133,13 @@ fn save_and_claim_statement(
     let start = start_plain_statement(db, wanted, claimer);
     with.cte(CommonTableExpression::new().table_name("started").query(start).to_owned());
     let counted = Query::select().expr_as(saved, "saved").take();
-    with.query(
+    Ok(with.query(
         Query::select()
             .column(Asterisk)
             .from_subquery(counted, "counted")
             .left_join("started", literal(true))
             .take(),
-    )
+    ))
 }
 
 impl Claimed {

@@ -57,10 +57,11 @@ impl<'a> Completion<'a> {
     pub async fn save(&self, tx: &Tx) -> Result<()> {
         let mut saved = 0;
         for update in self.direct_updates(tx) {
-            saved += tx.run(update).await?;
+            saved += tx.run(update?).await?;
         }
-        // Those that were saved no longer carry their tokens, so the long way passes over them.
-        let left = if self.has_left_some(saved) { &self.direct[..] } else { &[] };
+        // If a direct update missed a row, all direct results go on to `end_attempts`. Those that were saved
+        // no longer carry their tokens, and so are left out below.
+        let left = if self.missed_some_rows(saved) { &self.direct[..] } else { &[] };
         let by_token: HashMap<Token, &FinishedAttempt> =
             self.others.iter().chain(left).map(|attempt| (attempt.job.token, *attempt)).collect();
         let rows = lock_jobs(tx, by_token.values().map(|attempt| attempt.job.id)).await?;
@@ -77,12 +78,12 @@ impl<'a> Completion<'a> {
     }
 
     /// Whether [`Self::save`] is still needed after the direct updates have matched `saved` rows.
-    pub fn has_left_some(&self, saved: usize) -> bool {
+    pub fn missed_some_rows(&self, saved: usize) -> bool {
         saved < self.direct.len()
     }
 
     /// Statements that save successes without reading their rows first.
-    pub fn direct_updates(&self, db: &Session) -> impl Iterator<Item = UpdateMany<Jobs>> {
+    pub fn direct_updates(&self, db: &Session) -> impl Iterator<Item = Result<UpdateMany<Jobs>>> {
         let mut rest = &self.direct[..];
         std::iter::from_fn(move || {
             let sizes =
@@ -91,7 +92,8 @@ impl<'a> Completion<'a> {
             let results =
                 batch.iter().map(|it| (it.job.id, success_columns(&it.result, it.result.output.as_ref())));
             let still_ours = db.is_among(Column::Token, batch.iter().map(|attempt| attempt.job.token));
-            Some(succeed_directly(db, update_statement(db, Column::Id, results).filter(still_ours), batch))
+            let update = update_statement(db, Column::Id, results);
+            Some(update.map(|update| succeed_directly(db, update.filter(still_ours), batch)))
         })
     }
 }
@@ -116,7 +118,7 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
             }
             RetryDecision::RetryIn(wait) => {
                 // `start_within` limits only the first start.
-                let mut to = Placement { has_deadline: false, ..row.placement() };
+                let mut to = Placement { has_start_by: false, ..row.placement() };
                 // With no wait, the job keeps its rank in the queue and its turn at its lock.
                 if !wait.is_zero() {
                     to.ready_at = finished_at + wait;
@@ -134,8 +136,9 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
     overwrite.update_columns(attempts::Column::iter());
     insert_all(tx, history, overwrite).await?;
     move_jobs(tx, retries).await?;
-    end_jobs(tx, endings).await?;
-    leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await
+    // An end may lock its type's row. Nodes of every release lock the gates' rows first, or they would deadlock.
+    leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await?;
+    end_jobs(tx, endings).await
 }
 
 pub fn without_lease() -> jobs::ActiveModel {

@@ -2,7 +2,9 @@
 //!
 //! The one shortcut is [`succeed_directly`], for a success that nothing follows. It leaves alone any row that has
 //! `has_follow_up` set, and that job then comes through [`end_jobs`] too. So a feature that needs to act when a
-//! job succeeds only has to set that column, at any time before the job ends.
+//! job succeeds adds its step there, and sets that column at any time before the job ends.
+//!
+//! The record of a skipped tick is no job that ends: it is inserted in its final state.
 
 use super::hooks::enqueue_hooks_for;
 use super::rows::{JobRow, update_jobs};
@@ -50,11 +52,11 @@ pub async fn end_jobs(tx: &Tx, mut jobs: Vec<EndingJob<'_>>) -> Result<()> {
     });
     update_jobs(tx, changes).await?;
     jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed));
-    follow_up(tx, &jobs).await
+    enqueue_hooks_and_note_successes(tx, &jobs).await
 }
 
 /// Enqueues the hooks of jobs that have succeeded or failed, and notes the successes of watched types.
-async fn follow_up(tx: &Tx, jobs: &[EndingJob<'_>]) -> Result<()> {
+async fn enqueue_hooks_and_note_successes(tx: &Tx, jobs: &[EndingJob<'_>]) -> Result<()> {
     let stored =
         stored_policies(tx, jobs.iter().filter(|job| job.policy.is_none()).map(|job| &*job.row.job_type))
             .await?;

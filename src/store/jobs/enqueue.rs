@@ -7,7 +7,7 @@ use crate::domain::job::new_job::NewJob;
 use crate::domain::queue::placement::place_new_jobs;
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::{error::Result, transaction::Tx};
-use crate::store::gates::parking::wake_gates_now;
+use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::OpsStore;
 use entity::jobs;
 use sea_orm::ActiveValue::Set;
@@ -28,8 +28,8 @@ pub struct Enqueued {
 pub struct EnqueuedBatch {
     /// One for each job asked for.
     pub jobs: Vec<Enqueued>,
-    /// The caller must pass these to [`wake_gates_now`] before it commits.
-    pub gates_to_wake: BTreeSet<GateName>,
+    /// The caller must pass these to [`make_gates_due`] before it commits.
+    pub gates_to_make_due: BTreeSet<GateName>,
 }
 
 impl OpsStore {
@@ -41,11 +41,11 @@ impl OpsStore {
                 for batch in jobs.chunks(BATCH) {
                     let enqueued = enqueue_batch(tx, batch).await?;
                     all.jobs.extend(enqueued.jobs);
-                    all.gates_to_wake.extend(enqueued.gates_to_wake);
+                    all.gates_to_make_due.extend(enqueued.gates_to_make_due);
                     progress(all.jobs.len());
                 }
                 // This comes last, since it locks the gates' rows, and their holders must be able to renew them.
-                wake_gates_now(tx, all.gates_to_wake).await?;
+                make_gates_due(tx, all.gates_to_make_due).await?;
                 Ok(all.jobs)
             })
             .await
@@ -69,7 +69,7 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
             }
         }
     }
-    Ok(EnqueuedBatch { jobs: enqueued, gates_to_wake: placed.gates_to_wake })
+    Ok(EnqueuedBatch { jobs: enqueued, gates_to_make_due: placed.gates_to_make_due })
 }
 
 fn new_row(job: &NewJob, now: Time) -> jobs::ActiveModel {

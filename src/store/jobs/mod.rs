@@ -7,8 +7,8 @@
 //!                   └──────────────────── a retry ───────────────────┘
 //! ```
 //!
-//! Three moves each have one function, which every other file calls: `queue::move_jobs` puts a stored job in
-//! the queue, `start` makes it a claimed job, and `end::end_jobs` ends it.
+//! Three moves each have one file, which every other file calls: [`queue`] puts a job in the queue, [`start`]
+//! makes it a claimed job, and [`end`] ends it.
 
 pub mod admit;
 pub mod claim;

@@ -38,7 +38,7 @@ impl DispatcherStore {
             .db
             .read(async |db| {
                 let at_head = |(position, head): (usize, &TypedHead)| {
-                    let count = slots + 1 + if head.is_gated() { runners_up } else { 0 };
+                    let count = slots + 1 + if head.needs_gated_claim() { runners_up } else { 0 };
                     let position = db.dialect.to_i64(literal(position as i64));
                     first_jobs(db, head, host).column_as(position, "head").limit(count as u64)
                 };

@@ -19,7 +19,7 @@ const PAGE: usize = 128;
 
 pub struct QueuePoll {
     pub now: Time,
-    /// Of each type's jobs that are to be admitted, promoted or claimed.
+    /// The head of each type in each stage from `New` to `Gated`.
     pub heads: Vec<Head>,
     pub paused: HashSet<String>,
     /// When a gate is next due to unpark a job.
@@ -90,6 +90,7 @@ pub async fn heads_of_stages(db: &Session, stages: RangeInclusive<Stage>) -> Res
 }
 
 fn start_of_next_page(last: &IndexEntry, this_page: &(Stage, String)) -> Option<(Stage, String)> {
+    // Appending U+0001 gives the lowest name after this one, since no name holds a NUL.
     let next_type = (last.stage, format!("{}\u{1}", last.job_type.0));
     if next_type > *this_page {
         return Some(next_type);

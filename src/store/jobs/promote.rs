@@ -1,12 +1,12 @@
 //! Promotes delayed jobs whose time has come.
 
 use super::queue::{Move, move_jobs};
-use super::rows::{RankRow, from_head, lock_idle_jobs};
+use super::rows::{RankRow, from_head, lock_or_skip_jobs};
 use crate::domain::job::{job_type::OnLocked, state::Stage};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::queue::placement::park_backlogs;
 use crate::store::db::error::Result;
-use crate::store::gates::parking::wake_gates_now;
+use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::DispatcherStore;
 use sea_orm::QuerySelect;
 
@@ -19,7 +19,7 @@ impl DispatcherStore {
             .write(async |tx| {
                 let first: Vec<RankRow> = tx.rows(from_head(tx, head).limit(BATCH as u64 + 1)).await?;
                 let due = first.iter().take(BATCH).take_while(|job| job.place <= tx.now.0).count();
-                let mut rows = lock_idle_jobs(tx, first[..due].iter().map(|job| job.id)).await?;
+                let mut rows = lock_or_skip_jobs(tx, first[..due].iter().map(|job| job.id)).await?;
                 rows.retain(|row| row.stage == Stage::Delayed);
 
                 let waits_for_lock = job_type.on_locked == OnLocked::Wait;
@@ -28,7 +28,7 @@ impl DispatcherStore {
                 let placed = park_backlogs(with_gates.collect(), tx.now);
                 move_jobs(tx, rows.iter().zip(placed.placements).map(|(row, to)| Move::new(row.id, to)))
                     .await?;
-                wake_gates_now(tx, placed.gates_to_wake).await?;
+                make_gates_due(tx, placed.gates_to_make_due).await?;
                 Ok(first.get(due).map(|next| Head { rank: next.rank(), ..head.clone() }))
             })
             .await

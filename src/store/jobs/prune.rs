@@ -113,7 +113,7 @@ async fn prune_batch(tx: &Tx, expired: &ExpiredStage, kept_from: JobId) -> Resul
         .filter(unindexed(Column::Stage).eq(head.stage))
         .filter(unindexed(Column::Place).lt(*ended_before));
     let locked: Vec<IdRow> = tx
-        .rows_among(tx.dialect.lock_idle(still_expired), Column::Id, found.iter().map(|job| job.id))
+        .rows_among(tx.dialect.lock_or_skip(still_expired), Column::Id, found.iter().map(|job| job.id))
         .await?;
     if !locked.is_empty() {
         delete_jobs(tx, &locked).await?;

@@ -1,8 +1,8 @@
-//! Ends the attempts that dead nodes left running, and the jobs that missed their deadline.
+//! Ends the attempts that dead nodes left running, and the jobs that did not start within `start_within`.
 
 use super::complete::{LockedAttempt, end_attempts};
 use super::end::{EndingJob, end_jobs};
-use super::rows::{JobRow, in_stage, lock_idle_jobs, lock_jobs};
+use super::rows::{JobRow, in_stage, lock_jobs, lock_or_skip_jobs};
 use crate::domain::ids::{JobId, NodeId};
 use crate::domain::job::{end::JobEnd, job_type::Policy, result::AttemptResult, state::Stage};
 use crate::domain::time::Time;
@@ -34,7 +34,7 @@ impl ReaperStore {
                 query
                     .expr_as(db.dialect.now(), "now")
                     .expr_as(any(with_expired_lease(db)), "has_expired_leases")
-                    .expr_as(any(past_deadline(db)), "has_late_jobs");
+                    .expr_as(any(past_start_by(db)), "has_late_jobs");
                 db.fetch_one(&query).await
             })
             .await
@@ -45,7 +45,7 @@ impl ReaperStore {
         self.db
             .write(async |tx| {
                 let ids: Vec<JobId> = tx.column(with_expired_lease(tx).limit(BATCH), Column::Id).await?;
-                let mut rows = lock_idle_jobs(tx, ids).await?;
+                let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 // A renewal or a result may have come in before the rows were locked.
                 rows.retain(|row| row.locked_until.is_some_and(|until| Time::from_seconds(until) <= tx.now));
                 end_lost_attempts(tx, &rows, &AttemptResult::lease_ran_out()).await?;
@@ -58,8 +58,8 @@ impl ReaperStore {
     pub async fn skip_late_jobs(&self) -> Result<usize> {
         self.db
             .write(async |tx| {
-                let ids: Vec<JobId> = tx.column(past_deadline(tx).limit(BATCH), Column::Id).await?;
-                let mut rows = lock_idle_jobs(tx, ids).await?;
+                let ids: Vec<JobId> = tx.column(past_start_by(tx).limit(BATCH), Column::Id).await?;
+                let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 rows.retain(|row| row.attempts == 0 && row.start_by.is_some());
                 end_jobs(
                     tx,
@@ -95,7 +95,7 @@ fn with_expired_lease(db: &Session) -> Select<Jobs> {
         .filter(Column::LockedUntil.into_expr().mul(literal(1000)).lte(db.dialect.now()))
 }
 
-fn past_deadline(db: &Session) -> Select<Jobs> {
+fn past_start_by(db: &Session) -> Select<Jobs> {
     db.select_via(Jobs, Index::ByStart)
         .filter(Column::StartBy.into_expr().lt(db.dialect.now()))
         .filter(Column::Attempts.eq(0i64))

@@ -77,7 +77,7 @@ impl JobRow {
             priority: self.priority.map_or(0, |priority| priority.0),
             ready_at: self.ready_at.unwrap_or_default(),
             lock: self.lock_key.clone(),
-            has_deadline: self.start_by.is_some(),
+            has_start_by: self.start_by.is_some(),
             parked_at: None,
         }
     }
@@ -126,7 +126,7 @@ pub fn in_order(db: &Session, stage: Stage, job_type: &str) -> Select<Jobs> {
 /// [`in_order`], starting at a head.
 pub fn from_head(db: &Session, head: &Head) -> Select<Jobs> {
     let jobs = in_order(db, head.stage, &head.job_type);
-    // Starting there only serves to skip dead index entries, and SQLite has none.
+    // Starting there only serves to skip the index entries of moved rows, which SQLite does not keep.
     if db.dialect == Dialect::Sqlite {
         return jobs;
     }
@@ -140,8 +140,8 @@ pub async fn lock_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<
 }
 
 /// Locks the jobs that exist and that no other transaction is working on.
-pub async fn lock_idle_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
-    rows_in_id_order(tx, tx.dialect.lock_idle(tx.select_via_primary_key(Jobs)), ids).await
+pub async fn lock_or_skip_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+    rows_in_id_order(tx, tx.dialect.lock_or_skip(tx.select_via_primary_key(Jobs)), ids).await
 }
 
 /// All transactions lock jobs in the order of their ids, which rules out most deadlocks.

@@ -85,7 +85,7 @@ pub async fn start_plain(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> 
     // MySQL has no `RETURNING`, so the rows are read as they are locked, and then updated.
     let next_ready = next_ready(tx, wanted, claimer);
     let (locked, seen) = if skips_locked {
-        (tx.dialect.lock_idle(next_ready), 0)
+        (tx.dialect.lock_or_skip(next_ready), 0)
     } else {
         // Without `SKIP LOCKED`, a locking scan would wait for every uncommitted row in its way.
         let ids: Vec<JobId> = tx.column(next_ready, Column::Id).await?;
@@ -109,7 +109,7 @@ pub async fn start_plain(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> 
 
 /// [`start_plain`] as one statement that returns [`StartedRow`]s, for the databases that have `RETURNING`.
 pub fn start_plain_statement(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> UpdateStatement {
-    let ids = db.dialect.lock_idle(next_ready(db, wanted, claimer)).column(Column::Id);
+    let ids = db.dialect.lock_or_skip(next_ready(db, wanted, claimer)).column(Column::Id);
     let is_chosen = match db.dialect {
         // An array is worked out once. With `IN`, PostgreSQL may run the subquery again and claim too many.
         Dialect::Postgres => Expr::col(Column::Id).eq(PgFunc::any(Func::cust("ARRAY").arg(subquery(ids)))),

@@ -13,8 +13,8 @@ use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func};
 use sea_orm::{
-    ColumnTrait, Condition, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder, QuerySelect,
-    QueryTrait, Select,
+    ActiveEnum, ColumnTrait, Condition, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
 };
 use std::cmp::Reverse;
 
@@ -139,11 +139,13 @@ async fn matching_ids(db: &Session, filter: &Filter, limit: usize) -> Result<Vec
 /// `stage` is that column, or a form of it that no index serves. The stages are always listed, since an index
 /// that begins with the stage can then be used to find a type.
 fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
-    let stages = Stage::known().filter(|stage| filter.state.is_none_or(|state| State::of(*stage) == state));
+    let is_wanted = |stage: Stage| filter.state.is_none_or(|state| State::of(stage) == state);
+    let known = Stage::known().filter(|stage| is_wanted(*stage)).map(|stage| stage.to_value());
+    let codes = known.chain(Stage::SPARE_CODES.filter(|_| is_wanted(Stage::Unknown)));
     // A row that is not admitted yet has no `created_at`.
     let created_at = Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
     Condition::all()
-        .add(db.dialect.is_among(stage, stages))
+        .add(db.dialect.is_among(stage, codes))
         .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
         .add_option(filter.since.map(|since| created_at.gte(since)))
         .add_option(filter.before.map(|before| Column::Id.lt(before)))

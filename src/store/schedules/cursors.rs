@@ -4,7 +4,7 @@ use crate::domain::schedule::cursor::{Cursor, CursorState};
 use crate::domain::schedule::spec::ScheduleVersion;
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::batch::{insert_all, update_each};
-use crate::store::db::{error::Result, session::Session, transaction::Tx, values::Key};
+use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
 use crate::store::parts::SchedulerStore;
 use entity::schedules::{self, Column, Entity as Cursors};
 use sea_orm::{ActiveValue::Set, DerivePartialModel, QueryOrder, QuerySelect, Select};
@@ -25,7 +25,7 @@ pub struct SkipRecord {
 #[derive(DerivePartialModel)]
 #[sea_orm(entity = "Cursors")]
 struct CursorRow {
-    name: Key,
+    name: BinaryText,
     spec: String,
     loaded_at: Time,
     handled_until: Time,

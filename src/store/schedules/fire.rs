@@ -11,7 +11,7 @@ use crate::domain::schedule::skip::SkipReason;
 use crate::domain::time::Time;
 use crate::store::cluster::{nodes::live_nodes, types::read_types};
 use crate::store::db::{error::Result, meta::set_meta, transaction::Tx};
-use crate::store::gates::parking::wake_gates_now;
+use crate::store::gates::parking::make_gates_due;
 use crate::store::jobs::end::{ended_at, final_columns};
 use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs};
 use crate::store::parts::SchedulerStore;
@@ -52,14 +52,14 @@ impl SchedulerStore {
                     moving.iter_mut().map(|moving| (moving.cursor, &mut moving.actions)).collect(),
                 )
                 .await?;
-                let gates_to_wake = write_ticks(tx, &mut moving, &mut fired).await?;
+                let gates_to_make_due = write_ticks(tx, &mut moving, &mut fired).await?;
                 let has_edits = moving.iter().any(|moving| moving.is_edit);
                 save_cursors(tx, moving.into_iter().map(|moving| (&*moving.cursor.name, moving.stored)))
                     .await?;
                 if has_edits {
                     set_meta(tx, MetaKey::ScheduleEdits, meta::Column::Number.into_expr().add(1i64)).await?;
                 }
-                wake_gates_now(tx, gates_to_wake).await?;
+                make_gates_due(tx, gates_to_make_due).await?;
                 Ok(fired)
             })
             .await
@@ -94,7 +94,8 @@ async fn advance_cursors<'a>(
         let pause = types.get(&cursor.type_name).and_then(|job_type| job_type.latest_pause());
         let moved = cursor.advance(&before, pause, tx.now);
         fired.progress.push(cursor.progress(&moved.state));
-        // Redis offers a host the same span again until that host's own cursor has passed it, ticks or none.
+        // Redis offers a host the same span until that host's stored cursor has passed it. So the cursor is
+        // saved even if the span had no ticks.
         let must_confirm_span = cursor.won.is_some() && moved.state.handled_until > before.handled_until;
         if is_edit || must_confirm_span || !moved.actions.is_empty() {
             let stored = StoredCursor { state: moved.state, open_record: open_record.filter(|_| !is_edit) };
@@ -104,7 +105,7 @@ async fn advance_cursors<'a>(
     Ok(moving)
 }
 
-/// Returns the gates that must be woken for the new jobs.
+/// Returns the gates that must be made due for the new jobs.
 async fn write_ticks(
     tx: &Tx,
     cursors: &mut [MovingCursor<'_>],
@@ -127,7 +128,8 @@ async fn write_ticks(
                 }
             }
         }
-        // A record stands for consecutive ticks, so none may be added to across a tick that ran.
+        // A record stands for consecutive ticks. The runs are enqueued below, where one may be skipped in its
+        // turn, and that skip must not be added to the record of a later tick.
         if has_run {
             moving.stored.open_record = None;
         }
@@ -143,7 +145,7 @@ async fn write_ticks(
             moving.stored.open_record = None;
         }
     }
-    Ok(enqueued.gates_to_wake)
+    Ok(enqueued.gates_to_make_due)
 }
 
 /// Adds the ticks to the cursor's open record if that gives the same reason, so that records stay few.

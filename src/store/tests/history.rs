@@ -13,6 +13,7 @@ on_every_database!(
     history_left_by_a_truncate_is_overwritten,
     a_list_is_bounded_in_bytes,
 );
+on_every_server!(pruning_does_not_wait_for_an_applications_open_insert);
 
 async fn retry_keeps_the_id_and_grants_more_starts(database: TestDatabase) {
     let it = Fixture::new(database, "a max_attempts = 2, backoff = 0").await;
@@ -68,6 +69,21 @@ async fn pruning_keeps_the_newest_ten_and_all_unfinished(database: TestDatabase)
     assert_eq!(prune(86_400).await, [2, 3].into_iter().chain(1191..=1201).collect::<Vec<_>>());
     assert!(!prune(60).await.contains(&3));
     assert_eq!((it.jobs("rare").await.len(), it.number("SELECT COUNT(*) FROM @job_attempts").await), (1, 0));
+}
+
+/// Deleting most of a small table tempts MySQL to scan it, and a scan would wait at the uncommitted row.
+async fn pruning_does_not_wait_for_an_applications_open_insert(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
+    let application = it.uncommitted_insert().await;
+    it.enqueue_all("a", (0..200).map(|_| request("1"))).await;
+    it.finish_all(it.claim(200).await.iter().map(|job| (job, success()))).await;
+    it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
+    let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
+    for mut expired in it.reaper.expired_history(retention).await.unwrap() {
+        it.reaper.prune(&mut expired).await.unwrap();
+    }
+    assert_eq!(it.jobs("a").await.len(), 10);
+    application.commit().await.unwrap();
 }
 
 async fn filters_and_counts_agree(database: TestDatabase) {

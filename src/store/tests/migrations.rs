@@ -4,7 +4,10 @@ use super::fixture::*;
 use crate::domain::settings::DatabaseSettings;
 use crate::store::{Payloads, StoreError, db::migrate::migrate};
 use crate::testing::{private_tables, wait_until};
-use migration::{MigrationName, MigrationTrait, SchemaManager, async_trait::async_trait, live, migrations};
+use migration::{
+    MigrationName, MigrationTrait, OLDEST_FORMAT_FOR_COMMANDS, SchemaManager, async_trait::async_trait, live,
+    migrations,
+};
 use sea_orm::DbErr;
 use sea_orm::sea_query::{ColumnDef, Index};
 use std::sync::Arc;
@@ -15,7 +18,7 @@ on_every_database!(
     a_foreign_jobs_table_is_left_alone,
     a_newer_schema_still_opens,
     a_job_in_a_stage_from_a_later_release_is_pending_and_left_alone,
-    commands_work_on_the_first_format_and_a_node_upgrades_it,
+    commands_work_on_an_old_format_and_a_node_upgrades_it,
     a_migration_that_was_cut_off_can_be_repeated,
 );
 on_every_server!(renewals_go_on_while_a_migration_waits_for_the_table);
@@ -118,15 +121,16 @@ async fn a_job_in_a_stage_from_a_later_release_is_pending_and_left_alone(databas
     assert!(it.claim(9).await.is_empty());
     assert_eq!((it.job(id).await.state, it.number("SELECT stage FROM @jobs").await), (State::Pending, -1));
     assert_eq!(State::of(it.ops.tallies().await.unwrap()[0].stage), State::Pending);
+    assert_eq!(it.jobs("a").await.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
     it.ops.cancel(&[id], false).await.unwrap();
     assert_eq!(it.job(id).await.state, State::Cancelled);
 }
 
-async fn commands_work_on_the_first_format_and_a_node_upgrades_it(database: TestDatabase) {
+async fn commands_work_on_an_old_format_and_a_node_upgrades_it(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     let settings = DatabaseSettings { table_prefix: it.with_prefix("@old_"), ..it.settings.clone() };
     let empty = crate::store::db::database::Database::connect(&settings, true).await.unwrap();
-    migrate(&empty, &migrations(&settings.table_prefix)[..1]).await.unwrap();
+    migrate(&empty, &migrations(&settings.table_prefix)[..OLDEST_FORMAT_FOR_COMMANDS]).await.unwrap();
     let format = async || it.number(&FORMAT.replace('@', "@old_")).await;
 
     for tables in [Tables::Require, Tables::CreateIfNone] {
@@ -136,7 +140,8 @@ async fn commands_work_on_the_first_format_and_a_node_upgrades_it(database: Test
         assert_eq!(ops.cancel(&[id], false).await.unwrap().done, [id]);
         assert_eq!(ops.retry(&[id], false).await.unwrap().done, [id]);
         assert_eq!(ops.list(&Default::default(), 1, Payloads::Whole).await.unwrap()[0].id, id);
-        assert_eq!((ops.job(id).await.unwrap().unwrap().state, format().await), (State::Pending, 1));
+        assert_eq!(ops.job(id).await.unwrap().unwrap().state, State::Pending);
+        assert_eq!(format().await, OLDEST_FORMAT_FOR_COMMANDS as i64);
     }
     Store::open(&settings, Tables::Upgrade).await.unwrap();
     assert_eq!(format().await, migrations("").len() as i64);
@@ -157,7 +162,7 @@ async fn a_migration_that_was_cut_off_can_be_repeated(database: TestDatabase) {
     }
 }
 
-/// An application's open transaction keeps the migration from result, as a large table would. A plain
+/// An application's open transaction keeps the migration from ending, as a large table would. A plain
 /// `CREATE INDEX` or `ALTER TABLE` would hold up every renewal until then.
 async fn renewals_go_on_while_a_migration_waits_for_the_table(database: TestDatabase) {
     for change in [Change::Column, Change::Index] {

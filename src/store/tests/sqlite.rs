@@ -53,6 +53,29 @@ async fn fractions_in_an_inserted_row_are_cut_off() {
     assert_eq!(it.claim_one().await.payload, "null");
 }
 
+#[tokio::test]
+async fn a_nul_in_an_inserted_payload_hides_nothing_from_admission() {
+    let it = Fixture::new(TestDatabase::Sqlite, "a").await;
+    it.sql("INSERT INTO @jobs (type, payload) VALUES ('a', '{}' || char(0) || 'junk')").await;
+    it.keep_up().await;
+    let job = it.jobs("a").await.remove(0);
+    assert_eq!((job.state, job.reason), (State::Failed, Some(Reason::Invalid)));
+}
+
+/// The order is the same on every database, and matters on those that lock rows.
+#[tokio::test]
+async fn a_success_takes_its_gates_before_its_types_row() {
+    let it = Fixture::new(TestDatabase::Sqlite, "a lock_key = 'k', expect_success_within = '1h'").await;
+    it.enqueue("a", "1").await;
+    let job = it.claim_one().await;
+    let statements = statements_of(it.finish(&job, success())).await;
+    let update_of = |table: &str| {
+        let update = it.with_prefix(&format!("UPDATE \"@{table}\""));
+        statements.iter().position(|statement| statement.sql.starts_with(&update)).unwrap()
+    };
+    assert!(update_of("cron_locks") < update_of("job_types"));
+}
+
 /// A scan here would make each job cost more as the history grows.
 #[tokio::test]
 async fn no_statement_of_a_working_node_reads_the_whole_jobs_table() {

@@ -28,7 +28,7 @@ pub struct Loaded {
     pub cursors: Vec<Cursor>,
 }
 
-pub struct Pulse {
+pub struct HeartbeatReply {
     /// The time by which ticks are judged, if it could be read.
     pub now: Option<Time>,
     pub schedule_edits: i64,
@@ -54,9 +54,12 @@ impl SchedulerSetup {
         Ok(Loaded { now, registration: self.register(types).await?, cursors })
     }
 
-    pub async fn heartbeat(&self) -> Result<Pulse, BackendError> {
+    pub async fn heartbeat(&self) -> Result<HeartbeatReply, BackendError> {
         let heartbeat = self.store.heartbeat(&self.registration).await?;
-        Ok(Pulse { now: self.tick_clock(heartbeat.now).await.ok(), schedule_edits: heartbeat.schedule_edits })
+        Ok(HeartbeatReply {
+            now: self.tick_clock(heartbeat.now).await.ok(),
+            schedule_edits: heartbeat.schedule_edits,
+        })
     }
 
     pub async fn fire(&self, mut cursors: Vec<Cursor>) -> Result<Fired, BackendError> {
