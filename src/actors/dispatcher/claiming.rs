@@ -75,19 +75,16 @@ fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
     {
         return 0;
     }
-    largest_claim(dispatcher).min(dispatcher.node.concurrency - dispatcher.busy_slots)
-}
-
-fn largest_claim(dispatcher: &Dispatcher) -> usize {
     let concurrency = dispatcher.node.concurrency;
-    if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) }
+    let most =
+        if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) };
+    most.min(concurrency - dispatcher.busy_slots)
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
     let retry_at = dispatcher.claiming.outage.retry_at();
     let expects_more_results = dispatcher.busy_slots > dispatcher.unsaved.len().max(slots);
-    // Waiting for a claim that cannot grow would only leave the database idle.
-    if expects_more_results && slots < largest_claim(dispatcher) {
+    if expects_more_results {
         retry_at.max(dispatcher.claiming.last_ended + WAIT_FOR_MORE_RESULTS)
     } else {
         retry_at

@@ -4,7 +4,7 @@ use super::output::Output;
 use super::state::Outcome;
 use std::time::Duration;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AttemptResult {
     pub outcome: Outcome,
     pub exit_code: Option<i64>,

@@ -89,12 +89,25 @@ impl<'a> Completion<'a> {
             let sizes =
                 rest.iter().map(|attempt| attempt.result.output.as_ref().map_or(0, |it| it.kept().len()));
             let batch = rest.split_off(..fitting(sizes))?;
-            let results =
-                batch.iter().map(|it| (it.job.id, success_columns(&it.result, it.result.output.as_ref())));
             let still_ours = db.is_among(Column::Token, batch.iter().map(|attempt| attempt.job.token));
-            let update = update_statement(db, Column::Id, results);
-            Some(update.map(|update| succeed_directly(db, update.filter(still_ours), batch)))
+            Some(
+                write_results(db, batch).map(|update| succeed_directly(db, update.filter(still_ours), batch)),
+            )
         })
+    }
+}
+
+/// One statement that writes each success to its job's row.
+fn write_results(db: &Session, batch: &[&FinishedAttempt]) -> Result<UpdateMany<Jobs>> {
+    let columns =
+        |attempt: &FinishedAttempt| success_columns(&attempt.result, attempt.result.output.as_ref());
+    match batch {
+        // Successes are mostly alike, and a model for each costs a busy node a few percent of its speed.
+        [first, others @ ..] if others.iter().all(|other| other.result == first.result) => {
+            let ids = batch.iter().map(|attempt| attempt.job.id);
+            Ok(db.update(Jobs).set(columns(first)).filter(db.is_among(Column::Id, ids)))
+        }
+        _ => update_statement(db, Column::Id, batch.iter().map(|attempt| (attempt.job.id, columns(attempt)))),
     }
 }
 
