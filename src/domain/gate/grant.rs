@@ -7,7 +7,8 @@ use crate::domain::ids::{Fence, NodeId, Token};
 /// What Redis said to a request for the keys of one holder.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RedisGrant {
-    /// All the keys were taken, or none is needed. Where hosts share only Redis, it also draws the fence.
+    /// All the keys were taken, or none is needed. Where hosts share only Redis, the holder's fence comes
+    /// from Redis too, since no one database sees every holder.
     Granted(Option<Fence>),
     Busy {
         lock: GateName,

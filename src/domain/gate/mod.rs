@@ -18,7 +18,8 @@
 //!
 //! # Invariants
 //!
-//! 1. A gate is read and changed only under its row lock. Rows are locked in the order of their names.
+//! 1. A job passes a gate only under the gate's row lock, so a read without that lock lets no job through.
+//!    Rows are locked in the order of their names.
 //! 2. A job passes all of its gates in one transaction, or none. Waiting spends no attempt.
 //! 3. While any job is parked at a gate, the gate's `unpark_at` is set. So the job is tried again even if the
 //!    holder dies and no release ever comes.

@@ -12,7 +12,8 @@ use std::{collections::BTreeMap, sync::Arc};
 pub type Schedules = BTreeMap<String, Arc<Schedule>>;
 
 /// A type knows nothing of its schedules, so any number can refer to it. The rules that they share, such as
-/// `overlap` and `catch_up`, are the type's.
+/// `overlap` and `catch_up`, are the type's. The config gives a type at most one, so nodes announce one
+/// schedule version for each type.
 #[derive(Debug)]
 pub struct Schedule {
     /// Names its cursor.

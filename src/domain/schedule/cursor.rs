@@ -1,4 +1,4 @@
-//! Cursors: how each tick happens once, with no leader and no lock.
+//! Cursors: how each tick happens once, with no leader among the nodes.
 //!
 //! # Model
 //!

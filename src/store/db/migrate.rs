@@ -43,6 +43,7 @@ type Migrations = [Box<dyn MigrationTrait>];
 pub async fn prepare_tables(database: &Database, tables: Tables) -> Result<i64> {
     let format = database.read(stored_format).await?;
     if database.is_sqlite() && tables != Tables::Require {
+        // With a write-ahead log, readers and the writer do not block each other. The file keeps this mode.
         database.read(async |db| db.execute_raw("PRAGMA journal_mode = WAL").await).await?;
     }
     let migrations = migrations(database.prefix());

@@ -33,7 +33,8 @@ pub struct EnqueuedBatch {
 }
 
 impl OpsStore {
-    /// All or nothing. `progress` gets the number of jobs written so far.
+    /// All or nothing. `progress` gets the number of jobs written so far, which starts over if the
+    /// transaction is repeated.
     pub async fn enqueue(&self, jobs: &[NewJob], progress: impl Fn(usize)) -> Result<Vec<Enqueued>> {
         self.db
             .write(async |tx| {
