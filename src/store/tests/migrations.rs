@@ -116,10 +116,11 @@ async fn a_newer_schema_still_opens(database: TestDatabase) {
 async fn a_job_in_a_stage_from_a_later_release_is_pending_and_left_alone(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     let id = it.enqueue("a", "1").await;
-    it.sql("UPDATE @jobs SET stage = -1").await;
+    let spare = *Stage::SPARE_CODES.start();
+    it.sql(format!("UPDATE @jobs SET stage = {spare}")).await;
     it.keep_up().await;
     assert!(it.claim(9).await.is_empty());
-    assert_eq!((it.job(id).await.state, it.number("SELECT stage FROM @jobs").await), (State::Pending, -1));
+    assert_eq!((it.job(id).await.state, it.number("SELECT stage FROM @jobs").await), (State::Pending, spare));
     assert_eq!(State::of(it.ops.tallies().await.unwrap()[0].stage), State::Pending);
     assert_eq!(it.jobs("a").await.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
     it.ops.cancel(&[id], false).await.unwrap();
