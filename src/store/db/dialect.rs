@@ -2,7 +2,7 @@
 
 use sea_orm::sea_query::extension::postgres::PgFunc;
 use sea_orm::sea_query::{Expr, ExprTrait, Func, LockBehavior, LockType, OnConflict};
-use sea_orm::{ColumnTrait, DbBackend, QuerySelect, Value};
+use sea_orm::{ColumnTrait, DbBackend, QuerySelect, Statement, Value};
 use std::iter::repeat_n;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +60,15 @@ impl Dialect {
             Self::MySql { skips_locked: false } => query.lock_exclusive(),
             _ => query.lock_with_behavior(LockType::Update, LockBehavior::SkipLocked),
         }
+    }
+
+    /// Holds MySQL to the primary key for an `UPDATE`. Otherwise it weighs each listed id against every index,
+    /// which takes a busy server several percent of its time. sea-query has index hints only for `SELECT`.
+    pub fn via_primary_key(self, mut update: Statement) -> Statement {
+        if matches!(self, Self::MySql { .. }) {
+            update.sql = update.sql.replacen(" SET ", " FORCE INDEX (PRIMARY) SET ", 1);
+        }
+        update
     }
 
     /// `left IN (values)`, in a form for which a few prepared statements serve every number of values.

@@ -66,6 +66,7 @@ impl Session {
         self.select_via(entity, "PRIMARY")
     }
 
+    /// The update must name its rows by their primary key, since [`Self::run`] holds MySQL to that index.
     pub fn update<E: EntityTrait>(&self, entity: E) -> UpdateMany<E> {
         let mut update = E::update_many();
         QueryTrait::query(&mut update).table(self.aliased(entity));
@@ -170,11 +171,12 @@ impl Session {
 
     /// Returns how many rows matched, whether or not that changed them.
     pub async fn run(&self, update: UpdateMany<impl EntityTrait>) -> Result<usize> {
-        Ok(self.execute(update.as_query()).await?.rows_affected() as usize)
+        let statement = self.dialect.via_primary_key(update.build(self.dialect.backend()));
+        Ok(self.execute_built(statement).await?.rows_affected() as usize)
     }
 
     pub async fn execute(&self, statement: &impl StatementBuilder) -> Result<ExecResult> {
-        Ok(in_time(self.timeout, self.executor().execute_raw(self.build(statement))).await??)
+        self.execute_built(statement.build(&self.dialect.backend())).await
     }
 
     /// For fixed SQL with no values, which needs no prepared statement.
@@ -187,14 +189,16 @@ impl Session {
     }
 
     async fn query(&self, statement: &impl StatementBuilder) -> Result<Vec<QueryResult>> {
-        Ok(in_time(self.timeout, self.executor().query_all_raw(self.build(statement))).await??)
-    }
-
-    fn build(&self, statement: &impl StatementBuilder) -> Statement {
         let statement = statement.build(&self.dialect.backend());
         #[cfg(test)]
         recorder::record(&statement);
-        statement
+        Ok(in_time(self.timeout, self.executor().query_all_raw(statement)).await??)
+    }
+
+    async fn execute_built(&self, statement: Statement) -> Result<ExecResult> {
+        #[cfg(test)]
+        recorder::record(&statement);
+        Ok(in_time(self.timeout, self.executor().execute_raw(statement)).await??)
     }
 }
 

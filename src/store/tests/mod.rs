@@ -6,6 +6,7 @@ mod gates;
 mod history;
 mod keys;
 mod migrations;
+mod plans;
 mod queue;
 mod sqlite;
 mod ticks;

@@ -1,11 +1,8 @@
-//! What is particular to SQLite: its one writer, its loose types, and a planner that cannot be given hints.
+//! What is particular to SQLite: its one writer and its loose types.
 
 use super::fixture::*;
-use crate::domain::job::record::Filter;
-use crate::domain::{schedule::cursor::Cursor, settings::Retention};
-use crate::store::{Payloads, db::session::recorder::statements_of};
+use crate::store::db::session::recorder::statements_of;
 use futures_util::FutureExt;
-use sea_orm::{ConnectionTrait, Statement};
 use std::cell::RefCell;
 
 #[tokio::test]
@@ -74,72 +71,4 @@ async fn a_success_takes_its_gates_before_its_types_row() {
         statements.iter().position(|statement| statement.sql.starts_with(&update)).unwrap()
     };
     assert!(update_of("cron_locks") < update_of("job_types"));
-}
-
-/// A scan here would make each job cost more as the history grows.
-#[tokio::test]
-async fn no_statement_of_a_working_node_reads_the_whole_jobs_table() {
-    let types = "plain unique_key = '{k}', on_success = ['hook'], expect_success_within = '1h'
-        keyed lock_key = 'k', max_running = 5, overlap = 'queue'
-        timed schedule = '@every 1s', start_within = '1h'
-        hook";
-    let it = Fixture::new(TestDatabase::Sqlite, types).await;
-    let statements = statements_of(work_like_a_node(&it)).await;
-    assert!(statements.len() > 100);
-    let application = it.application().await;
-    for Statement { sql, values, db_backend } in statements {
-        let explain = Statement { sql: format!("EXPLAIN QUERY PLAN {sql}"), values, db_backend };
-        for step in application.query_all_raw(explain).await.unwrap() {
-            let step: String = step.try_get("", "detail").unwrap();
-            let names_ids = ["WHERE", "AND"].map(|word| format!(r#"{word} "jobs"."id" IN (?"#));
-            let uses_stage_for_ids = names_ids.iter().any(|it| sql.contains(it)) && step.contains("by_stage");
-            let scans = step.starts_with("SCAN") && step.split(' ').any(|word| word.ends_with("jobs"));
-            assert!(!scans && !uses_stage_for_ids, "{step}\n{sql}");
-        }
-    }
-}
-
-async fn work_like_a_node(it: &Fixture) {
-    let cursor = [Cursor::shared(
-        "timed",
-        it.schedules.get("timed").cloned(),
-        it.node.types["timed"].schedule.clone(),
-    )];
-    for _ in 0..2 {
-        it.scheduler.fire(&cursor, "host").await.unwrap();
-        it.sql("UPDATE @job_schedules SET handled_until = handled_until - 5000").await;
-    }
-    it.sql("INSERT INTO @jobs (type, payload, idempotency_key) VALUES ('plain', '{\"k\":0}', 'key')").await;
-    it.enqueue_all("plain", (1..40).map(|key| request(&format!("{{\"k\":{key}}}")))).await;
-    it.enqueue_all("keyed", (0..40).map(|_| request("1"))).await;
-    it.enqueue_all("hook", [EnqueueRequest { when: When::After(Duration::from_secs(60)), ..request("1") }])
-        .await;
-    for round in 0..3 {
-        it.keep_up().await;
-        let claim = ClaimId::random();
-        let jobs = it.claim_as(claim, 50).await;
-        it.locks.renew(&jobs.iter().map(ClaimedJob::holding).collect::<Vec<_>>()).await.unwrap();
-        it.worker.cancelled(&ids(&jobs)).await.unwrap();
-        match round {
-            0 => drop(it.dispatcher.release_unstarted(&[claim]).await.unwrap()),
-            _ => it.finish_all(jobs.iter().map(|job| (job, success()))).await,
-        }
-    }
-    it.claim(50).await;
-    it.expire_leases().await;
-    it.claim(50).await;
-    it.reaper.recovery_needs().await.unwrap();
-    it.reaper.recover_expired().await.unwrap();
-    it.reaper.skip_late_jobs().await.unwrap();
-    it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
-    let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
-    for mut history in it.reaper.expired_history(retention).await.unwrap() {
-        it.reaper.prune(&mut history).await.unwrap();
-    }
-    let succeeded =
-        Filter { job_type: Some("plain".into()), state: Some(State::Succeeded), ..Filter::default() };
-    let id = it.ops.list(&succeeded, 5, Payloads::UpTo(99)).await.unwrap()[0].id;
-    it.ops.retry(&[id], false).await.unwrap();
-    it.ops.cancel(&[id], false).await.unwrap();
-    it.locks.recover_node(it.node.identity.id).await.unwrap();
 }
