@@ -44,7 +44,7 @@ impl Locks {
 
     /// Redis, if it holds any of these locks.
     pub fn redis_for(&self, holding: &Holding) -> Option<&Redis> {
-        self.redis.as_ref().filter(|_| holding.locks.iter().any(GateName::is_in_redis))
+        self.redis.as_ref().filter(|redis| holding.locks.iter().any(|lock| redis.holds(lock)))
     }
 
     /// Takes a lock that belongs to no job. After an error it may be held all the same, and must be released.
@@ -85,15 +85,21 @@ impl Locks {
 
     /// Ends every lease and lock of a node whose processes are all dead. Returns how many jobs it had.
     pub async fn recover(&self, dead: NodeId) -> Result<usize, BackendError> {
-        // The jobs are recovered even if Redis fails.
-        let freed = match &self.redis {
-            Some(redis) => redis.release_all(dead).await,
-            None => Ok(()),
+        let freeing = async {
+            match &self.redis {
+                Some(redis) => redis.release_all(dead).await,
+                None => Ok(()),
+            }
         };
-        let recovered = match &self.store {
-            Some(store) => store.recover_node(dead).await?,
-            None => 0,
+        let recovering = async {
+            match &self.store {
+                Some(store) => store.recover_node(dead).await,
+                None => Ok(0),
+            }
         };
+        // The jobs are recovered even if Redis fails or hangs.
+        let (freed, recovered) = tokio::join!(freeing, recovering);
+        let recovered = recovered?;
         Ok(freed.map(|()| recovered)?)
     }
 

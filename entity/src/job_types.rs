@@ -6,6 +6,7 @@ use sea_orm::entity::prelude::*;
 #[derive(Clone, Debug, PartialEq, Eq, DeriveEntityModel)]
 #[sea_orm(table_name = "job_types")]
 pub struct Model {
+    /// The type's name. A row named `TYPE@HOST` holds only one host's successes, under `per_host`.
     #[sea_orm(primary_key, auto_increment = false)]
     pub name: Vec<u8>,
     /// JSON, without secrets. Null if the type was paused before any node loaded it.
@@ -18,6 +19,8 @@ pub struct Model {
     pub last_success: Option<i64>,
     /// The `last_success` for which an alert went out.
     pub alerted_for: Option<i64>,
+    /// Set while no live node defines the type: when a Reaper first saw that.
+    pub unloaded_since: Option<i64>,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

@@ -66,6 +66,8 @@ pub struct Model {
     pub node_id: Option<i64>,
     pub node: Option<String>,
     pub started_at: Option<i64>,
+    /// JSON: the rules by which the last attempt is judged if its node is lost. Older nodes do not write it.
+    pub started_under: Option<String>,
     pub exit_code: Option<i64>,
     pub http_status: Option<i64>,
     pub output: Option<Vec<u8>>,

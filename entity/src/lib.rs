@@ -3,6 +3,7 @@
 //! Times are Unix milliseconds unless a field says otherwise. Keys are bytes, so that they compare
 //! alike on every database. The store adds `table_prefix` to each table's name.
 
+pub mod absorbed_keys;
 pub mod attempts;
 pub mod cron_locks;
 mod flag;

@@ -21,6 +21,8 @@ pub struct Model {
     /// The job types in the node's config, as JSON.
     #[sea_orm(column_name = "manifest")]
     pub types: String,
+    /// JSON: what the node cannot do at present. Older nodes do not write it.
+    pub health: Option<String>,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

@@ -9,21 +9,34 @@
 pub mod live;
 mod m0001_tables;
 mod m0002_follow_up;
+mod m0003_accidents;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
-pub const TABLES: [&str; 7] =
-    ["jobs", "cron_locks", "job_attempts", "job_types", "job_schedules", "cron_nodes", "cronce_meta"];
+pub const TABLES: [&str; 8] = [
+    "jobs",
+    "cron_locks",
+    "job_attempts",
+    "job_types",
+    "job_schedules",
+    "cron_nodes",
+    "cronce_meta",
+    "cronce_absorbed_keys",
+];
 
 /// The oldest storage format that has every column used by the commands that run no jobs. Those commands
 /// then keep working between the replacement of the binary and the restart of the first node.
 pub const OLDEST_FORMAT_FOR_COMMANDS: usize = 1;
+
+/// The first format that has `cronce_absorbed_keys` and `cron_nodes.health`. Commands do without them before it.
+pub const FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS: usize = 3;
 
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
         Box::new(m0001_tables::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0002_follow_up::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0003_accidents::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

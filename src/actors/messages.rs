@@ -22,7 +22,7 @@ macro_rules! messages {
 pub enum WorkError {
     #[error(transparent)]
     Backend(Arc<BackendError>),
-    #[error("the database is away, with {} not saved", counted(*.unsaved_results, "result"))]
+    #[error("the database is away or refuses writes, with {} not saved", counted(*.unsaved_results, "result"))]
     DatabaseAway { unsaved_results: usize },
     #[error("an actor has stopped")]
     ActorStopped,

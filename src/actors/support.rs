@@ -2,6 +2,7 @@
 
 use super::messages::{Done, WorkError};
 use crate::domain::uptime::Uptime;
+use crate::telemetry::logging;
 use actix::prelude::*;
 use tokio::sync::oneshot;
 
@@ -24,6 +25,7 @@ pub fn in_background<A, T: 'static>(
 /// process exits, and its guardians kill its jobs.
 pub fn end_process(actor: &str) -> ! {
     tracing::error!(actor, "an actor has stopped, so the node exits");
+    logging::flush_before_exit(1);
     std::process::exit(1)
 }
 

@@ -62,11 +62,11 @@ impl Worker {
             runner: Rc::new(runner),
             store,
             dispatcher,
+            outage: Outage::new("save live output or look for cancels", &metrics.troubles),
             metrics,
             running: HashMap::new(),
             is_interrupted: false,
             is_looking: false,
-            outage: Outage::new("save live output or look for cancels"),
         }
     }
 
@@ -75,8 +75,11 @@ impl Worker {
         self.runner.guardians.dismiss_idle();
         let slow = || self.running.iter().filter(|(_, attempt)| attempt.began.elapsed() >= LOOK_EVERY);
         let ids: Vec<JobId> = slow().map(|(_, attempt)| attempt.id).collect();
-        if self.is_looking || ids.is_empty() {
+        if self.is_looking {
             return;
+        }
+        if ids.is_empty() {
+            return self.outage.succeeded();
         }
         let grown = slow().filter(|(_, attempt)| attempt.output.borrow().total() > attempt.saved_bytes);
         let outputs: Vec<_> =
@@ -84,21 +87,19 @@ impl Worker {
         let store = self.store.clone();
         let looking = async move {
             let cancelled = store.cancelled(&ids).await?;
-            for (id, token, output) in &outputs {
-                store.save_output(*id, *token, output).await?;
-            }
-            Result::Ok((cancelled, outputs))
+            Ok((cancelled, save_outputs(&store, outputs).await))
         };
         self.is_looking = true;
         in_background(ctx, looking, |worker, looked: Result<_>, _| {
             worker.is_looking = false;
-            worker.outage.note(&looked);
-            let (cancelled, saved) = looked.unwrap_or_default();
+            let (cancelled, (saved, saving)) =
+                looked.unwrap_or_else(|error| (Vec::new(), (Vec::new(), Err(error))));
+            worker.outage.note(&saving);
             for attempt in cancelled.iter().filter_map(|token| worker.running.get(token)) {
                 attempt.stop(Outcome::Cancelled);
             }
-            for (_, token, output) in saved {
-                worker.running.entry(token).and_modify(|attempt| attempt.saved_bytes = output.total());
+            for (token, bytes) in saved {
+                worker.running.entry(token).and_modify(|attempt| attempt.saved_bytes = bytes);
             }
         });
     }
@@ -115,7 +116,7 @@ impl Worker {
         };
         counter.add(1);
         metrics.record(began, result.outcome == Outcome::Succeeded);
-        metrics.backlog.set(self.running.len());
+        self.metrics.by_type.record_attempt(&job.job_type.name, result.outcome, began.elapsed());
         let (id, name, attempt, took) =
             (job.id.0, job.job_type.name.as_str(), job.attempt, || brief(began.elapsed()));
         match (result.outcome, job.tick) {
@@ -131,6 +132,22 @@ impl Worker {
             }
         }
     }
+}
+
+/// Returns how much of each attempt's output is now saved, and the last failure.
+async fn save_outputs(
+    store: &WorkerStore,
+    outputs: Vec<(JobId, Token, Output)>,
+) -> (Vec<(Token, u64)>, Result<()>) {
+    let (mut saved, mut last_failure) = (Vec::new(), Ok(()));
+    for (id, token, output) in outputs {
+        match store.save_output(id, token, &output).await {
+            Ok(()) => saved.push((token, output.total())),
+            Err(error) if error.concerns_rows() => last_failure = Err(error),
+            Err(error) => return (saved, Err(error)),
+        }
+    }
+    (saved, last_failure)
 }
 
 impl Actor for Worker {
@@ -174,9 +191,11 @@ impl Handler<AttemptReturned> for Worker {
     type Result = ();
 
     fn handle(&mut self, AttemptReturned(attempt): AttemptReturned, _: &mut Context<Self>) {
-        if let Some(running) = self.running.remove(&attempt.job.token) {
+        if let Some(running) = self.running.remove(&attempt.job.token).filter(|_| attempt.result.has_started)
+        {
             self.count_and_log(&attempt.job, &attempt.result, running.began);
         }
+        self.metrics.worker.backlog.set(self.running.len());
         self.dispatcher.do_send(SaveResult(attempt));
     }
 }

@@ -7,7 +7,7 @@ use crate::actors::{
 };
 use crate::domain::{cluster::Registration, settings::Retention};
 use crate::locks::Locks;
-use crate::runner::{Guardians, Runner};
+use crate::runner::{Descriptors, Guardians, Runner};
 use crate::telemetry::Metrics;
 use actix::{Actor, Addr, AsyncContext, Context};
 use std::sync::Arc;
@@ -25,6 +25,7 @@ impl Actors {
         locks: &Locks,
         registration: Registration,
         guardians: Guardians,
+        descriptors: Descriptors,
         retention: Retention,
         metrics: &Arc<Metrics>,
     ) -> Self {
@@ -51,6 +52,7 @@ impl Actors {
             peers,
             metrics.clone(),
             backend.poll_interval(),
+            descriptors,
         );
         let dispatcher = dispatcher_context.run(dispatcher);
 

@@ -24,6 +24,7 @@ impl Backend {
             .map(Redis::new)
             .transpose()
             .map_err(|error| AppError::Usage(error.to_string()))?;
+        let redis = if config.is_redis_alone() { redis } else { redis.map(Redis::beside_shared_database) };
         let mut store = Store::open(&config.database, tables).await?;
         let (wakes, unpublished) = store.announce_commits(redis.is_none());
         Ok(Self { store, redis, wakes, unpublished })

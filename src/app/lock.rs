@@ -116,6 +116,7 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
         Exit::Code(code) => code as u8,
         Exit::Signal(number) => 128 + number as u8,
         Exit::NotStarted(code, problem) => return Err(AppError::NotStarted(code as u8, problem)),
+        Exit::PutOff(cause) => return Err(AppError::NotStarted(126, cause)),
     })
 }
 

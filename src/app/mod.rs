@@ -13,3 +13,4 @@ mod tests;
 pub use crate::store::Tables;
 pub use backend::Backend;
 pub use error::{AppError, Result};
+pub use process::runtime;

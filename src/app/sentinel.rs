@@ -11,7 +11,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Write};
-use std::{process::Stdio, rc::Rc, time::Duration};
+use std::{process::Stdio, rc::Rc, sync::Arc, time::Duration};
 
 pub const NAME: &str = "job-sentinel";
 const TRY_FOR: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ struct Brief {
 }
 
 #[derive(Default)]
-pub struct Sentinel(Option<(Rc<Children>, Pid, Rc<Presence>)>);
+pub struct Sentinel(Option<(Rc<Children>, Pid, Arc<Presence>)>);
 
 impl Sentinel {
     pub fn post(children: &Rc<Children>, stores: Stores, node: NodeId) -> Self {
@@ -32,10 +32,11 @@ impl Sentinel {
             let presence = Presence::create()?;
             // The URLs hold passwords, so they go through a pipe and not the command line.
             let (reader, mut writer) = io::pipe()?;
-            let pid = children
-                .spawn(Children::helper(NAME).stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()))?;
+            let pid = children.add(
+                &Children::helper(NAME).stdin(reader).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?,
+            );
             writer.write_all(&serde_json::to_vec(&Brief { stores, node, proof: presence.proof.clone() })?)?;
-            io::Result::Ok((children.clone(), pid, Rc::new(presence)))
+            io::Result::Ok((children.clone(), pid, Arc::new(presence)))
         };
         let warn = |error: &io::Error| {
             tracing::warn!(%error, "cannot start the sentinel, which needs a writable TMPDIR; after a crash, recovery takes a lease");
@@ -43,7 +44,7 @@ impl Sentinel {
         Self(posting().inspect_err(warn).ok())
     }
 
-    pub fn presence(&self) -> Option<Rc<Presence>> {
+    pub fn presence(&self) -> Option<Arc<Presence>> {
         self.0.as_ref().map(|(_, _, presence)| presence.clone())
     }
 
@@ -83,5 +84,10 @@ pub fn main() -> io::Result<()> {
 }
 
 async fn recover(Brief { stores, node, .. }: &Brief) -> Result<usize, BackendError> {
-    Locks::open(stores, Tables::Require, *node).await?.recover(*node).await
+    let locks = Locks::open(stores, Tables::Require, *node).await?;
+    let recovered = locks.recover(*node).await;
+    if let Some(store) = &locks.store {
+        store.close().await;
+    }
+    recovered
 }

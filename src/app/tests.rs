@@ -5,7 +5,7 @@ use crate::actors::{Dispatcher, LockKeeper, Reaper, Scheduler, Worker};
 use crate::config::Config;
 use crate::domain::{cluster::Registration, time::Time};
 use crate::locks::Locks;
-use crate::runner::{Guardians, children::Children};
+use crate::runner::{Descriptors, Guardians, children::Children};
 use crate::store::Tables;
 use crate::testing::identity;
 use actix::prelude::*;
@@ -67,7 +67,16 @@ async fn outlive(victim: &str) {
     let locks = Locks { store: Some(backend.store.for_locks()), redis: None, node: node.id };
     let registration = Registration::new(node, None, Time(0));
     let guardians = Guardians::new(Children::adopt().unwrap(), None);
-    let actors = Actors::start(backend, &locks, registration, guardians, config.retention, &Arc::default());
+    let descriptors = Descriptors::share_out(false).unwrap();
+    let actors = Actors::start(
+        backend,
+        &locks,
+        registration,
+        guardians,
+        descriptors,
+        config.retention,
+        &Arc::default(),
+    );
     let (name, death) = victim.split_once(' ').unwrap();
     let victim: Recipient<Die> = match name {
         "Scheduler" => actors.scheduler.clone().recipient(),

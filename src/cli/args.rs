@@ -53,6 +53,17 @@ pub enum Command {
     Resume(TypeArgs),
     /// Show problems, schedules, counts, nodes and held locks
     Status(Format),
+    /// Let schedules tick again after the database's clock was set back
+    ///
+    /// They otherwise wait until the clock is back where it was, so that no tick is repeated. After this command
+    /// they go on from now, and a tick that has run under the old clock runs again when its time comes.
+    Rewind {
+        /// Say what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Validate the config without connecting, and show each schedule with its next ticks
     Check(Format),
     /// Say a schedule in words and list its next ticks

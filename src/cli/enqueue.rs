@@ -14,7 +14,7 @@ use serde_json::json;
 use std::io::IsTerminal;
 use std::path::Path;
 
-/// All of it is held in memory, and written in one transaction.
+/// The text is held in memory, and written in one transaction.
 const MOST_LINE_BYTES: u64 = 1 << 30;
 
 pub async fn run(config: Config, args: EnqueueArgs) -> Result {
@@ -37,31 +37,29 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
         };
         ops::new_job(&config, &args.job_type, request).map_err(|error| error.to_string())
     };
-    let jobs = match (&args.lines, args.payload.as_deref()) {
-        (Some(path), _) => {
-            let text = read_text(path, MOST_LINE_BYTES, "the file is larger than the limit of 1 GiB")?;
-            let lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
-            let refuse = |index: usize, problem: String| {
-                let problem = problem.replace(" at line 1 column", " at column");
-                Usage(format!(
-                    "{}, line {}: {problem}; nothing was enqueued, and each line must be one whole payload",
-                    path.display(),
-                    index + 1
-                ))
-            };
-            lines
-                .map(|(index, line)| admit(line).map_err(|problem| refuse(index, problem)))
-                .collect::<Result<_>>()?
+    let text = match (&args.lines, args.payload.as_deref()) {
+        (Some(path), _) => read_text(path, MOST_LINE_BYTES, "the file is larger than the limit of 1 GiB")?,
+        (None, Some("-")) => {
+            read_text(Path::new("-"), 2 * MAX_BYTES as u64, &PayloadError::TooLarge.to_string())?
         }
-        (None, Some("-")) => vec![
-            admit(&read_text(Path::new("-"), 2 * MAX_BYTES as u64, &PayloadError::TooLarge.to_string())?)
-                .map_err(Usage)?,
-        ],
-        (None, payload) => vec![admit(payload.unwrap_or("null")).map_err(Usage)?],
+        (None, payload) => payload.unwrap_or("null").to_owned(),
     };
-    with_ops(config, Tables::CreateIfNone, async |ops, backend| {
-        let progress = Progress::new("enqueueing", jobs.len());
-        let enqueued = ops.enqueue(&jobs, |done| progress.show(done)).await?;
+    let payloads = || payloads(&text, args.lines.is_some());
+    for (line, payload) in payloads() {
+        admit(payload).map_err(|problem| match &args.lines {
+            None => Usage(problem),
+            Some(path) => Usage(format!(
+                "{}, line {line}: {}; nothing was enqueued, and each line must be one whole payload",
+                path.display(),
+                problem.replace(" at line 1 column", " at column")
+            )),
+        })?;
+    }
+    with_ops(config.clone(), Tables::CreateIfNone, async |ops, backend| {
+        let progress = Progress::new("enqueueing", payloads().count());
+        // Jobs take many times the memory of their lines, so each is made again when its turn comes.
+        let jobs = || payloads().filter_map(|(_, payload)| admit(payload).ok());
+        let enqueued = ops.enqueue(jobs, |done| progress.show(done)).await?;
         drop(progress);
         backend.announce().await;
         match (&*enqueued, args.lines.is_some()) {
@@ -71,6 +69,14 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
         }
     })
     .await
+}
+
+/// Each payload in `text`, with the number of its line.
+fn payloads(text: &str, is_one_a_line: bool) -> Box<dyn Iterator<Item = (usize, &str)> + '_> {
+    match is_one_a_line {
+        true => Box::new((1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty())),
+        false => Box::new(std::iter::once((1, text))),
+    }
 }
 
 fn read_text(path: &Path, limit: u64, too_large: &str) -> Result<String> {

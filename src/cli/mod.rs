@@ -7,6 +7,7 @@ mod init;
 mod jobs;
 mod offline;
 mod output;
+mod rewind;
 mod status;
 mod stores;
 
@@ -21,6 +22,7 @@ use args::{Cli, Command, JobsCommand, LockArgs, NodeArgs, TypeArgs};
 use clap::{CommandFactory, Parser};
 use output::{note, print, print_json};
 use serde_json::json;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use stores::with_ops;
@@ -29,19 +31,21 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let prepared =
         if matches!(cli.command, Command::Tick { detach: true, .. }) { detach::prepare() } else { Ok(()) };
-    let system = actix::System::new();
-    let result = prepared.map_err(AppError::from).and_then(|()| system.block_on(execute(cli)));
-    // Dropping the system would wait for name lookups that nobody needs any more.
-    std::mem::forget(system);
-    ExitCode::from(result.unwrap_or_else(|error| {
+    let result = prepared.and_then(|()| app::runtime()).map_err(AppError::from).and_then(|runtime| {
+        // Dropping the system would wait for name lookups that nobody needs any more.
+        ManuallyDrop::new(actix::System::with_tokio_rt(|| runtime)).block_on(execute(cli))
+    });
+    let code = match &result {
+        Ok(code) | Err(AppError::NotStarted(code, _)) => *code,
+        Err(AppError::Failed(_)) => 1,
+        Err(AppError::Usage(_)) => 2,
+        Err(AppError::Busy(_)) => 75,
+    };
+    logging::flush_before_exit(code);
+    if let Err(error) = result {
         note("error", &error.to_string());
-        match error {
-            AppError::Failed(_) => 1,
-            AppError::Usage(_) => 2,
-            AppError::Busy(_) => 75,
-            AppError::NotStarted(code, _) => code,
-        }
-    }))
+    }
+    ExitCode::from(code)
 }
 
 /// Returns the exit code.
@@ -73,6 +77,7 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         Command::Status(format) => {
             with_ops(config()?, Tables::Require, async |ops, _| status::show(ops, format).await).await
         }
+        Command::Rewind { dry_run, format } => rewind::run(config()?, dry_run, format).await,
         Command::Check(format) => offline::check(&config()?, format),
         Command::Next(args) => offline::next(args, named.and_then(|_| config().ok())),
         Command::Import { file, system, timezone } => offline::import(&file, system, timezone),

@@ -4,8 +4,8 @@ use super::args::Format;
 use super::output::{Cells, Style, or_dash, plain, print, print_json, table};
 use crate::app::Result;
 use crate::domain::time::brief;
-use crate::domain::words::{counted, printable};
-use crate::ops::{Ops, ScheduleStatus, TypeStatus};
+use crate::domain::words::{counted, on_host, printable};
+use crate::ops::{Ops, ScheduleStatus, Subject, TypeStatus};
 
 pub async fn show(ops: &Ops, format: Format) -> Result {
     let status = ops.status().await?;
@@ -37,7 +37,7 @@ pub async fn show(ops: &Ops, format: Format) -> Result {
             Some(tick) => plain(brief(tick.since(now))),
         };
         vec![
-            plain(&it.job_type),
+            plain(format!("{}{}", it.job_type, on_host(it.host.as_deref()))),
             or_dash(it.next_tick.map(|tick| tick.local(zone))),
             left,
             it.last_result.map_or(or_dash(it.last_result), |state| (state.to_string(), Style::of(state))),
@@ -90,10 +90,10 @@ pub async fn show(ops: &Ops, format: Format) -> Result {
         vec![
             plain(&it.job_type),
             plain(&held.definition),
-            plain(if index == 0 { "yes" } else { "no" }),
+            plain(if index == 0 || it.about != Subject::Schedule { "yes" } else { "no" }),
             plain(held.nodes.join(", ")),
         ]
     });
-    section(&["DISAGREEMENT", "SCHEDULE", "IN FORCE", "NODES"], versions.collect());
+    section(&["DISAGREEMENT", "DEFINITION", "IN FORCE", "NODES"], versions.collect());
     print(text)
 }

@@ -79,6 +79,8 @@ job_keys! {
     on_success: Vec<String> = |value| values::list(value, values::name),
     on_failure: Vec<String> = |value| values::list(value, values::name),
     expect_success_within: Duration = values::positive_duration,
+    expect_start_within: Duration = values::positive_duration,
+    warn_after: Duration = values::positive_duration,
 }
 
 #[derive(Clone)]

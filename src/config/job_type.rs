@@ -1,7 +1,7 @@
 //! Builds job types and their schedules from their keys, and checks the keys against each other.
 
 use super::job_keys::{CommandLine, JobKeys};
-use super::{error::ConfigError, table::Table};
+use super::{error::ConfigError, table::Table, values};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
@@ -9,7 +9,7 @@ use crate::domain::job::{payload::Payload, retry::RetryRule};
 use crate::domain::schedule::catch_up::{CatchUp, CatchUpRule};
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
-use crate::domain::{secret, words::suggestion};
+use crate::domain::{digest::Digest, secret, words::suggestion};
 use base64::Engine;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use jiff::tz::TimeZone;
@@ -93,7 +93,10 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
     Ok(JobType {
         name: name.to_owned(),
         timeout: keys.timeout.or(keys.url.as_ref().map(|_| Duration::from_secs(300))),
+        expect_start_within: keys.expect_start_within.unwrap_or(DEFAULT_EXPECT_START_WITHIN),
+        warn_after: keys.warn_after,
         action,
+        action_digest: action_digest(table, keys)?,
         hosts: keys.hosts.clone().unwrap_or_default(),
         queue: keys.queue.clone().unwrap_or_else(|| "default".to_owned()),
         priority: keys.priority.unwrap_or(0),
@@ -122,8 +125,19 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
             on_success: keys.on_success.clone().unwrap_or_default(),
             on_failure: keys.on_failure.clone().unwrap_or_default(),
             expect_success_within: keys.expect_success_within,
+            catch_up_window: is_scheduled.then_some(catch_up.window),
         },
     })
+}
+
+/// Variables are left unexpanded, and folders and `env` are left out, since those may differ by host on purpose.
+fn action_digest(table: &Table, keys: &JobKeys) -> Result<Digest, ConfigError> {
+    let words = match &keys.command {
+        Some(CommandLine::Shell(line)) => vec![line.clone()],
+        Some(CommandLine::Direct(words)) => words.clone(),
+        None => table.get("url", |value| values::text(value).map(str::to_owned))?.into_iter().collect(),
+    };
+    Ok(Digest::of(&words.join("\0")))
 }
 
 fn command_action(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAction {

@@ -1,12 +1,13 @@
 //! The nodes of a cluster, the types that each has loaded, and whose schedule is in force when they disagree.
 
+use super::digest::Digest;
 use super::ids::{ClaimId, NodeId};
-use super::job::job_type::JobType;
+use super::job::job_type::{DEFAULT_EXPECT_START_WITHIN, JobType};
 use super::schedule::spec::{ScheduleSpec, ScheduleVersion};
-use super::time::Time;
+use super::time::{Time, millis};
 use super::words::word_enum;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 /// Who this process is.
 #[derive(Clone, Debug)]
@@ -42,6 +43,52 @@ pub struct LoadedType {
     pub runs: bool,
     /// Whether the node fires the schedule's ticks.
     pub fires: bool,
+    /// Older nodes tell none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rules: Option<TypeRules>,
+}
+
+/// What any node or command needs to judge a type that its own config may not define, or defines differently.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TypeRules {
+    pub action: Digest,
+    pub policy: Digest,
+    /// Of the offsets that this build gives the schedule's time zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hosts: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_rate_limit: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expect_start_within_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    warn_after_ms: Option<u64>,
+}
+
+impl TypeRules {
+    pub fn new(job_type: &JobType, zone: Option<Digest>) -> Self {
+        let as_ms = |duration| millis(duration) as u64;
+        let unusual_start =
+            Some(job_type.expect_start_within).filter(|it| *it != DEFAULT_EXPECT_START_WITHIN);
+        Self {
+            action: job_type.action_digest,
+            policy: job_type.policy.digest(),
+            zone,
+            hosts: job_type.hosts.clone(),
+            has_rate_limit: job_type.policy.rate_limit.is_some(),
+            expect_start_within_ms: unusual_start.map(as_ms),
+            warn_after_ms: job_type.warn_after.map(as_ms),
+        }
+    }
+
+    pub fn expect_start_within(&self) -> Duration {
+        self.expect_start_within_ms.map_or(DEFAULT_EXPECT_START_WITHIN, Duration::from_millis)
+    }
+
+    pub fn warn_after(&self) -> Option<Duration> {
+        self.warn_after_ms.map(Duration::from_millis)
+    }
 }
 
 pub type LoadedTypes = BTreeMap<String, LoadedType>;
@@ -77,6 +124,8 @@ impl Registration {
 
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct Node {
+    #[serde(skip)]
+    pub id: NodeId,
     pub name: String,
     pub host: String,
     pub version: String,
@@ -121,14 +170,35 @@ impl Cluster {
         same.map(|(_, version)| version.loaded_at).min()
     }
 
-    /// Whether some node claims jobs of this type. With a `host`, that node must be on it.
+    /// Whether some node's config has this type. With a `host`, that node must be on it.
+    pub fn defines(&self, job_type: &str, host: Option<&str>) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| host.is_none_or(|host| host == node.host) && node.types.contains_key(job_type))
+    }
+
     pub fn runs(&self, job_type: &str, host: Option<&str>) -> bool {
-        self.nodes.iter().any(|node| {
+        self.runners(job_type, host).next().is_some()
+    }
+
+    /// The nodes that claim jobs of this type. With a `host`, only those on it.
+    pub fn runners<'a>(&'a self, job_type: &'a str, host: Option<&'a str>) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().filter(move |node| {
             node.phase != Phase::Draining
                 && host.is_none_or(|host| host == node.host)
                 && node.types.get(job_type).is_some_and(|loaded| loaded.runs)
         })
     }
+}
+
+/// The name under which one host's share of a type is stored: `TYPE@HOST`, or `TYPE` for all hosts.
+pub fn scoped_name(job_type: &str, host: Option<&str>) -> String {
+    host.map_or_else(|| job_type.to_owned(), |host| format!("{job_type}@{host}"))
+}
+
+/// The reverse of [`scoped_name`]. No type's name has an `@`.
+pub fn split_scoped_name(name: &str) -> (&str, Option<&str>) {
+    name.split_once('@').map_or((name, None), |(job_type, host)| (job_type, Some(host)))
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 pub mod backoff;
 pub mod clock;
 pub mod cluster;
+pub mod digest;
 pub mod gate;
+pub mod health;
 pub mod ids;
 pub mod job;
 pub mod queue;

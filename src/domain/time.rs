@@ -1,7 +1,8 @@
 //! Instants on the store's clock, and times and durations as people type them.
 
-use super::words::suggestion;
-use jiff::{Timestamp, civil, tz::TimeZone};
+use super::{digest::Digest, words::suggestion};
+use jiff::tz::{TimeZone, TimeZoneDatabase};
+use jiff::{Timestamp, civil};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use std::{fmt, ops, time::Duration};
 
@@ -136,9 +137,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     }
 }
 
+/// Uses the zone data that is built in and never the host's, so that all hosts agree on when a tick is.
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
-    TimeZone::get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
-        let known: Vec<String> = jiff::tz::db().available().map(|zone| zone.to_string()).collect();
+    let zones = TimeZoneDatabase::bundled();
+    zones.get(name.trim()).ok().filter(|zone| !zone.is_unknown()).ok_or_else(|| {
+        let known: Vec<String> = zones.available().map(|zone| zone.to_string()).collect();
         let city = format!("/{}", name.trim().replace(' ', "_").to_lowercase());
         let hint = match known.iter().find(|zone| zone.to_lowercase().ends_with(&city)) {
             Some(zone) => format!("; did you mean `{zone}`?"),
@@ -149,6 +152,16 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
         };
         format!("{name:?} is not an IANA time zone such as Europe/Berlin{hint}")
     })
+}
+
+/// Differs between two builds whose zone data would put a tick at different instants.
+pub fn zone_digest(zone: &TimeZone) -> Digest {
+    // The years 2025 to 2099. The span is fixed, so that the digest does not depend on when a node starts.
+    let [from, until] = [1_735_689_600, 4_102_444_800].map(|seconds| Time::from_seconds(seconds).timestamp());
+    let changes = zone.following(from).take_while(|change| change.timestamp() < until);
+    let changes: Vec<_> =
+        changes.map(|change| (change.timestamp().as_second(), change.offset().seconds())).collect();
+    Digest::of(&serde_json::json!([zone.to_offset(from).seconds(), changes]).to_string())
 }
 
 pub fn zone_name(zone: &TimeZone) -> &str {
@@ -174,7 +187,10 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Time, String> {
         return Ok(instant.into());
     }
     let pieces = jiff::fmt::temporal::Pieces::parse(&normal).map_err(|_| unreadable())?;
-    let zone = &pieces.to_time_zone().map_err(|_| unreadable())?.unwrap_or_else(|| zone.clone());
+    let zone = &pieces
+        .to_time_zone_with(&TimeZoneDatabase::bundled())
+        .map_err(|_| unreadable())?
+        .unwrap_or_else(|| zone.clone());
     let local: civil::DateTime = normal.parse().map_err(|_| unreadable())?;
     zone.to_ambiguous_timestamp(local).unambiguous().map(Time::from).map_err(|_| {
         format!(

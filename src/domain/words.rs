@@ -58,6 +58,11 @@ pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     }
 }
 
+/// ` on HOST`, or nothing.
+pub fn on_host(host: Option<&str>) -> String {
+    host.map(|host| format!(" on {host}")).unwrap_or_default()
+}
+
 /// Escapes control characters, so that users' text cannot forge a log line or steer a terminal.
 pub fn printable(text: &str) -> String {
     text.chars().fold(String::new(), |mut shown, c| {

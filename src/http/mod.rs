@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod body;
+mod clients;
 mod dashboard;
 mod monitoring;
 mod openapi;
@@ -14,7 +15,7 @@ use crate::domain::uptime::Uptime;
 use crate::ops::OpsSource;
 use crate::telemetry::Metrics;
 use actix_web::dev::ServerHandle;
-use actix_web::middleware::DefaultHeaders;
+use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::{App, HttpServer, web};
 use problem::ProblemDocument;
 use state::{Data, ServerState};
@@ -53,6 +54,7 @@ impl Server {
     pub fn start(
         listener: TcpListener,
         settings: HttpSettings,
+        most_clients: usize,
         source: OpsSource,
         config: watch::Receiver<Arc<Config>>,
         metrics: &Arc<Metrics>,
@@ -83,6 +85,7 @@ impl Server {
                         .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
                 )
                 .app_data(web::PathConfig::default().error_handler(|_, _| ProblemDocument::no_route().into()))
+                .wrap(from_fn(clients::turn_away_extra))
                 .wrap(headers)
                 .configure(api::routes)
                 .configure(openapi::routes)
@@ -90,9 +93,11 @@ impl Server {
                 .configure(dashboard::routes)
                 .default_service(web::to(async || Err::<String, _>(ProblemDocument::no_route())))
         };
+        let places = Arc::new(Semaphore::new(most_clients));
         let server = HttpServer::new(app)
+            .on_connect(move |_, connection| clients::give_place(&places, connection))
             .workers(1)
-            .max_connections(2048)
+            .max_connections(2 * most_clients)
             .keep_alive(Duration::from_secs(30))
             .shutdown_timeout(5)
             .tcp_nodelay(true)

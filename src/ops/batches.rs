@@ -33,11 +33,21 @@ impl Batches {
             && !replies.is_empty()
         {
             // A send fails only if its caller has hung up.
-            match store.enqueue(&jobs, |_| ()).await {
+            match store.impatient().enqueue(|| jobs.iter().cloned(), |_| ()).await {
                 Ok(enqueued) => {
                     let mut enqueued = enqueued.into_iter();
                     for (count, reply) in replies {
                         let _ = reply.send(Ok(enqueued.by_ref().take(count).collect()));
+                    }
+                }
+                // One request may be at fault. Each is tried alone, beside the commits that follow.
+                Err(error) if error.concerns_rows() => {
+                    let mut jobs = jobs.into_iter();
+                    for (count, reply) in replies {
+                        let (store, own) = (store.clone(), Vec::from_iter(jobs.by_ref().take(count)));
+                        actix::spawn(async move {
+                            reply.send(store.enqueue(|| own.iter().cloned(), |_| ()).await)
+                        });
                     }
                 }
                 // The requests that wait behind these fail too, since they would only wait for the same failure.

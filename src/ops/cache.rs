@@ -2,7 +2,7 @@
 
 use crate::domain::uptime::Uptime;
 use crate::store::{Result, StoreError};
-use std::{cell::RefCell, rc::Rc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
 /// A reading that is quicker than this is always made afresh.
@@ -10,9 +10,11 @@ const CHEAP: Duration = Duration::from_millis(50);
 const KEPT_FOR_ITS_COST_TIMES: u32 = 20;
 const TOO_OLD: Duration = Duration::from_secs(60);
 
+type Reading<T> = Result<T, Arc<StoreError>>;
+
 pub struct Cached<T> {
     /// With the time at which it expires.
-    kept: RefCell<Option<(T, Uptime)>>,
+    kept: RefCell<Option<(Reading<T>, Uptime)>>,
     /// One reading at a time, so that watchers cannot take every connection.
     reading: Mutex<()>,
 }
@@ -29,8 +31,8 @@ impl<T: Clone + 'static> Cached<T> {
         let kept = self.kept.borrow().clone().filter(|(_, expiry)| expiry.elapsed() < TOO_OLD);
         let refreshing = actix::spawn(self.clone().refresh(reading));
         match kept {
-            Some((value, _)) => Ok(value),
-            None => refreshing.await.map_err(StoreError::aborted)?,
+            Some((Ok(value), _)) => Ok(value),
+            _ => refreshing.await.map_err(StoreError::aborted)?.map_err(StoreError::Shared),
         }
     }
 
@@ -38,15 +40,39 @@ impl<T: Clone + 'static> Cached<T> {
         self.kept.take();
     }
 
-    async fn refresh(self: Rc<Self>, reading: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn refresh(self: Rc<Self>, reading: impl Future<Output = Result<T>>) -> Reading<T> {
         let _turn = self.reading.lock().await;
-        if let Some((value, _)) = self.kept.borrow().as_ref().filter(|(_, expiry)| !expiry.has_passed()) {
-            return Ok(value.clone());
+        if let Some((kept, _)) = self.kept.borrow().as_ref().filter(|(_, expiry)| !expiry.has_passed()) {
+            return kept.clone();
         }
         let began = Uptime::now();
-        let (value, cost) = (reading.await.inspect_err(|_| self.forget())?, began.elapsed());
-        self.kept
-            .replace((cost > CHEAP).then(|| (value.clone(), Uptime::now() + cost * KEPT_FOR_ITS_COST_TIMES)));
-        Ok(value)
+        let (result, cost) = (reading.await.map_err(Arc::new), began.elapsed());
+        // A slow failure is kept too. The callers that queued behind it would otherwise each start a scan in turn,
+        // while the database may still be busy with the last.
+        let kept_for = if result.is_ok() { cost * KEPT_FOR_ITS_COST_TIMES } else { cost };
+        self.kept.replace((cost > CHEAP).then(|| (result.clone(), Uptime::now() + kept_for)));
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::cell::Cell;
+
+    #[test]
+    fn callers_that_queue_behind_a_slow_failure_share_it() {
+        actix::System::new().block_on(async {
+            let (cached, scans) = (Rc::new(Cached::<()>::default()), Rc::new(Cell::new(0)));
+            let scan = async |scans: Rc<Cell<u32>>| {
+                scans.set(scans.get() + 1);
+                tokio::time::sleep(10 * CHEAP).await;
+                Err(StoreError::Timeout(CHEAP))
+            };
+            let answers =
+                futures_util::future::join_all((0..5).map(|_| cached.get(scan(scans.clone())))).await;
+            assert!(answers.iter().all(Result::is_err));
+            assert_eq!(scans.get(), 1);
+        });
     }
 }

@@ -4,9 +4,15 @@ mod batches;
 mod cache;
 mod error;
 mod operations;
+mod problems;
+mod schedules;
 mod status;
+mod survey;
 
 pub use crate::store::{Changed, Enqueued, Payloads};
 pub use error::{OpsError, no_such_job};
 pub use operations::{JobAction, Ops, OpsSource, PLOT_BARS, Plot, new_job};
-pub use status::{Problem, ProblemKind, ScheduleStatus, Status, TypeStatus};
+pub use problems::{Problem, ProblemKind};
+pub use schedules::{ScheduleStatus, Subject};
+pub use status::{Status, TypeStatus};
+pub use survey::OwnNode;

@@ -3,6 +3,7 @@
 use super::batches::Batches;
 use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
+use super::survey::{Counted, OwnNode};
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::job_type::check_name;
@@ -10,7 +11,7 @@ use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::job::state::State;
 use crate::domain::time::{Time, parse_duration, parse_time};
-use crate::store::{Bucket, Changed, Enqueued, OpsStore, Payloads, RecentResult, Tally};
+use crate::store::{Bucket, Changed, Enqueued, OpsStore, Payloads, RecentResult};
 use std::{rc::Rc, sync::Arc, time::Duration};
 
 const BULK_BATCH: usize = 500;
@@ -27,22 +28,27 @@ pub enum JobAction {
 pub struct Ops {
     pub(super) store: OpsStore,
     pub config: Arc<Config>,
-    tallies: Rc<Cached<Vec<Tally>>>,
+    /// Set if a node serves these operations.
+    pub(super) own_node: Option<OwnNode>,
+    pub(super) counted: Rc<Cached<Arc<Counted>>>,
     plot: Rc<Cached<Plot>>,
     batches: Rc<Batches>,
 }
 
 /// Makes an [`Ops`] on another thread, for callers that would rather hear of an outage than wait it out.
 #[derive(Clone)]
-pub struct OpsSource(OpsStore);
+pub struct OpsSource {
+    store: OpsStore,
+    node: OwnNode,
+}
 
 impl OpsSource {
-    pub fn new(store: OpsStore) -> Self {
-        Self(store.with_timeout(Duration::from_secs(5)))
+    pub fn new(store: OpsStore, node: OwnNode) -> Self {
+        Self { store: store.with_timeout(Duration::from_secs(5)), node }
     }
 
     pub fn open(&self, config: Arc<Config>) -> Ops {
-        Ops::new(self.0.with_own_connections(), config)
+        Ops { own_node: Some(self.node.clone()), ..Ops::new(self.store.with_own_connections(), config) }
     }
 }
 
@@ -80,7 +86,14 @@ impl JobAction {
 
 impl Ops {
     pub fn new(store: OpsStore, config: Arc<Config>) -> Self {
-        Self { store, config, tallies: Rc::default(), plot: Rc::default(), batches: Rc::default() }
+        Self {
+            store,
+            config,
+            own_node: None,
+            counted: Rc::default(),
+            plot: Rc::default(),
+            batches: Rc::default(),
+        }
     }
 
     pub fn with_config(&self, config: Arc<Config>) -> Self {
@@ -91,8 +104,12 @@ impl Ops {
         Ok(self.store.now().await?)
     }
 
-    /// All or nothing.
-    pub async fn enqueue(&self, jobs: &[NewJob], progress: impl Fn(usize)) -> Result<Vec<Enqueued>> {
+    /// All or nothing. `jobs` may be called more than once.
+    pub async fn enqueue<I: Iterator<Item = NewJob>>(
+        &self,
+        jobs: impl Fn() -> I,
+        progress: impl Fn(usize),
+    ) -> Result<Vec<Enqueued>> {
         Ok(self.store.enqueue(jobs, progress).await?)
     }
 
@@ -173,7 +190,7 @@ impl Ops {
             all.refused.extend(refused);
             progress(index * BULK_BATCH + batch.len());
         }
-        self.tallies.forget();
+        self.counted.forget();
         Ok(all)
     }
 
@@ -213,13 +230,8 @@ impl Ops {
         Ok(self.plot.get(reading).await?)
     }
 
-    pub(super) async fn tallies(&self) -> Result<Vec<Tally>> {
-        let store = self.patient();
-        Ok(self.tallies.get(async move { store.tallies().await }).await?)
-    }
-
     /// For statements that may read a long history.
-    fn patient(&self) -> OpsStore {
+    pub(super) fn patient(&self) -> OpsStore {
         self.store.with_timeout(Duration::from_secs(60))
     }
 }

@@ -19,12 +19,12 @@ impl Redis {
     /// Offers this host's last success of a type, and returns the latest of any host.
     pub async fn merge_success(&self, job_type: &str, at: Time) -> Result<Time, RedisError> {
         let key = self.key(format_args!("success:{job_type}"));
-        self.script(MERGE_SUCCESS, json!({ "key": key, "at": at.0 })).await.map(Time)
+        self.writing_script(MERGE_SUCCESS, json!({ "key": key, "at": at.0 })).await.map(Time)
     }
 
     /// Whether the host whose database is `me` is the one to raise the alert for a type that last succeeded at `since`.
     pub async fn win_alert(&self, me: &str, job_type: &str, since: Time) -> Result<bool, RedisError> {
         let key = self.key(format_args!("alert:{job_type}"));
-        self.script(WIN_ALERT, json!({ "key": key, "me": me, "since": since.0.to_string() })).await
+        self.writing_script(WIN_ALERT, json!({ "key": key, "me": me, "since": since.0.to_string() })).await
     }
 }

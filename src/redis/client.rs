@@ -1,6 +1,6 @@
 //! The connection to Redis: every call has a deadline, and any failure means a new connection.
 
-use crate::domain::settings::RedisSettings;
+use crate::domain::{gate::name::GateName, settings::RedisSettings};
 use futures_util::StreamExt;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue};
@@ -26,6 +26,8 @@ pub struct Redis {
     client: Client,
     /// Begins the value of each key taken. It tells nodes whether the holder also has a row in `cron_locks`.
     pub(super) tag: &'static str,
+    /// Whether it holds overlap locks too, as it must where hosts share no database.
+    holds_overlap_locks: bool,
     settings: Arc<RedisSettings>,
     connection: Arc<Mutex<Option<MultiplexedConnection>>>,
 }
@@ -34,7 +36,19 @@ impl Redis {
     /// Connects at its first use.
     pub fn new(settings: &RedisSettings) -> Result<Self, RedisError> {
         let client = Client::open(settings.url.expose()).map_err(|error| failure(settings, &error))?;
-        Ok(Self { client, tag: "cronce", settings: Arc::new(settings.clone()), connection: Arc::default() })
+        let settings = Arc::new(settings.clone());
+        Ok(Self { client, tag: "cronce", holds_overlap_locks: true, settings, connection: Arc::default() })
+    }
+
+    /// For hosts that share a database. Redis then holds only the locks that application code can hold too, so
+    /// that no schedule depends on it.
+    pub fn beside_shared_database(self) -> Self {
+        Self { holds_overlap_locks: false, ..self }
+    }
+
+    /// It never holds the Reaper's lock, since recovery must go on while Redis is down.
+    pub fn holds(&self, lock: &GateName) -> bool {
+        lock.is_lock_key() || (self.holds_overlap_locks && matches!(lock, GateName::Overlap(_)))
     }
 
     /// For a `cronce lock` that has no database, and so no row.
@@ -50,6 +64,16 @@ impl Redis {
         format!("{}:{name}", self.settings.prefix)
     }
 
+    /// Like [`Self::script`], for Lua that writes. A Redis at `maxmemory` refuses a script only if its first write
+    /// takes memory. So this one begins with a deletion, and the few bytes of a lock are still accepted.
+    pub(super) async fn writing_script<T: FromRedisValue>(
+        &self,
+        lua: &str,
+        request: impl Serialize,
+    ) -> Result<T, RedisError> {
+        self.script(&format!("redis.call('HDEL', ARGV[2], '') {lua}"), request).await
+    }
+
     /// Runs Lua in which `request` is the decoded argument, and `now` is Redis's clock in milliseconds.
     pub(super) async fn script<T: FromRedisValue>(
         &self,
@@ -62,8 +86,8 @@ impl Redis {
              local now = time[1] * 1000 + math.floor(time[2] / 1000)
              {lua}"
         );
-        self.call(redis::cmd("EVAL").arg(lua).arg(0).arg(serde_json::to_string(&request).unwrap_or_default()))
-            .await
+        let request = serde_json::to_string(&request).unwrap_or_default();
+        self.call(redis::cmd("EVAL").arg(lua).arg(0).arg(request).arg(self.key("unused"))).await
     }
 
     /// If the kept connection has broken, the command is sent again on a new one. All of ours are safe to repeat.
@@ -82,10 +106,6 @@ impl Redis {
             command.query_async(&mut connection).await
         };
         self.in_time(calling).await.inspect_err(|_| *self.connection() = None)
-    }
-
-    pub async fn ping(&self) -> Result<(), RedisError> {
-        self.call(&redis::cmd("PING")).await
     }
 
     /// Says so if Redis may drop a lock to free memory, or will not tell.

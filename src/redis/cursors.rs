@@ -49,6 +49,16 @@ const WIN_TICKS: &str = "
     end
     return answers";
 
+/// Every field but `definition` and `winner` is a time.
+const REWIND: &str = "
+    for _, key in ipairs(request) do
+        local fields = redis.call('HGETALL', key)
+        for at = 1, #fields, 2 do
+            local is_time = fields[at] ~= 'definition' and fields[at] ~= 'winner'
+            if is_time and tonumber(fields[at + 1]) > now then redis.call('HSET', key, fields[at], now) end
+        end
+    end";
+
 /// The fields of [`WonTicks`] in their order, with the host that won the last tick in place of a skip reason.
 type ScriptAnswer = (i64, i64, i64, Option<String>, bool, bool);
 
@@ -63,6 +73,12 @@ pub struct CursorRequest<'a> {
 impl Redis {
     pub async fn now(&self) -> Result<Time, RedisError> {
         self.script("return now", ()).await.map(Time)
+    }
+
+    /// Moves these cursors back to now, after Redis's clock was set back.
+    pub async fn rewind_cursors(&self, names: impl Iterator<Item = &String>) -> Result<(), RedisError> {
+        let keys: Vec<String> = names.map(|name| self.key(format_args!("cursor:{name}"))).collect();
+        self.writing_script(REWIND, keys).await
     }
 
     /// One answer for each request. `me` names the asking host's database, and `now` is Redis's time as last read.
@@ -85,7 +101,7 @@ impl Redis {
         };
         let request =
             json!({ "me": me, "host": host, "cursors": requests.iter().map(encode).collect::<Vec<_>>() });
-        let answers: Vec<ScriptAnswer> = self.script(WIN_TICKS, request).await?;
+        let answers: Vec<ScriptAnswer> = self.writing_script(WIN_TICKS, request).await?;
         let won = answers.into_iter().map(|(from, until, now, winner, is_same_spec, is_running)| WonTicks {
             from: Time(from),
             until: Time(until),

@@ -1,7 +1,7 @@
 //! Redis locks: `SET NX PX` to a token, and nothing else done to the key without checking that token.
 
 use super::client::{Redis, RedisError};
-use crate::domain::gate::{grant::RedisGrant, lease::Holding, name::GateName};
+use crate::domain::gate::{grant::RedisGrant, lease::Holding, lease::Lease, name::GateName};
 use crate::domain::ids::{Fence, NodeId, Token};
 use crate::domain::time::millis;
 use serde_json::{Value, json};
@@ -43,10 +43,8 @@ const HOLD: &str = "
     end
     return answers";
 
-/// Lets a holder's keys expire after `linger`, which deletes them if that is zero. The first line writes even when
-/// there are no keys, so that a success always shows that Redis takes writes.
+/// Lets a holder's keys expire after `linger`, which deletes them if that is zero.
 const RELEASE: &str = "
-    redis.call('HDEL', request.held, '')
     for _, holder in ipairs(request.holders) do
         for _, key in ipairs(holder.keys) do
             if redis.pcall('GET', key) == holder.value then redis.call('PEXPIRE', key, request.linger) end
@@ -73,7 +71,7 @@ impl Redis {
         let answers = self.hold(node, holdings, fence_key).await?;
         let grant = |(holding, (position, text)): (&Holding, (usize, Vec<u8>))| {
             let text = String::from_utf8_lossy(&text);
-            match position.checked_sub(1).and_then(|at| in_redis(holding).nth(at)) {
+            match position.checked_sub(1).and_then(|at| self.locks_of(holding).nth(at)) {
                 None => RedisGrant::Granted(text.parse().ok().filter(|_| draws_fences).map(Fence)),
                 Some(lock) => RedisGrant::Busy {
                     lock: lock.clone(),
@@ -113,13 +111,26 @@ impl Redis {
         self.script(RELEASE_ALL, self.held(node)).await
     }
 
+    /// Takes and frees a lock of the node's own. A ping would also pass on a replica or a Sentinel, or for a user
+    /// who may not run what the scripts do.
+    pub async fn check(&self, node: NodeId) -> Result<(), RedisError> {
+        let locks = vec![GateName::Lock(format!("cronce-check-{}", node.0))];
+        let own = [Holding { token: Token(0), job: None, locks, lease: Lease::SHORTEST }];
+        self.acquire(node, &own, false).await?;
+        self.release(node, &own, Duration::ZERO).await
+    }
+
+    fn locks_of<'a>(&self, holding: &'a Holding) -> impl Iterator<Item = &'a GateName> {
+        holding.locks.iter().filter(|lock| self.holds(lock))
+    }
+
     async fn hold(
         &self,
         node: NodeId,
         holdings: &[Holding],
         fence: String,
     ) -> Result<Vec<(usize, Vec<u8>)>, RedisError> {
-        self.script(
+        self.writing_script(
             HOLD,
             json!({ "held": self.held(node), "holders": self.holders(node, holdings), "fence": fence }),
         )
@@ -133,7 +144,7 @@ impl Redis {
     fn holders(&self, node: NodeId, holdings: &[Holding]) -> Value {
         let holder = |holding: &Holding| {
             json!({
-                "keys": in_redis(holding).map(|lock| self.key(lock.stored())).collect::<Vec<_>>(),
+                "keys": self.locks_of(holding).map(|lock| self.key(lock.stored())).collect::<Vec<_>>(),
                 "value": format!("{}:{}:{}", self.tag, node.0, holding.token.0),
                 "px": millis(holding.lease.length()).to_string(),
             })
@@ -152,8 +163,4 @@ fn describe_holder(value: &str, asker: NodeId, is_redis_alone: bool) -> Option<&
         None if value.starts_with("cronce-lock:") => Some("another `cronce lock`"),
         None => Some("application code, in Redis"),
     }
-}
-
-fn in_redis(holding: &Holding) -> impl Iterator<Item = &GateName> {
-    holding.locks.iter().filter(|lock| lock.is_in_redis())
 }

@@ -3,6 +3,7 @@
 mod alerts;
 mod client;
 mod cursors;
+mod leftovers;
 mod locks;
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,10 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 use std::{cell::RefCell, collections::HashSet, io, rc::Rc, time::Duration};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::{sync::Mutex, task::spawn_blocking};
 
 /// Variables through which a process talks to its supervisor. A job that had them could speak as the node.
 const NOT_FOR_JOBS: [&str; 6] = [
@@ -24,6 +25,8 @@ const NOT_FOR_JOBS: [&str; 6] = [
 #[cfg_attr(test, derive(Default))]
 pub struct Children {
     helpers: RefCell<HashSet<Pid>>,
+    /// Held while a helper may exist that is not in `helpers` yet, since it could be taken for an orphan.
+    changing: Mutex<()>,
     /// The soft limit on open files that jobs get: the one that the node was started with.
     pub open_files: u64,
 }
@@ -34,12 +37,16 @@ impl Children {
     pub fn adopt() -> io::Result<Rc<Self>> {
         nix::sys::prctl::set_child_subreaper(true)?;
         let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-        // Each running attempt needs a socket. If the limit cannot rise, attempts say so when they hit it.
+        // Each running attempt needs a socket. If the limit cannot rise, the node fills fewer slots.
         let _ = setrlimit(Resource::RLIMIT_NOFILE, hard.min(1 << 20), hard);
-        let children = Rc::new(Self { helpers: RefCell::default(), open_files: soft });
+        let children =
+            Rc::new(Self { helpers: RefCell::default(), changing: Mutex::default(), open_files: soft });
+        // This starts the runtime's first blocking thread while that is still possible.
+        spawn_blocking(|| ());
         let (reaper, mut ended) = (children.clone(), signal(SignalKind::child())?);
         tokio::task::spawn_local(async move {
             while ended.recv().await.is_some() {
+                let _changing = reaper.changing.lock().await;
                 reaper.reap();
             }
         });
@@ -53,10 +60,17 @@ impl Children {
         command
     }
 
-    pub fn spawn(&self, helper: &mut Command) -> io::Result<Pid> {
-        let pid = Pid::from_raw(helper.spawn()?.id() as i32);
+    /// Adds a helper that this thread has just started. That blocks, so it is only for before the actors run.
+    pub fn add(&self, helper: &Child) -> Pid {
+        let pid = Pid::from_raw(helper.id() as i32);
         self.helpers.borrow_mut().insert(pid);
-        Ok(pid)
+        pid
+    }
+
+    /// Runs `start` on another thread. No two run at once, so a descriptor that one passes on reaches no other.
+    pub async fn spawn(&self, start: impl FnOnce() -> io::Result<Child> + Send + 'static) -> io::Result<Pid> {
+        let _changing = self.changing.lock().await;
+        Ok(self.add(&spawn_blocking(start).await??))
     }
 
     pub fn is_alive(&self, helper: Pid) -> bool {
@@ -74,12 +88,16 @@ impl Children {
     pub async fn bury(&self, guardian: Pid) {
         self.kill(guardian);
         loop {
+            let changing = self.changing.lock().await;
             self.reap();
-            if !self.is_alive(guardian)
-                && tree::signal_descendants(&self.helpers.borrow(), Signal::SIGKILL) == 0
+            let spared = self.helpers.borrow().clone();
+            if !spared.contains(&guardian)
+                && let Ok(0) =
+                    spawn_blocking(move || tree::signal_descendants(&spared, Signal::SIGKILL)).await
             {
                 return;
             }
+            drop(changing);
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
     }

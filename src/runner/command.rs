@@ -10,16 +10,18 @@ use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::{job::output::Output, job::state::Outcome, uptime::Uptime};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
-use std::{cell::RefCell, io, rc::Rc, time::Duration};
+use std::{cell::RefCell, io, rc::Rc, sync::Arc, time::Duration};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Mutex, mpsc, watch};
 
 const IDLE_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct Guardians {
     children: Rc<Children>,
-    presence: Option<Rc<Presence>>,
+    presence: Option<Arc<Presence>>,
+    /// Commands that need a new guardian queue here, and take no descriptor until their turn.
+    spawning: Mutex<()>,
     /// The most recently used is last.
     idle: RefCell<Vec<(Uptime, Guardian)>>,
 }
@@ -49,8 +51,8 @@ pub struct Watch<'a> {
 }
 
 impl Guardians {
-    pub fn new(children: Rc<Children>, presence: Option<Rc<Presence>>) -> Self {
-        Self { children, presence, idle: RefCell::default() }
+    pub fn new(children: Rc<Children>, presence: Option<Arc<Presence>>) -> Self {
+        Self { children, presence, spawning: Mutex::default(), idle: RefCell::default() }
     }
 
     /// A guardian exits when its socket closes.
@@ -85,6 +87,7 @@ impl Guardians {
             .await
         {
             Err(problem) => AttemptResult::lost(problem.to_string()),
+            Ok(Exited { exit: Exit::PutOff(_), stopped: Some(_) }) => return AttemptResult::called_off(),
             Ok(Exited { exit, stopped }) => {
                 let (exit_code, error) = match exit {
                     Exit::Code(code) => (Some(code.into()), (code != 0).then(|| format!("exit code {code}"))),
@@ -94,6 +97,7 @@ impl Guardians {
                         (None, Some(format!("killed by {name}")))
                     }
                     Exit::NotStarted(code, problem) => (Some(code.into()), Some(problem)),
+                    Exit::PutOff(cause) => return AttemptResult::unstarted(cause),
                 };
                 let natural = if error.is_some() { Outcome::Failed } else { Outcome::Succeeded };
                 AttemptResult {
@@ -107,14 +111,12 @@ impl Guardians {
 
     /// Returns once the command's whole tree is dead, even if its guardian died first.
     pub async fn run(&self, spec: Spec, watch: Watch<'_>) -> Result<Exited, GuardianDied> {
-        let mut guardian = match self.take(matches!(spec.stdio, Stdio::Inherited)) {
-            Ok(guardian) => guardian,
-            Err(error) => {
-                return Ok(Exited {
-                    exit: Exit::NotStarted(126, format!("cannot start a guardian: {error}")),
-                    stopped: None,
-                });
-            }
+        let put_off =
+            |cause: String| Ok(Exited { exit: Exit::PutOff(cause), stopped: watch.orders.borrow().stop });
+        let mut guardian = match self.take(matches!(spec.stdio, Stdio::Inherited), &watch.orders).await {
+            Ok(Some(guardian)) if watch.orders.borrow().stop.is_none() => guardian,
+            Ok(_) => return put_off("it was stopped before it could start".to_owned()),
+            Err(error) => return put_off(format!("cannot start a guardian: {error}")),
         };
         match guardian.supervise(spec, watch).await {
             Ok((exited, is_reusable)) => {
@@ -130,16 +132,41 @@ impl Guardians {
         }
     }
 
-    fn take(&self, inherits_stdio: bool) -> io::Result<Guardian> {
-        while let Some((_, guardian)) = self.idle.borrow_mut().pop() {
-            if self.children.is_alive(guardian.pid) {
-                return Ok(guardian);
-            }
+    /// `None` if the attempt was stopped while it waited for its turn.
+    async fn take(
+        &self,
+        inherits_stdio: bool,
+        orders: &watch::Receiver<Orders>,
+    ) -> io::Result<Option<Guardian>> {
+        if let Some(guardian) = self.take_idle() {
+            return Ok(Some(guardian));
+        }
+        let turn = self.spawning.lock().await;
+        if orders.borrow().stop.is_some() {
+            return Ok(None);
+        }
+        // A quick command may have freed one meanwhile.
+        if let Some(guardian) = self.take_idle() {
+            return Ok(Some(guardian));
         }
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        let pid = guardian::spawn(&self.children, &theirs, self.presence.as_deref(), inherits_stdio)?;
         ours.set_nonblocking(true)?;
-        Ok(Guardian { pid, socket: UnixStream::from_std(ours)?, inbox: Vec::new() })
+        let mut socket = UnixStream::from_std(ours)?;
+        let pid = guardian::spawn(&self.children, theirs, self.presence.clone(), inherits_stdio).await?;
+        drop(turn);
+        // Until it says that it is ready, its death cannot mean that a command has run.
+        socket
+            .read_u8()
+            .await
+            .map_err(|_| io::Error::other("it exited at once; memory or descriptors may be short"))?;
+        Ok(Some(Guardian { pid, socket, inbox: Vec::new() }))
+    }
+
+    fn take_idle(&self) -> Option<Guardian> {
+        let mut idle = self.idle.borrow_mut();
+        std::iter::from_fn(|| idle.pop())
+            .map(|(_, guardian)| guardian)
+            .find(|it| self.children.is_alive(it.pid))
     }
 }
 
@@ -148,7 +175,11 @@ impl Guardian {
         let Watch { mut orders, timeout, mut signals, output } = watch;
         let timeout = timeout.map(|timeout| Uptime::now() + timeout);
         let deadline = orders.borrow().deadline;
-        self.send(&Order::Run(spec, deadline)).await?;
+        // A guardian acts only on a whole order, so after a failed write nothing has run.
+        if let Err(error) = self.send(&Order::Run(spec, deadline)).await {
+            let exit = Exit::PutOff(format!("cannot reach a guardian: {error}"));
+            return Ok((Exited { exit, stopped: None }, false));
+        }
         let mut stopping = None;
         loop {
             let order = tokio::select! {

@@ -5,12 +5,14 @@ mod command;
 pub mod guardian;
 mod orders;
 pub mod presence;
+mod shortage;
 mod tree;
 mod url;
 
 pub use command::{Exited, Guardians, Watch};
 pub use guardian::protocol::{Exit, Spec, Stdio};
 pub use orders::Orders;
+pub use shortage::Descriptors;
 
 use crate::domain::job::job_type::Action;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};

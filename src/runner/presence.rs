@@ -2,15 +2,20 @@
 //!
 //! They share a lock on a file. A guardian keeps it until its tree is gone, and the kernel frees it when the
 //! last of them ends, however that happens. A frozen node still holds it.
+//!
+//! Cleaners of `/tmp` delete old files. Without the file, the proof is that the node's process no longer exists.
 
 use crate::domain::ids::random_id;
+use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 const NAME_PREFIX: &str = "cronce-node-";
+/// Guardians kill their trees as soon as their node dies. Without the lock to show that they have, they get this long.
+const TIME_FOR_GUARDIANS: Duration = Duration::from_secs(1);
 
 pub struct Presence {
     pub file: File,
@@ -23,6 +28,34 @@ pub struct Proof {
     boot: String,
     inode: u64,
     path: PathBuf,
+    /// Older nodes give none.
+    #[serde(default)]
+    process: Option<Process>,
+}
+
+/// A process id, with what tells whether another process means the same by that number.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Process {
+    pid: i32,
+    pid_namespace: u64,
+    /// Machines that were cloned from one running image share a boot id.
+    host: String,
+}
+
+impl Process {
+    fn with_pid(pid: Pid) -> Option<Self> {
+        let pid_namespace = fs::metadata("/proc/self/ns/pid").ok()?.ino();
+        Some(Self {
+            pid: pid.as_raw(),
+            pid_namespace,
+            host: nix::unistd::gethostname().ok()?.into_string().ok()?,
+        })
+    }
+
+    fn is_gone(&self) -> bool {
+        let pid = Pid::from_raw(self.pid);
+        Self::with_pid(pid).as_ref() == Some(self) && kill(pid, None) == Err(Errno::ESRCH)
+    }
 }
 
 impl Presence {
@@ -30,13 +63,24 @@ impl Presence {
         let path = std::env::temp_dir().join(format!("{NAME_PREFIX}{:x}", random_id()));
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         file.lock()?;
-        Ok(Self { proof: Proof { boot: boot_id()?, inode: file.metadata()?.ino(), path }, file })
+        let process = Process::with_pid(Pid::this());
+        Ok(Self { proof: Proof { boot: boot_id()?, inode: file.metadata()?.ino(), path, process }, file })
     }
 }
 
 impl Proof {
+    /// It may block for a second.
     pub fn shows_death(&self) -> bool {
-        self.open().is_ok_and(|file| file.try_lock_shared().is_ok())
+        if let Ok(file) = self.open() {
+            return file.try_lock_shared().is_ok();
+        }
+        let is_gone = matches!(self.path.try_exists(), Ok(false))
+            && boot_id().is_ok_and(|boot| boot == self.boot)
+            && self.process.as_ref().is_some_and(Process::is_gone);
+        if is_gone {
+            std::thread::sleep(TIME_FOR_GUARDIANS);
+        }
+        is_gone
     }
 
     pub fn wait_for_death(&self) -> io::Result<()> {

@@ -3,12 +3,13 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::{HashMap, HashSet};
+use std::fs;
 
 /// Signals every descendant but the `spared` and theirs, parents first. Returns how many there were.
 pub fn signal_descendants(spared: &HashSet<Pid>, signal: Signal) -> usize {
-    let mut children = HashMap::<Pid, Vec<Pid>>::new();
-    for (pid, parent) in processes().filter(|(pid, _)| !spared.contains(pid)) {
-        children.entry(parent).or_default().push(pid);
+    let mut children = HashMap::<Pid, HashSet<Pid>>::new();
+    for (pid, parent) in processes().chain(own_children()).filter(|(pid, _)| !spared.contains(pid)) {
+        children.entry(parent).or_default().insert(pid);
     }
     let (mut parents, mut count) = (vec![Pid::this()], 0);
     while let Some(parent) = parents.pop() {
@@ -24,12 +25,22 @@ pub fn signal_descendants(spared: &HashSet<Pid>, signal: Signal) -> usize {
 
 /// Each process, with its parent.
 fn processes() -> impl Iterator<Item = (Pid, Pid)> {
-    std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
+    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(|entry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
         // The name comes before, in brackets, and may hold any bytes.
         let after_name = stat.rsplit(|byte| *byte == b')').next()?;
         let parent = str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()?;
         Some((Pid::from_raw(pid), Pid::from_raw(parent)))
     })
+}
+
+/// Under `hidepid`, `/proc` hides processes that are not dumpable, but this list still has them. Each hidden
+/// descendant gets onto it when its parent is killed, since this process adopts orphans.
+fn own_children() -> impl Iterator<Item = (Pid, Pid)> {
+    let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    let lists = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let pids =
+        lists.flat_map(|list| list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect::<Vec<_>>());
+    pids.map(|pid| (Pid::from_raw(pid), Pid::this()))
 }

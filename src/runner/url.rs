@@ -1,6 +1,7 @@
 //! Attempts of `url` jobs. No error shows more of the URL than its origin: a webhook's path is a secret.
 
 use super::orders::{Orders, facts, sleep_until};
+use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::{job::output::Output, job::payload::Payload, job::state::Outcome, uptime::Uptime};
@@ -15,7 +16,7 @@ use hyper::{Method, Request};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
-use std::{cell::OnceCell, error::Error, time::Duration};
+use std::{cell::OnceCell, error::Error, io, time::Duration};
 use tokio::sync::watch;
 
 /// Under the five seconds after which Node and Apache close an idle connection, so that none is reused as it closes.
@@ -25,7 +26,7 @@ const IDLE_LIMIT: Duration = Duration::from_secs(4);
 #[derive(Default)]
 pub struct Client {
     plain: OnceCell<legacy::Client<HttpConnector, Full<Bytes>>>,
-    secure: OnceCell<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
+    secure: tokio::sync::OnceCell<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>>,
 }
 
 impl Client {
@@ -75,18 +76,7 @@ impl Client {
         output: &mut Output,
     ) -> Result<(), Box<dyn Error>> {
         let response = if request.uri().scheme_str() == Some("https") {
-            let client = match self.secure.get() {
-                Some(client) => client,
-                None => {
-                    let provider = rustls::crypto::aws_lc_rs::default_provider();
-                    let tls = HttpsConnectorBuilder::new()
-                        .with_provider_and_native_roots(provider)?
-                        .https_only()
-                        .enable_http1();
-                    self.secure.get_or_init(|| builder().build(tls.wrap_connector(connector())))
-                }
-            };
-            client.request(request).await?
+            self.secure.get_or_try_init(secure_client).await?.request(request).await?
         } else {
             self.plain.get_or_init(|| builder().build(connector())).request(request).await?
         };
@@ -115,6 +105,14 @@ fn secrets(action: &UrlAction) -> impl Iterator<Item = &[u8]> {
     let credentials =
         credentials.filter_map(|(_, value)| value.as_bytes().rsplit(|byte| *byte == b' ').next());
     target.into_iter().chain(credentials).filter(|secret| secret.len() >= 6)
+}
+
+/// The root certificates are read from files, so that happens on another thread.
+async fn secure_client() -> io::Result<legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>> {
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    let tls =
+        tokio::task::spawn_blocking(|| HttpsConnectorBuilder::new().with_provider_and_native_roots(provider));
+    Ok(builder().build(tls.await??.https_only().enable_http1().wrap_connector(connector())))
 }
 
 fn builder() -> legacy::Builder {
@@ -181,5 +179,9 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 
 fn failure(action: &UrlAction, error: &(dyn Error + 'static)) -> AttemptResult {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let has_sent_nothing = error.downcast_ref::<legacy::Error>().is_some_and(legacy::Error::is_connect);
+    if has_sent_nothing && cause.downcast_ref().is_some_and(is_shortage) {
+        return AttemptResult::unstarted(format!("cannot open a connection: {cause}"));
+    }
     AttemptResult::failed(format!("the request to {} failed: {cause}", action.origin))
 }

@@ -13,6 +13,7 @@ mod schedules;
 #[cfg(test)]
 pub mod tests;
 
+pub use cluster::leftovers::Leftovers;
 pub use db::error::{Result, StoreError};
 pub use db::migrate::Tables;
 pub use db::notify::{Announcement, WakeChannel};
@@ -22,8 +23,11 @@ pub use jobs::control::Changed;
 pub use jobs::enqueue::Enqueued;
 pub use jobs::prune::ExpiredHistory;
 pub use jobs::recover::RecoveryNeeds;
+pub use jobs::renew::NotRenewed;
+pub use jobs::save_apart::Unsaved;
 pub use parts::{DispatcherStore, LockStore, OpsStore, ReaperStore, SchedulerStore, Store, WorkerStore};
-pub use reports::counts::{Bucket, RecentResult, Tally};
+pub use reports::counts::{Bucket, HostTally, RecentResult, Tally};
+pub use reports::health::{FailedAttempt, JobGroup, Sample, SilentNode};
 pub use reports::list::Payloads;
 pub use reports::locks::HeldLock;
 pub use schedules::fire::Fired;

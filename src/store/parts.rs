@@ -2,6 +2,7 @@
 
 use super::db::database::Database;
 use super::db::error::Result;
+use super::db::limits::check_room_for_jobs;
 use super::db::migrate::{Tables, prepare_tables};
 use super::db::notify::{Announcement, WakeChannel};
 use crate::domain::{settings::DatabaseSettings, time::Time};
@@ -80,6 +81,12 @@ impl Store {
         self.db.announce_commits(by_notify)
     }
 
+    /// What an operator should hear at a node's start.
+    pub async fn warnings(&self) -> Result<Vec<String>> {
+        self.db.warnings().await
+    }
+
+    /// Nothing in this process can use the store afterwards.
     pub async fn close(&self) {
         self.db.close().await;
     }
@@ -115,6 +122,15 @@ impl SchedulerStore {
     }
 }
 
+impl ReaperStore {
+    /// On SQLite, holds back disk space for pruning, and fails if the disk is too full for new jobs.
+    pub async fn look_after_disk(&self) -> Result<()> {
+        let Some(file) = self.db.file() else { return Ok(()) };
+        file.keep_reserve().await?;
+        self.db.read(check_room_for_jobs).await
+    }
+}
+
 impl LockStore {
     pub fn is_sqlite(&self) -> bool {
         self.db.is_sqlite()
@@ -138,6 +154,11 @@ impl LockStore {
 impl OpsStore {
     pub async fn now(&self) -> Result<Time> {
         self.db.now().await
+    }
+
+    /// For a commit that several requests share, which must not wait long for a row that one of them needs.
+    pub fn impatient(&self) -> Self {
+        Self { db: self.db.impatient() }
     }
 
     /// A socket belongs to the runtime that opened it, so each thread needs connections of its own.

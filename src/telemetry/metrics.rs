@@ -1,6 +1,6 @@
 //! Each actor's figures, for its log line and for `/metrics`.
 
-use super::window::Window;
+use super::{by_type::ByType, troubles::Troubles, window::Window};
 use crate::domain::uptime::Uptime;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
@@ -21,7 +21,7 @@ impl Count {
         self.0.store(count as u64, Relaxed);
     }
 
-    fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
@@ -35,7 +35,7 @@ impl LastProgress {
         *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Uptime::now();
     }
 
-    fn is_stalled(&self) -> bool {
+    pub fn is_stalled(&self) -> bool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).elapsed() > STALLED_AFTER
     }
 }
@@ -142,7 +142,14 @@ pub struct Metrics {
     pub reaper: ReaperMetrics,
     pub scheduling: LastProgress,
     pub claiming: LastProgress,
+    /// Noted by a timer on the actors' thread, whatever the stores do.
+    pub actors_thread: LastProgress,
     pub is_draining: AtomicBool,
+    pub is_redis_up: AtomicBool,
+    /// How many slots the node can fill, or 0 if it can fill all.
+    pub usable_slots: Count,
+    pub by_type: ByType,
+    pub troubles: Troubles,
 }
 
 impl Metrics {

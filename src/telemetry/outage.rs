@@ -1,5 +1,6 @@
-//! Reports a run of failures without flooding the log.
+//! Reports a run of failures: in the log without flooding it, and as one of the node's troubles.
 
+use super::troubles::Troubles;
 use crate::domain::{backoff::reconnect_pause, time::brief, uptime::Uptime, words::printable};
 use std::{fmt::Display, time::Duration};
 
@@ -9,6 +10,7 @@ const LOG_EVERY: Duration = Duration::from_secs(30);
 pub struct Outage {
     /// What is being tried, as in "cannot claim jobs".
     activity: &'static str,
+    troubles: Troubles,
     failures: u32,
     began: Uptime,
     logged: Option<Uptime>,
@@ -16,12 +18,20 @@ pub struct Outage {
 }
 
 impl Outage {
-    pub fn new(activity: &'static str) -> Self {
+    pub fn new(activity: &'static str, troubles: &Troubles) -> Self {
         let never = Uptime::default();
-        Self { activity, failures: 0, began: never, logged: None, retry_at: never }
+        Self {
+            activity,
+            troubles: troubles.clone(),
+            failures: 0,
+            began: never,
+            logged: None,
+            retry_at: never,
+        }
     }
 
     pub fn failed(&mut self, error: &dyn Display) {
+        self.troubles.report(self.activity, None, error);
         if self.failures == 0 {
             self.began = Uptime::now();
         }
@@ -34,7 +44,11 @@ impl Outage {
     }
 
     pub fn succeeded(&mut self) {
-        if self.is_on() && self.logged >= Some(self.began) {
+        if !self.is_on() {
+            return;
+        }
+        self.troubles.clear(self.activity, None);
+        if self.logged >= Some(self.began) {
             tracing::info!(outage = brief(self.began.elapsed()), "can {} again", self.activity);
         }
         self.failures = 0;

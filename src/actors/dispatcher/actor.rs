@@ -1,7 +1,7 @@
 //! The Dispatcher's messages, and its answers to callers that wait for a drain or a finish.
 
 use super::state::Dispatcher;
-use super::{claiming, upkeep};
+use super::{apart, claiming, upkeep};
 use crate::actors::messages::{
     Done, Drain, Finish, FreeRedisKeys, Interrupt, Load, SaveResult, Woken, WorkError,
 };
@@ -15,15 +15,16 @@ const LAST_EFFORT: Duration = Duration::from_secs(3);
 
 impl Dispatcher {
     fn answer_waiters(&mut self) {
-        if self.busy_slots > 0 || self.claiming.is_busy || self.gated.is_busy {
+        if self.room.busy_slots > 0 || self.claiming.is_busy || self.gated.is_busy || self.apart.is_busy {
             return;
         }
+        let unsaved_results = self.unsaved.len() + self.apart.results.len();
         if self.has_waited_enough_for_store() {
-            let error = WorkError::DatabaseAway { unsaved_results: self.unsaved.len() };
-            self.drained.answer(if self.unsaved.is_empty() { Ok(()) } else { Err(error.clone()) });
+            let error = WorkError::DatabaseAway { unsaved_results };
+            self.drained.answer(if unsaved_results == 0 { Ok(()) } else { Err(error.clone()) });
             return self.finished.answer(Err(error));
         }
-        if !self.unsaved.is_empty() || self.unconfirmed.has_unreleased() {
+        if unsaved_results > 0 || self.unconfirmed.has_unreleased() {
             return;
         }
         if self.is_draining {
@@ -35,22 +36,25 @@ impl Dispatcher {
     }
 
     fn has_waited_enough_for_store(&self) -> bool {
-        if self.unsaved.is_empty() {
-            return self.claiming.outage.length().max(self.upkeep.outage.length()) > LAST_EFFORT;
+        if self.unsaved.is_empty() && self.apart.results.is_empty() {
+            let claiming = self.claiming.outage.length().max(self.gated.outage.length());
+            return claiming.max(self.upkeep.longest_outage()) > LAST_EFFORT;
         }
         // Once a lease has passed, another node may have taken the job over, and its result is of no use.
         let is_hopeless = |attempt: &FinishedAttempt| {
             let patience =
                 if self.is_interrupted { LAST_EFFORT } else { attempt.job.job_type.lease.length() };
-            attempt.finished.elapsed() > patience
+            attempt.finished.elapsed() > patience || self.apart.given_up.contains(&attempt.job.token)
         };
-        self.claiming.outage.is_on() && self.unsaved.iter().all(is_hopeless)
+        (self.unsaved.is_empty() || self.claiming.outage.is_on())
+            && (self.apart.results.is_empty() || self.apart.has_failed())
+            && self.unsaved.iter().chain(&self.apart.results).all(is_hopeless)
     }
 
     fn knows_of_no_work(&self) -> bool {
         let upkeep = &self.upkeep;
         !upkeep.is_busy
-            && !upkeep.outage.is_on()
+            && upkeep.longest_outage().is_zero()
             && upkeep.next_poll.is_some()
             && !self.queue.has_work_at(self.clock.now())
     }
@@ -72,8 +76,9 @@ impl Driven for Dispatcher {
     fn advance(&mut self, ctx: &mut Context<Self>) {
         self.answer_waiters();
         claiming::run_if_due(self, ctx);
+        apart::run_if_due(self, ctx);
         upkeep::run_if_due(self, ctx);
-        self.metrics.dispatcher.backlog.set(self.unsaved.len());
+        self.metrics.dispatcher.backlog.set(self.unsaved.len() + self.apart.results.len());
     }
 }
 
@@ -81,6 +86,7 @@ impl Handler<Load> for Dispatcher {
     type Result = Done;
 
     fn handle(&mut self, Load { types, .. }: Load, ctx: &mut Context<Self>) -> Done {
+        self.metrics.by_type.load(&types);
         self.queue = QueueIndex::new(self.node.clone(), types);
         self.ask_for_poll();
         self.advance(ctx);
@@ -108,7 +114,10 @@ impl Handler<SaveResult> for Dispatcher {
         if !attempt.job.gates.is_empty() {
             self.peers.free_keys.do_send(FreeRedisKeys(vec![attempt.job.holding()]));
         }
-        self.busy_slots -= 1;
+        self.room.end(&attempt);
+        if let Some(cause) = attempt.result.error.as_ref().filter(|_| attempt.result.is_shortage()) {
+            self.room.note_shortage(cause);
+        }
         self.unsaved.push(attempt);
         claiming::run_if_due(self, ctx);
     }

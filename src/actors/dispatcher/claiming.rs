@@ -1,24 +1,23 @@
 //! Saves the waiting results and claims plain jobs for the free slots, in one commit.
 
 use super::gated;
+use super::room::MOST_JOBS_AT_ONCE;
 use super::state::Dispatcher;
 use crate::actors::messages::StopRenewing;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::{Claimer, Identity};
 use crate::domain::job::attempt::FinishedAttempt;
-use crate::domain::queue::{claim_plan::ClaimPlan, head::TypedHead, index::Claimable};
+use crate::domain::queue::{
+    claim_plan::CLAIM_BYTES, claim_plan::ClaimPlan, head::TypedHead, index::Claimable,
+};
 use crate::domain::{ids::ClaimId, uptime::Uptime};
-use crate::store::{Claimed, DispatcherStore, Result};
+use crate::store::{Claimed, DispatcherStore, Result, StoreError};
 use actix::Context;
 use std::time::Duration;
 
-const MOST_JOBS_AT_ONCE: usize = 1024;
 const MOST_HEADS_AT_ONCE: usize = 32;
 /// A head may turn out to be stale, so a claim takes this many more heads than it has slots.
 const SPARE_HEADS: usize = 4;
-/// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
-/// serves the other. Below it, the second commit costs more than that gains.
-const HALVED_FROM: usize = 128;
 /// A busy node waits this long for more results, since a commit costs much the same for one as for many.
 const WAIT_FOR_MORE_RESULTS: Duration = Duration::from_millis(4);
 /// After a job was parked, more may be queued for the same gate. This many are then read and parked with it.
@@ -30,6 +29,7 @@ struct Batch {
     heads: Vec<TypedHead>,
     slots: usize,
     runners_up: usize,
+    is_wary: bool,
     claim: ClaimId,
     began: Uptime,
 }
@@ -38,7 +38,11 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     if dispatcher.claiming.is_busy {
         return;
     }
-    let which = if dispatcher.gated.is_busy { Claimable::PlainOnly } else { Claimable::All };
+    let which = if dispatcher.gated.is_busy || !dispatcher.gated.outage.retry_at().has_passed() {
+        Claimable::PlainOnly
+    } else {
+        Claimable::All
+    };
     let slots = slots_to_fill(dispatcher, which);
     if slots == 0 && dispatcher.unsaved.is_empty() {
         return;
@@ -49,17 +53,19 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     }
 
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
-    let result_count = dispatcher.unsaved.len().min(MOST_JOBS_AT_ONCE);
+    let is_wary = dispatcher.claiming.is_wary && slots > 0;
+    let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
         heads: dispatcher.queue.take_claimable(head_count, which),
         slots,
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
+        is_wary,
         claim: ClaimId::random(),
         began: Uptime::now(),
     };
     dispatcher.claiming.is_busy = true;
-    dispatcher.busy_slots += slots;
+    dispatcher.room.busy_slots += slots;
     let (store, node) = (dispatcher.store.clone(), dispatcher.node.clone());
     let committing = async move { (commit(&store, &node, &batch).await, batch) };
     in_background(ctx, committing, |dispatcher, (result, batch), ctx| {
@@ -75,15 +81,23 @@ fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
     {
         return 0;
     }
-    let concurrency = dispatcher.node.concurrency;
-    let most =
-        if concurrency < HALVED_FROM { concurrency } else { concurrency.div_ceil(2).min(MOST_JOBS_AT_ONCE) };
-    most.min(concurrency - dispatcher.busy_slots)
+    dispatcher.room.slots_to_fill()
+}
+
+/// How many of the first results one commit saves. Their output is bounded like the payloads of a claim.
+fn fitting_results(results: &[FinishedAttempt]) -> usize {
+    let mut bytes = 0;
+    let has_room = |attempt: &&FinishedAttempt| {
+        let had_room = bytes < CLAIM_BYTES;
+        bytes += attempt.result.output.as_ref().map_or(0, |output| output.kept().len());
+        had_room
+    };
+    results.iter().take(MOST_JOBS_AT_ONCE).take_while(has_room).count()
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
     let retry_at = dispatcher.claiming.outage.retry_at();
-    let expects_more_results = dispatcher.busy_slots > dispatcher.unsaved.len().max(slots);
+    let expects_more_results = dispatcher.room.busy_slots > dispatcher.unsaved.len().max(slots);
     if expects_more_results {
         retry_at.max(dispatcher.claiming.last_ended + WAIT_FOR_MORE_RESULTS)
     } else {
@@ -96,8 +110,11 @@ async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Resu
     if batch.results.is_empty() && plan.plain.is_empty() {
         return Ok((plan, Claimed::default()));
     }
-    let claimed =
-        store.complete_and_claim(&batch.results, &plan.plain, Claimer { node, claim: batch.claim }).await?;
+    let claimer = Claimer { node, claim: batch.claim };
+    let claimed = match batch.is_wary {
+        true => store.claim_apart(&plan.plain, claimer).await?,
+        false => store.complete_and_claim(&batch.results, &plan.plain, claimer).await?,
+    };
     Ok((plan, claimed))
 }
 
@@ -109,8 +126,13 @@ fn apply_commit(
 ) {
     dispatcher.claiming.is_busy = false;
     dispatcher.claiming.last_ended = Uptime::now();
-    dispatcher.claiming.outage.note(&result);
-    dispatcher.busy_slots -= batch.slots;
+    // Such a failure is reported by whichever of the next steps finds its row.
+    let concerns_rows = result.as_ref().is_err_and(StoreError::concerns_rows);
+    if !concerns_rows || batch.is_wary {
+        dispatcher.claiming.outage.note(&result);
+    }
+    dispatcher.claiming.is_wary = concerns_rows && !batch.heads.is_empty() && !batch.is_wary;
+    dispatcher.room.busy_slots -= batch.slots;
     dispatcher.metrics.dispatcher.record(batch.began, result.is_ok());
     match result {
         Ok((plan, claimed)) => {
@@ -122,7 +144,8 @@ fn apply_commit(
             gated::claim(dispatcher, plan, ctx);
         }
         Err(_) => {
-            dispatcher.unsaved.extend(batch.results);
+            let results = if concerns_rows { &mut dispatcher.apart.results } else { &mut dispatcher.unsaved };
+            results.extend(batch.results);
             if !batch.heads.is_empty() {
                 dispatcher.unconfirmed.add(batch.claim);
             }

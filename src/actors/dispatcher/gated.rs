@@ -1,16 +1,16 @@
 //! Claims the jobs of a plan that have locks or limits: their Redis keys first, then their rows.
 
-use super::state::{Dispatcher, GatedClaiming};
+use super::state::Dispatcher;
 use crate::actors::messages::{FreeRedisKeys, TakeRedisKeys};
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::{check::Candidate, grant::RedisGrant, lease::Holding};
 use crate::domain::ids::{ClaimId, JobId};
 use crate::domain::queue::{claim_plan::ClaimPlan, head::Head};
-use crate::domain::uptime::Uptime;
+use crate::domain::{job::job_type::JobType, uptime::Uptime};
 use crate::store::{AnsweredCandidate, GatedClaim};
 use actix::{Context, Recipient};
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dispatcher>) {
     let ClaimPlan { candidates, runners_up, next_heads, .. } = plan;
@@ -25,9 +25,11 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
 
     let (claim, began, slots) = (ClaimId::random(), Uptime::now(), candidates.len());
     dispatcher.gated.is_busy = true;
-    dispatcher.busy_slots += slots;
+    dispatcher.room.busy_slots += slots;
     let (store, node, keeper) =
         (dispatcher.store.clone(), dispatcher.node.clone(), dispatcher.peers.take_keys.clone());
+    let asked: Vec<_> =
+        candidates.iter().map(|candidate| (candidate.id, candidate.job_type.clone())).collect();
     let claiming = async move {
         let answered = ask_for_keys(&keeper, candidates, claim).await;
         if answered.is_empty() {
@@ -36,20 +38,19 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
         (store.claim_gated(&answered, &runners_up, Claimer { node: &node, claim }).await, answered)
     };
     in_background(ctx, claiming, move |dispatcher, (result, answered), ctx| {
-        dispatcher.busy_slots -= slots;
-        dispatcher.claiming.outage.note(&result);
+        dispatcher.room.busy_slots -= slots;
+        dispatcher.gated.outage.note(&result);
         dispatcher.metrics.dispatcher.record(began, result.is_ok());
         if result.is_err() {
             dispatcher.unconfirmed.add(claim);
         }
         let claimed = result.unwrap_or_default();
-        dispatcher.gated = GatedClaiming { is_busy: false, last_parked_a_job: claimed.parked > 0 };
+        dispatcher.gated.is_busy = false;
+        dispatcher.gated.last_parked_a_job = claimed.parked > 0;
         dispatcher.metrics.dispatcher.jobs_parked.add(claimed.parked);
         dispatcher.peers.free_keys.do_send(FreeRedisKeys(unused_keys(&answered, &claimed, claim)));
-        // If Redis did not answer, these types wait for the next poll rather than spin.
-        if answered.len() == slots {
-            dispatcher.queue.add_heads(held_back);
-        }
+        let stuck = stuck_types(&asked, &answered, &claimed);
+        dispatcher.queue.add_heads(held_back.into_iter().filter(|head| !stuck.contains(&*head.job_type)));
         dispatcher.start_jobs(claimed.jobs, claim, began);
         dispatcher.advance(ctx);
     });
@@ -65,6 +66,20 @@ async fn ask_for_keys(
     let grants = keeper.send(TakeRedisKeys(holdings)).await.unwrap_or_default();
     let answered = candidates.into_iter().zip(grants);
     answered.filter_map(|(candidate, grant)| Some(AnsweredCandidate { candidate, grant: grant? })).collect()
+}
+
+/// The types that wait for the next poll rather than spin: Redis did not answer for one of their jobs, or a job
+/// that must go first was passed over.
+fn stuck_types<'a>(
+    asked: &'a [(JobId, Arc<JobType>)],
+    answered: &[AnsweredCandidate],
+    claimed: &GatedClaim,
+) -> HashSet<&'a str> {
+    let answered: HashSet<JobId> = answered.iter().map(|it| it.candidate.id).collect();
+    let is_stuck = |(id, job_type): &&(JobId, Arc<JobType>)| {
+        !answered.contains(id) || (job_type.policy.one_at_a_time && claimed.passed_over.contains(id))
+    };
+    asked.iter().filter(is_stuck).map(|(_, job_type)| &*job_type.name).collect()
 }
 
 /// The keys that Redis granted to jobs which then did not start.

@@ -1,11 +1,12 @@
 //! What the Dispatcher's activities share.
 
-use super::unconfirmed::UnconfirmedClaims;
+use super::{apart::Apart, room::Room, unconfirmed::UnconfirmedClaims, upkeep::Upkeep};
 use crate::actors::messages::{FreeRedisKeys, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::index::QueueIndex;
 use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, uptime::Uptime};
+use crate::runner::Descriptors;
 use crate::store::DispatcherStore;
 use crate::telemetry::{Metrics, Outage};
 use actix::Recipient;
@@ -29,12 +30,12 @@ pub struct Dispatcher {
     /// The database's clock, by which delayed jobs and gates are due.
     pub(super) clock: Clock,
     pub(super) unsaved: Vec<FinishedAttempt>,
-    /// Slots taken by running attempts, and by claims on their way.
-    pub(super) busy_slots: usize,
+    pub(super) room: Room,
     pub(super) unconfirmed: UnconfirmedClaims,
     pub(super) upkeep: Upkeep,
     pub(super) claiming: Claiming,
     pub(super) gated: GatedClaiming,
+    pub(super) apart: Apart,
     pub(super) is_draining: bool,
     pub(super) is_interrupted: bool,
     /// Whether a job has ended or been admitted since the last poll began. Either may have made more work.
@@ -44,28 +45,17 @@ pub struct Dispatcher {
     pub(super) alarm: Alarm,
 }
 
-pub(super) struct Upkeep {
-    pub is_busy: bool,
-    pub outage: Outage,
-    pub poll_interval: Duration,
-    /// `None` if a poll has been asked for.
-    pub next_poll: Option<Uptime>,
-    /// No poll starts before this, so that polls take a tenth of the time at most, however many are asked for.
-    pub earliest_poll: Uptime,
-    /// The task that goes first when several are due. It rotates, so that none starves the others.
-    pub turn: usize,
-}
-
 pub(super) struct Claiming {
     pub is_busy: bool,
-    /// Covers gated claims too.
+    /// Set after a commit has failed over some row. The next claim then finds out whether that row is a waiting job's.
+    pub is_wary: bool,
     pub outage: Outage,
     pub last_ended: Uptime,
 }
 
-#[derive(Default)]
 pub(super) struct GatedClaiming {
     pub is_busy: bool,
+    pub outage: Outage,
     pub last_parked_a_job: bool,
 }
 
@@ -77,37 +67,38 @@ impl Dispatcher {
         peers: DispatcherPeers,
         metrics: Arc<Metrics>,
         poll_interval: Duration,
+        descriptors: Descriptors,
     ) -> Self {
+        let outage = |activity| Outage::new(activity, &metrics.troubles);
         Self {
             queue: QueueIndex::new(node.clone(), Arc::default()),
+            room: Room::new(node.concurrency, descriptors, metrics.clone()),
             store,
             node,
             peers,
-            metrics,
             clock: Clock::default(),
             unsaved: Vec::new(),
-            busy_slots: 0,
             unconfirmed: UnconfirmedClaims::default(),
-            upkeep: Upkeep {
-                is_busy: false,
-                outage: Outage::new("read the queue"),
-                poll_interval,
-                next_poll: None,
-                earliest_poll: Uptime::default(),
-                turn: 0,
-            },
+            upkeep: Upkeep::new(poll_interval, &metrics.troubles),
             claiming: Claiming {
                 is_busy: false,
-                outage: Outage::new("claim jobs or save results"),
+                is_wary: false,
+                outage: outage("claim jobs or save results"),
                 last_ended: Uptime::default(),
             },
-            gated: GatedClaiming::default(),
+            gated: GatedClaiming {
+                is_busy: false,
+                outage: outage("claim jobs with locks or limits"),
+                last_parked_a_job: false,
+            },
+            apart: Apart::default(),
             is_draining: false,
             is_interrupted: false,
             has_changed_queue: true,
             drained: Waiters::default(),
             finished: Waiters::default(),
             alarm: Alarm::default(),
+            metrics,
         }
     }
 
@@ -126,7 +117,11 @@ impl Dispatcher {
             self.peers.free_keys.do_send(FreeRedisKeys(holdings));
             return self.unconfirmed.add(claim);
         }
-        self.busy_slots += jobs.len();
+        self.room.start(&jobs);
+        let now = self.clock.now();
+        for job in &jobs {
+            self.metrics.by_type.record_wait(&job.job_type.name, now.since(job.due_at));
+        }
         self.metrics.dispatcher.jobs_claimed.add(jobs.len());
         self.peers.start_renewing.do_send(StartRenewing { holdings, since });
         self.peers.start.do_send(Start { jobs, since });

@@ -3,8 +3,11 @@
 use crate::domain::{ids::ClaimId, uptime::Uptime};
 use std::time::Duration;
 
-/// Such a claim can still commit after its first release, so it is released again for this long.
-const RELEASE_FOR: Duration = Duration::from_secs(30);
+/// Such a claim can still commit after its first release, so it is released again for this long. That is about
+/// as long as TCP goes on resending a request.
+const RELEASE_FOR: Duration = Duration::from_secs(15 * 60);
+/// Of those that have been released once, no more are remembered than one statement can list.
+const MOST_REMEMBERED: usize = 1024;
 const RELEASE_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -45,6 +48,7 @@ impl UnconfirmedClaims {
         }
         self.claims.retain(|claim| claim.first_released.is_none_or(|first| first.elapsed() < RELEASE_FOR));
         if !self.has_unreleased() {
+            self.claims.drain(..self.claims.len().saturating_sub(MOST_REMEMBERED));
             self.next_release = Uptime::now() + RELEASE_EVERY;
         }
     }

@@ -4,6 +4,7 @@ use super::state::Dispatcher;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::{queue::index::Claimable, uptime::Uptime};
 use crate::store::Result;
+use crate::telemetry::{Outage, Troubles};
 use actix::Context;
 use std::time::Duration;
 
@@ -20,15 +21,55 @@ enum Task {
 
 const TASKS: [Task; 5] = [Task::ReleaseUnconfirmed, Task::Poll, Task::Admit, Task::Promote, Task::Unpark];
 
+pub struct Upkeep {
+    pub is_busy: bool,
+    /// One for each of [`TASKS`], so that a task that works does not hide one that fails.
+    outages: [Outage; TASKS.len()],
+    poll_interval: Duration,
+    /// `None` if a poll has been asked for.
+    pub next_poll: Option<Uptime>,
+    /// No poll starts before this, so that polls take a tenth of the time at most, however many are asked for.
+    earliest_poll: Uptime,
+    /// The task that goes first when several are due. It rotates, so that none starves the others.
+    turn: usize,
+}
+
+impl Upkeep {
+    pub fn new(poll_interval: Duration, troubles: &Troubles) -> Self {
+        let activity = |task| match task {
+            Task::ReleaseUnconfirmed => "give back jobs that it did not start",
+            Task::Poll => "read the queue",
+            Task::Admit => "admit inserted rows",
+            Task::Promote => "queue delayed jobs",
+            Task::Unpark => "queue jobs that waited for a lock or limit",
+        };
+        let outages = TASKS.map(|task| Outage::new(activity(task), troubles));
+        Self {
+            is_busy: false,
+            outages,
+            poll_interval,
+            next_poll: None,
+            earliest_poll: Uptime::default(),
+            turn: 0,
+        }
+    }
+
+    /// How long the task that has failed for longest has done so. It is zero if none fails.
+    pub fn longest_outage(&self) -> Duration {
+        self.outages.iter().map(Outage::length).max().unwrap_or_default()
+    }
+}
+
 pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     if dispatcher.upkeep.is_busy {
         return;
     }
     // All that are overdue count as due now, so that the turn decides among them.
     let now = Uptime::now();
-    let earliest = now.max(dispatcher.upkeep.outage.retry_at());
+    let earliest = |index: usize| now.max(dispatcher.upkeep.outages[index].retry_at());
     let in_turn = (0..TASKS.len()).map(|step| (dispatcher.upkeep.turn + step) % TASKS.len());
-    let timed = in_turn.filter_map(|index| Some((due_at(dispatcher, TASKS[index])?.max(earliest), index)));
+    let timed =
+        in_turn.filter_map(|index| Some((due_at(dispatcher, TASKS[index])?.max(earliest(index)), index)));
     let Some((due, index)) = timed.min_by_key(|(due, _)| *due) else { return };
     if due > now {
         return dispatcher.advance_at(due, ctx);
@@ -59,6 +100,7 @@ fn due_at(dispatcher: &Dispatcher, task: Task) -> Option<Uptime> {
 /// `then` gets the result, and the time at which the task began. The heads of a task that fails are dropped,
 /// and the poll that follows finds them again.
 fn run_task<T: 'static>(
+    task: Task,
     dispatcher: &mut Dispatcher,
     ctx: &mut Context<Dispatcher>,
     work: impl Future<Output = Result<T>> + 'static,
@@ -68,7 +110,7 @@ fn run_task<T: 'static>(
     dispatcher.upkeep.is_busy = true;
     in_background(ctx, work, move |dispatcher, result, ctx| {
         dispatcher.upkeep.is_busy = false;
-        dispatcher.upkeep.outage.note(&result);
+        dispatcher.upkeep.outages[task as usize].note(&result);
         dispatcher.metrics.dispatcher.record(began, result.is_ok());
         match result {
             Ok(value) => then(dispatcher, value, began),
@@ -82,25 +124,48 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let store = dispatcher.store.clone();
     dispatcher.upkeep.next_poll = Some(Uptime::now() + dispatcher.upkeep.poll_interval);
     dispatcher.has_changed_queue = false;
-    run_task(dispatcher, ctx, async move { store.poll().await }, |dispatcher, poll, began| {
+    run_task(Task::Poll, dispatcher, ctx, async move { store.poll().await }, |dispatcher, poll, began| {
         dispatcher.upkeep.earliest_poll = Uptime::now() + (began.elapsed() * 9).min(Duration::from_secs(1));
         dispatcher.clock.observe(poll.now, began);
         dispatcher.queue.set_paused(poll.paused);
         dispatcher.queue.add_heads(poll.heads);
         dispatcher.queue.note_gate_due(poll.gate_due);
-        if !dispatcher.claiming.outage.is_on() {
+        dispatcher.room.publish(dispatcher.queue.has_claimable(Claimable::All));
+        end_idle_outages(dispatcher);
+        if !dispatcher.claiming.outage.is_on() && !dispatcher.gated.outage.is_on() {
             dispatcher.metrics.claiming.note();
         }
     });
 }
 
+/// An activity that has nothing left to do would never succeed, and so never end its outage.
+fn end_idle_outages(dispatcher: &mut Dispatcher) {
+    for task in [Task::Admit, Task::Promote, Task::Unpark] {
+        if !due_at(dispatcher, task).is_some_and(Uptime::has_passed) {
+            dispatcher.upkeep.outages[task as usize].succeeded();
+        }
+    }
+    let is_claiming = dispatcher.claiming.is_busy || dispatcher.gated.is_busy;
+    let would_claim = dispatcher.queue.has_claimable(Claimable::All) && dispatcher.room.slots_to_fill() > 0;
+    if !is_claiming && !would_claim && dispatcher.unsaved.is_empty() {
+        dispatcher.claiming.outage.succeeded();
+        dispatcher.gated.outage.succeeded();
+    }
+}
+
 fn admit(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let (store, heads) =
         (dispatcher.store.clone(), dispatcher.queue.take_to_admit(MOST_TYPES_ADMITTED_AT_ONCE));
-    run_task(dispatcher, ctx, async move { store.admit(&heads).await }, |dispatcher, count, _| {
-        dispatcher.has_changed_queue |= count > 0;
-        dispatcher.metrics.dispatcher.jobs_admitted.add(count);
-    });
+    run_task(
+        Task::Admit,
+        dispatcher,
+        ctx,
+        async move { store.admit(&heads).await },
+        |dispatcher, count, _| {
+            dispatcher.has_changed_queue |= count > 0;
+            dispatcher.metrics.dispatcher.jobs_admitted.add(count);
+        },
+    );
 }
 
 fn promote(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
@@ -111,30 +176,35 @@ fn promote(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
             None => Ok(None),
         }
     };
-    run_task(dispatcher, ctx, promoting, |dispatcher, next_head, _| dispatcher.queue.add_heads(next_head));
+    run_task(Task::Promote, dispatcher, ctx, promoting, |dispatcher, next_head, _| {
+        dispatcher.queue.add_heads(next_head)
+    });
 }
 
 fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let store = dispatcher.store.clone();
     dispatcher.queue.clear_gate_due();
-    run_task(dispatcher, ctx, async move { store.unpark_due().await }, |dispatcher, next_due, _| {
-        dispatcher.queue.note_gate_due(next_due);
-    });
+    run_task(
+        Task::Unpark,
+        dispatcher,
+        ctx,
+        async move { store.unpark_due().await },
+        |dispatcher, next_due, _| {
+            dispatcher.queue.note_gate_due(next_due);
+        },
+    );
 }
 
 fn release_unconfirmed(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let (store, claims) = (dispatcher.store.clone(), dispatcher.unconfirmed.ids());
     let count = claims.len();
     run_task(
+        Task::ReleaseUnconfirmed,
         dispatcher,
         ctx,
         async move { store.release_unstarted(&claims).await },
         move |dispatcher, _, began| {
             dispatcher.unconfirmed.released(count, began);
-            // With nothing to save or claim, no claim will run and end the outage. So this write ends it.
-            if dispatcher.unsaved.is_empty() && !dispatcher.queue.has_claimable(Claimable::All) {
-                dispatcher.claiming.outage.succeeded();
-            }
         },
     );
 }

@@ -10,15 +10,19 @@ use super::support::{Alarm, Driven, end_process, in_background};
 use crate::domain::gate::grant::{LockAnswer, RedisGrant};
 use crate::domain::{gate::lease::Holding, ids::Token, uptime::Uptime};
 use crate::locks::{BackendError, Locks};
+use crate::store::NotRenewed;
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
 use watchdog::{Renewal, StoredIn, Watchdog};
 
 const MOST_RENEWALS_IN_FLIGHT: usize = 16;
 const LONGEST_RENEWAL: Duration = Duration::from_secs(10);
 /// Keeps the actor from spinning while a renewal is due but too many are in flight.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(5);
+/// How often Redis is tried while all is well, so that an outage is known before a job needs a lock.
+const CHECK_REDIS_EVERY: Duration = Duration::from_secs(3);
 
 pub struct LockKeeper {
     locks: Locks,
@@ -29,7 +33,10 @@ pub struct LockKeeper {
     /// Redis keys that are still to be freed, each with the time at which it expires anyway.
     keys_to_free: Vec<(Holding, Uptime)>,
     is_freeing_keys: bool,
+    /// `None` while a check is under way.
+    next_redis_check: Option<Uptime>,
     database_outage: Outage,
+    /// Any failure begins it. Only a check ends it, since Redis may serve some scripts and refuse others.
     redis_outage: Outage,
     alarm: Alarm,
 }
@@ -39,13 +46,14 @@ impl LockKeeper {
         Self {
             locks,
             holder,
+            database_outage: Outage::new("renew leases", &metrics.troubles),
+            redis_outage: Outage::new("hold locks in Redis", &metrics.troubles),
             metrics,
             watchdog: Watchdog::default(),
             renewals_in_flight: 0,
             keys_to_free: Vec::new(),
             is_freeing_keys: false,
-            database_outage: Outage::new("renew leases"),
-            redis_outage: Outage::new("hold locks in Redis"),
+            next_redis_check: Some(Uptime::default()),
             alarm: Alarm::default(),
         }
     }
@@ -76,7 +84,7 @@ impl LockKeeper {
                 keeper.metrics.lock_keeper.record(renewal.sent, lost.is_ok());
                 match renewal.store {
                     StoredIn::Database => keeper.database_outage.note(&lost),
-                    StoredIn::Redis => keeper.redis_outage.note(&lost),
+                    StoredIn::Redis => keeper.note_redis_call(&lost, ctx),
                 }
                 keeper.apply_renewal(renewal, lost.ok(), ctx);
                 keeper.advance(ctx);
@@ -84,8 +92,8 @@ impl LockKeeper {
         );
     }
 
-    /// `lost` is `None` if the store did not answer.
-    fn apply_renewal(&mut self, renewal: Renewal, lost: Option<HashSet<Token>>, ctx: &mut Context<Self>) {
+    /// `answer` is `None` if the store gave none.
+    fn apply_renewal(&mut self, renewal: Renewal, answer: Option<NotRenewed>, ctx: &mut Context<Self>) {
         let (now, mut to_free_again) = (Uptime::now(), Vec::new());
         for holding in &renewal.holdings {
             let token = holding.token;
@@ -97,9 +105,12 @@ impl LockKeeper {
                 }
                 continue;
             }
-            match &lost {
+            match &answer {
+                Some(NotRenewed { lost, .. }) if lost.contains(&token) => self.lose(token),
+                Some(NotRenewed { held_up, .. }) if held_up.contains(&token) => {
+                    self.watchdog.failed(token, renewal.store, now)
+                }
                 None => self.watchdog.failed(token, renewal.store, now),
-                Some(lost) if lost.contains(&token) => self.lose(token),
                 Some(_) => {
                     if let Some(deadline) = self.watchdog.renewed(token, &renewal, now) {
                         self.metrics.lock_keeper.locks_renewed.add(1);
@@ -128,9 +139,32 @@ impl LockKeeper {
         self.free_keys_if_due(ctx);
     }
 
-    /// During an outage the call is made even with no keys to free, since it finds out when Redis is back.
+    fn note_redis_call<T>(&mut self, result: &Result<T, impl std::fmt::Display>, ctx: &mut Context<Self>) {
+        if let Err(error) = result {
+            self.redis_outage.failed(error);
+            self.metrics.is_redis_up.store(false, Ordering::Relaxed);
+            self.advance_at(self.redis_outage.retry_at(), ctx);
+        }
+    }
+
+    fn check_redis_if_due(&mut self, ctx: &mut Context<Self>) {
+        let (Some(redis), Some(planned)) = (self.locks.redis.clone(), self.next_redis_check) else { return };
+        let due = if self.redis_outage.is_on() { self.redis_outage.retry_at() } else { planned };
+        if !due.has_passed() {
+            return self.advance_at(due, ctx);
+        }
+        self.next_redis_check = None;
+        let node = self.locks.node;
+        in_background(ctx, async move { redis.check(node).await }, |keeper, checked, ctx| {
+            keeper.next_redis_check = Some(Uptime::now() + CHECK_REDIS_EVERY);
+            keeper.redis_outage.note(&checked);
+            keeper.metrics.is_redis_up.store(checked.is_ok(), Ordering::Relaxed);
+            keeper.advance(ctx);
+        });
+    }
+
     fn free_keys_if_due(&mut self, ctx: &mut Context<Self>) {
-        let is_needed = !self.is_freeing_keys && (!self.keys_to_free.is_empty() || self.redis_outage.is_on());
+        let is_needed = !self.is_freeing_keys && !self.keys_to_free.is_empty();
         let Some(redis) = self.locks.redis.clone().filter(|_| is_needed) else { return };
         if !self.redis_outage.retry_at().has_passed() {
             return self.advance_at(self.redis_outage.retry_at(), ctx);
@@ -141,7 +175,7 @@ impl LockKeeper {
         let freeing = async move { redis.release(node, &holdings, Duration::ZERO).await };
         in_background(ctx, freeing, move |keeper, freed, ctx| {
             keeper.is_freeing_keys = false;
-            keeper.redis_outage.note(&freed);
+            keeper.note_redis_call(&freed, ctx);
             keeper.metrics.lock_keeper.record(began, freed.is_ok());
             if freed.is_err() {
                 keeper.keys_to_free.extend(keys.into_iter().filter(|(_, expiry)| !expiry.has_passed()));
@@ -150,14 +184,18 @@ impl LockKeeper {
         });
     }
 
-    fn publish_gauges(&self) {
+    fn publish_gauges(&mut self) {
+        // With no lease left, no renewal would ever end the outage.
+        if self.watchdog.len() == 0 {
+            self.database_outage.succeeded();
+        }
         self.metrics.lock_keeper.locks_held.set(self.watchdog.len());
         self.metrics.lock_keeper.backlog.set(self.renewals_in_flight + self.keys_to_free.len());
     }
 }
 
-/// Returns the tokens that have lost their lease. A repeat goes out on a new connection, since the old one may hang.
-async fn send(locks: &Locks, renewal: &Renewal) -> Result<HashSet<Token>, BackendError> {
+/// A repeat goes out on a new connection, since the old one may hang.
+async fn send(locks: &Locks, renewal: &Renewal) -> Result<NotRenewed, BackendError> {
     let Renewal { holdings, is_repeat, .. } = renewal;
     match (renewal.store, &locks.store, &locks.redis) {
         (StoredIn::Database, Some(store), _) => {
@@ -168,14 +206,21 @@ async fn send(locks: &Locks, renewal: &Renewal) -> Result<HashSet<Token>, Backen
         }
         (StoredIn::Redis, _, Some(redis)) => {
             let redis = if *is_repeat { redis.with_own_connection() } else { redis.clone() };
-            Ok(redis.renew(locks.node, holdings).await?.into_iter().collect())
+            Ok(NotRenewed {
+                lost: redis.renew(locks.node, holdings).await?.into_iter().collect(),
+                ..Default::default()
+            })
         }
-        _ => Ok(HashSet::new()),
+        _ => Ok(NotRenewed::default()),
     }
 }
 
 impl Actor for LockKeeper {
     type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.advance(ctx);
+    }
 
     fn stopped(&mut self, _: &mut Context<Self>) {
         end_process("LockKeeper");
@@ -198,6 +243,7 @@ impl Driven for LockKeeper {
             self.advance_at(due.max(now + SHORTEST_SLEEP), ctx);
         }
         self.free_keys_if_due(ctx);
+        self.check_redis_if_due(ctx);
         self.publish_gauges();
     }
 }
@@ -217,7 +263,7 @@ impl Handler<TakeRedisKeys> for LockKeeper {
         Box::pin(asking.into_actor(self).map(move |asked, keeper, ctx| {
             let mut grants = Vec::new().into_iter();
             if let Some((answer, holdings)) = asked {
-                keeper.redis_outage.note(&answer);
+                keeper.note_redis_call(&answer, ctx);
                 keeper.metrics.lock_keeper.record(began, answer.is_ok());
                 match answer {
                     Ok(answers) => grants = answers.into_iter(),

@@ -1,9 +1,13 @@
 //! The Reaper recovers jobs whose lease ran out, prunes history in small batches, and notices overdue
 //! types. It runs on every node, and recovers and prunes under a lock, so that only one does at a time.
 
+mod alerts;
 mod chores;
+mod pruning;
+mod recovery;
+mod setup;
 
-pub use chores::ReaperSetup;
+pub use setup::ReaperSetup;
 
 use super::messages::{Done, Sweep, WorkError};
 use super::support::{Alarm, Driven, Waiters, end_process, in_background};
@@ -27,10 +31,10 @@ impl Reaper {
     pub fn new(setup: ReaperSetup) -> Self {
         Self {
             metrics: setup.metrics.clone(),
+            outage: Outage::new("look for jobs to recover", &setup.metrics.troubles),
             chores: Some(Chores::new(setup)),
             next_round: Uptime::default(),
             swept: Waiters::default(),
-            outage: Outage::new("recover or prune jobs"),
             alarm: Alarm::default(),
         }
     }
@@ -65,10 +69,11 @@ impl Driven for Reaper {
             move |reaper, (next, chores), ctx| {
                 reaper.chores = Some(chores);
                 reaper.outage.note(&next);
-                reaper.metrics.reaper.record(began, next.is_ok());
+                reaper.metrics.reaper.record(began, next.as_ref().is_ok_and(|round| round.failure.is_none()));
                 reaper.next_round =
-                    next.as_ref().map_or(reaper.outage.retry_at(), |pause| Uptime::now() + *pause);
-                reaper.swept.answer(next.map(drop).map_err(|error| WorkError::Backend(error.into())));
+                    next.as_ref().map_or(reaper.outage.retry_at(), |round| Uptime::now() + round.pause);
+                let failure = next.map_or_else(Some, |round| round.failure);
+                reaper.swept.answer(failure.map_or(Ok(()), |error| Err(WorkError::Backend(error.into()))));
                 reaper.advance(ctx);
             },
         );

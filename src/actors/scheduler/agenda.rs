@@ -2,11 +2,13 @@
 
 use crate::domain::schedule::cursor::{Cursor, CursorProgress};
 use crate::domain::time::Time;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
 
 /// The most cursors in one firing, which keeps its transaction short.
 const MOST_AT_ONCE: usize = 256;
 const AT_ONCE: Time = Time(0);
+const WAIT_AFTER_REFUSAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Agenda {
@@ -37,16 +39,20 @@ impl Agenda {
     pub fn take_due(&mut self, now: Time) -> Vec<Cursor> {
         let is_due = |due: &BTreeSet<(Time, String)>| due.first().is_some_and(|(at, _)| *at <= now);
         let names = std::iter::from_fn(|| if is_due(&self.due) { self.due.pop_first() } else { None });
-        names.take(MOST_AT_ONCE).filter_map(|(_, name)| self.cursors.get(&name).cloned()).collect()
+        // A cursor that was made due while it was being fired is listed twice.
+        let mut seen = HashSet::new();
+        let names = names.take(MOST_AT_ONCE).filter(|(_, name)| seen.insert(name.clone()));
+        names.filter_map(|(_, name)| self.cursors.get(&name).cloned()).collect()
     }
 
     pub fn make_due(&mut self, names: Vec<String>) {
         self.due.extend(names.into_iter().map(|name| (AT_ONCE, name)));
     }
 
-    pub fn reschedule(&mut self, name: String, progress: CursorProgress) {
+    pub fn reschedule(&mut self, name: String, progress: CursorProgress, now: Time) {
         let next = match progress {
             CursorProgress::Yielded => return self.yielded.push(name),
+            CursorProgress::Refused => Some(now + WAIT_AFTER_REFUSAL),
             CursorProgress::BehindEdit => Some(AT_ONCE),
             CursorProgress::HandledUntil(time) => {
                 self.cursors.get(&name).and_then(|cursor| cursor.timetable()?.next(time))

@@ -1,16 +1,17 @@
 //! The Scheduler's dealings with the database, and with Redis where hosts share only that.
 
 use crate::actors::messages::Load;
-use crate::domain::cluster::{Cluster, LoadedType, LoadedTypes, Registration};
+use crate::domain::cluster::{Cluster, LoadedType, LoadedTypes, Registration, TypeRules};
 use crate::domain::job::job_type::JobType;
 use crate::domain::schedule::cursor::{Cursor, WonTicks};
 use crate::domain::schedule::skip::SkipReason;
 use crate::domain::schedule::spec::{ScheduleSpec, ScheduleVersion};
-use crate::domain::{ids::random_id, time::Time, uptime::Uptime};
+use crate::domain::time::{Time, zone_digest, zone_name};
+use crate::domain::{health::Health, ids::random_id, uptime::Uptime};
 use crate::locks::BackendError;
 use crate::redis::{CursorRequest, Redis};
 use crate::store::{Fired, SchedulerStore};
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 #[derive(Clone)]
 pub struct SchedulerSetup {
@@ -22,42 +23,66 @@ pub struct SchedulerSetup {
     pub registration: Registration,
 }
 
-pub struct Loaded {
+pub enum Loaded {
+    Whole {
+        clock: TickClock,
+        registration: Registration,
+        cursors: Vec<Cursor>,
+    },
+    /// Without Redis's clock no schedule can be loaded. The node runs jobs all the same, and must show as live.
+    TypesOnly {
+        registration: Registration,
+        error: BackendError,
+    },
+}
+
+/// A reading of the clock by which ticks are judged.
+pub struct TickClock {
     pub now: Time,
-    pub registration: Registration,
-    pub cursors: Vec<Cursor>,
+    /// How far that is ahead of the database's clock.
+    pub lead_ms: i64,
 }
 
 pub struct HeartbeatReply {
-    /// The time by which ticks are judged, if it could be read.
-    pub now: Option<Time>,
+    /// `None` if the clock could not be read.
+    pub clock: Option<TickClock>,
     pub schedule_edits: i64,
 }
 
 impl SchedulerSetup {
     /// Tells the cluster what this node holds, before it fires any of it. New schedules count from `asked`,
     /// even if a store was away then.
-    pub async fn load(&self, config: &Load, asked: Uptime) -> Result<Loaded, BackendError> {
-        self.store.save_policies(&config.types).await?;
+    pub async fn load(&self, config: &Load, asked: Uptime, health: Health) -> Result<Loaded, BackendError> {
+        self.store.save_policies(&config.types, &self.registration.identity).await?;
         let cluster = self.store.cluster().await?;
-        let now = match self.tick_clock(self.store.now().await?).await {
-            Ok(now) => now,
+        let clock = match self.tick_clock(self.store.now().await?).await {
+            Ok(clock) => clock,
             Err(error) => {
-                return self.register(self.types_without_new_schedules(config)).await.and(Err(error));
+                let registration = self.register(self.types_without_new_schedules(config), &health).await?;
+                return Ok(Loaded::TypesOnly { registration, error });
             }
         };
-        let loaded_at = now - asked.elapsed();
-        let loaded = |job_type| self.loaded_type(job_type, config, &cluster, loaded_at);
-        let types: LoadedTypes =
-            config.types.iter().map(|(name, job_type)| (name.clone(), loaded(job_type))).collect();
-        let cursors = self.cursors_to_move(config, &types, now).await?;
-        Ok(Loaded { now, registration: self.register(types).await?, cursors })
+        let (loaded_at, mut zones) = (clock.now - asked.elapsed(), HashMap::new());
+        let mut types = LoadedTypes::new();
+        for (name, job_type) in config.types.iter() {
+            let zone = config.schedules.get(name).map(|schedule| schedule.timetable.zone());
+            let zone = zone.map(|zone| *zones.entry(zone_name(zone)).or_insert_with(|| zone_digest(zone)));
+            let rules = Some(TypeRules::new(job_type, zone));
+            types.insert(
+                name.clone(),
+                LoadedType { rules, ..self.loaded_type(job_type, config, &cluster, loaded_at) },
+            );
+        }
+        let cursors = self.cursors_to_move(config, &types, clock.now).await?;
+        let registration =
+            self.register(types, &Health { tick_clock_lead_ms: clock.lead_ms, ..health }).await?;
+        Ok(Loaded::Whole { clock, registration, cursors })
     }
 
-    pub async fn heartbeat(&self) -> Result<HeartbeatReply, BackendError> {
-        let heartbeat = self.store.heartbeat(&self.registration).await?;
+    pub async fn heartbeat(&self, health: &Health) -> Result<HeartbeatReply, BackendError> {
+        let heartbeat = self.store.heartbeat(&self.registration, health).await?;
         Ok(HeartbeatReply {
-            now: self.tick_clock(heartbeat.now).await.ok(),
+            clock: self.tick_clock(heartbeat.now).await.ok(),
             schedule_edits: heartbeat.schedule_edits,
         })
     }
@@ -89,10 +114,10 @@ impl SchedulerSetup {
             schedule: ScheduleVersion { spec, loaded_at: loaded_before.unwrap_or(loaded_at) },
             runs,
             fires: runs || !jobs_stay_on_host,
+            rules: None,
         }
     }
 
-    /// Without Redis's clock no schedule can be loaded. The node runs jobs all the same, and must show as live.
     fn types_without_new_schedules(&self, config: &Load) -> LoadedTypes {
         let Registration { identity, types: before, .. } = &self.registration;
         let loaded = |job_type: &JobType| LoadedType {
@@ -128,10 +153,10 @@ impl SchedulerSetup {
         Ok(cursors)
     }
 
-    async fn register(&self, types: LoadedTypes) -> Result<Registration, BackendError> {
+    async fn register(&self, types: LoadedTypes, health: &Health) -> Result<Registration, BackendError> {
         let registration =
             Registration { revision: random_id(), types: Arc::new(types), ..self.registration.clone() };
-        self.store.heartbeat(&registration).await?;
+        self.store.heartbeat(&registration, health).await?;
         Ok(registration)
     }
 
@@ -186,11 +211,12 @@ impl SchedulerSetup {
         Ok(now)
     }
 
-    /// The time by which ticks are judged, given the database's.
-    async fn tick_clock(&self, database: Time) -> Result<Time, BackendError> {
-        match &self.redis {
-            Some(redis) => Ok(redis.now().await?),
-            None => Ok(database),
-        }
+    /// `database` is the database's time.
+    async fn tick_clock(&self, database: Time) -> Result<TickClock, BackendError> {
+        let now = match &self.redis {
+            Some(redis) => redis.now().await?,
+            None => database,
+        };
+        Ok(TickClock { now, lead_ms: now.0 - database.0 })
     }
 }

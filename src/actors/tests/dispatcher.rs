@@ -3,6 +3,7 @@ use crate::actors::messages::*;
 use crate::actors::{Dispatcher, DispatcherPeers};
 use crate::domain::gate::grant::RedisGrant;
 use crate::domain::{gate::name::GateName, queue::wake::Wake};
+use crate::runner::Descriptors;
 use crate::store::tests::fixture::*;
 use crate::testing::{eventually, identity, wait_until};
 use actix::prelude::*;
@@ -57,6 +58,7 @@ impl Scene {
             peers,
             Arc::default(),
             Duration::from_secs(3600),
+            Descriptors::share_out(false).unwrap(),
         ));
         Self { it, dispatcher, started, renewing, renewed_no_more, freed }
     }

@@ -4,6 +4,7 @@ mod reload;
 mod start;
 mod state;
 mod stop;
+mod timers;
 
 pub use state::{Mode, Overrides};
 
@@ -28,6 +29,11 @@ pub async fn run(config: Config, overrides: Overrides, mode: Mode) -> Result<(),
         () = stops.next() => Ok(()),
     };
     lived.and(node.stop(&mut stops).await)
+}
+
+/// On another thread, since the write blocks while systemd does not read.
+fn tell_systemd(state: NotifyState<'static>) {
+    tokio::task::spawn_blocking(move || sd_notify::notify(false, &[state]));
 }
 
 impl RunningNode {
@@ -61,7 +67,7 @@ impl RunningNode {
             types = config.types.len(),
             "node ready"
         );
-        let _ = sd_notify::notify(false, &[NotifyState::Ready]);
+        tell_systemd(NotifyState::Ready);
     }
 
     async fn finish(&self) -> Result<(), AppError> {

@@ -5,17 +5,24 @@ use crate::config::Config;
 use crate::domain::words::printable;
 use std::os::unix::fs::MetadataExt;
 use std::{convert::Infallible, sync::Arc, time::Duration};
+use tokio::task::spawn_blocking;
+
+const ACTIVITY: &str = "reload its config, and still runs the old one";
 
 impl RunningNode {
     pub(super) async fn reload(&self) {
         let current = self.config.borrow().clone();
-        let loaded = match Config::load(&current.path) {
+        let path = current.path.clone();
+        // On another thread, since it reads a file, may look up a name, and takes a while for a large config.
+        let loading = spawn_blocking(move || Config::load(&path).map_err(|error| error.to_string()));
+        let loaded = match loading.await.unwrap_or_else(|panic| Err(panic.to_string())) {
             Ok(loaded) => loaded,
             Err(error) => {
-                let error = printable(&error.to_string());
-                return tracing::error!(error, "reload refused; nothing changed");
+                self.metrics.troubles.report(ACTIVITY, None, &error);
+                return tracing::error!(error = printable(&error), "reload refused; nothing changed");
             }
         };
+        self.metrics.troubles.clear(ACTIVITY, None);
         let settings = |it: &Config| (it.stores(), it.node.clone(), it.http.clone(), it.log, it.retention);
         if settings(&loaded) != settings(&current) {
             tracing::warn!("only job types are reloaded; the other changes need a restart");
@@ -38,11 +45,18 @@ impl RunningNode {
     /// steady queue may keep it alive across a deploy.
     pub(super) async fn follow_edits(&self) -> Infallible {
         let path = self.config.borrow().path.clone();
-        let version = || std::fs::metadata(&path).ok().map(|file| (file.ino(), file.modified().ok()));
-        let mut seen = version();
+        let version = async || {
+            let path = path.clone();
+            spawn_blocking(|| std::fs::metadata(path))
+                .await
+                .ok()?
+                .ok()
+                .map(|file| (file.ino(), file.modified().ok()))
+        };
+        let mut seen = version().await;
         loop {
             tokio::time::sleep(Duration::from_millis(500)).await;
-            if std::mem::replace(&mut seen, version()) != seen {
+            if std::mem::replace(&mut seen, version().await) != seen {
                 self.reload().await;
             }
         }

@@ -1,18 +1,19 @@
 //! Opens the port and the stores, and then starts the parts of a node.
 
 use super::state::{Mode, Overrides, RunningNode};
+use super::timers::{log_every, watch_process};
 use crate::app::{actors::Actors, backend::Backend, error::AppError, process::host_name, sentinel::Sentinel};
 use crate::config::{Config, HttpSettings};
 use crate::domain::cluster::{Identity, Registration};
 use crate::domain::{ids::NodeId, settings::RedisSettings, words::printable};
 use crate::http::Server;
 use crate::locks::Locks;
-use crate::ops::OpsSource;
+use crate::ops::{OpsSource, OwnNode};
 use crate::redis::Redis;
-use crate::runner::{Guardians, children::Children};
+use crate::runner::{Descriptors, Guardians, children::Children};
 use crate::store::Tables;
 use crate::telemetry::Metrics;
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 use tokio::sync::watch;
 
 impl RunningNode {
@@ -29,21 +30,39 @@ impl RunningNode {
         }
         let backend = Backend::open(&config, Tables::Upgrade).await?;
         let store = backend.store.clone();
+        for warning in store.warnings().await? {
+            tracing::warn!("{warning}");
+        }
         let started_at = store.now().await?;
 
         let identity = Arc::new(identity(&config, overrides));
         warn_of(&config, &identity);
         let children = Children::adopt()?;
+        let descriptors = Descriptors::share_out(listener.is_some())?;
+        if descriptors.attempts < identity.concurrency {
+            let (Descriptors { limit, attempts, .. }, all) = (descriptors, identity.concurrency);
+            tracing::warn!(
+                "the limit of {limit} open files allows only {attempts} of the {all} slots; raise it"
+            );
+        }
         let sentinel = Sentinel::post(&children, config.stores(), identity.id);
         let registration = Registration::new(identity.clone(), sentinel.proof(), started_at);
         let locks = Locks { store: Some(store.for_locks()), redis: backend.redis.clone(), node: identity.id };
         let guardians = Guardians::new(children, sentinel.presence());
         let metrics = Arc::<Metrics>::default();
-        let actors = Actors::start(backend, &locks, registration, guardians, config.retention, &metrics);
+        let actors =
+            Actors::start(backend, &locks, registration, guardians, descriptors, config.retention, &metrics);
         actix::spawn(log_every(config.log.metrics_interval, metrics.clone()));
+        metrics.actors_thread.note();
+        metrics.by_type.load(&config.types);
+        actix::spawn(watch_process(metrics.clone()));
         let config = watch::Sender::new(Arc::new(config));
         let serve = |listener| {
-            Server::start(listener, http, OpsSource::new(store.for_ops()), config.subscribe(), &metrics)
+            let source = OpsSource::new(
+                store.for_ops(),
+                OwnNode { identity: identity.clone(), troubles: metrics.troubles.clone() },
+            );
+            Server::start(listener, http, descriptors.http_clients, source, config.subscribe(), &metrics)
         };
         let server = listener.map(serve).transpose()?;
         Ok(Self { mode, identity, config, store, locks, sentinel, actors, server, metrics })
@@ -65,7 +84,7 @@ fn identity(config: &Config, overrides: Overrides) -> Identity {
 /// A Redis that is down only makes jobs with locks wait. One that refuses the password never recovers.
 async fn check_redis(settings: &RedisSettings) -> Result<(), AppError> {
     let redis = Redis::new(settings).map_err(|error| AppError::Usage(error.to_string()))?;
-    match redis.ping().await {
+    match redis.check(NodeId::random()).await {
         Ok(()) => {
             if let Some(warning) = redis.eviction_warning().await {
                 tracing::warn!("{warning}");
@@ -73,7 +92,7 @@ async fn check_redis(settings: &RedisSettings) -> Result<(), AppError> {
         }
         Err(error) if error.is_misconfiguration => return Err(error.into()),
         Err(error) => {
-            tracing::warn!(error = error.to_string(), "cannot reach Redis; jobs that need a lock will wait")
+            tracing::warn!(error = error.to_string(), "cannot use Redis; jobs that need a lock will wait")
         }
     }
     Ok(())
@@ -85,12 +104,5 @@ pub(super) fn warn_of(config: &Config, identity: &Identity) {
     }
     for queue in identity.queues.iter().filter(|queue| !config.types.values().any(|it| it.queue == **queue)) {
         tracing::warn!(queue, "no job type is in this queue");
-    }
-}
-
-async fn log_every(interval: Duration, metrics: Arc<Metrics>) {
-    loop {
-        tokio::time::sleep(interval).await;
-        metrics.log();
     }
 }

@@ -54,7 +54,7 @@ impl RunningNode {
         let mut drained = std::pin::pin!(self.actors.dispatcher.send(Drain));
         if self.mode == Mode::Run {
             tracing::info!("draining: running jobs may finish; a second signal stops them");
-            let _ = sd_notify::notify(false, &[NotifyState::Stopping]);
+            super::tell_systemd(NotifyState::Stopping);
         }
         tokio::select! {
             done = &mut drained => return done?.map_err(AppError::from),

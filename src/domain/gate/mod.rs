@@ -24,7 +24,8 @@
 //! 3. While any job is parked at a gate, the gate's `unpark_at` is set. So the job is tried again even if the
 //!    holder dies and no release ever comes.
 //! 4. A free lock goes to the job whose turn it is: the oldest for a lock key, and the first in queue order
-//!    for an overlap lock. A job that no node could start now does not hold up a lock key.
+//!    for an overlap lock. A job that no node could start now does not hold up a lock key, and one that is
+//!    parked at another gate holds it up only for its own type.
 //! 5. Each holder of a lock gets a higher fence than the one before.
 //!
 //! With Redis, a node takes a lock's Redis key first, and then its row as well. The row is what keeps a

@@ -1,6 +1,6 @@
 //! The names of gates.
 
-use crate::domain::words::printable;
+use crate::domain::{cluster::scoped_name, words::printable};
 use std::fmt;
 
 /// The variants stand in the order of their stored names, which is the order in which rows are locked.
@@ -20,7 +20,7 @@ pub enum GateName {
 
 impl GateName {
     pub fn overlap(job_type: &str, host: Option<&str>) -> Self {
-        Self::Overlap(host.map_or_else(|| job_type.to_owned(), |host| format!("{job_type}@{host}")))
+        Self::Overlap(scoped_name(job_type, host))
     }
 
     pub fn limit(job_type: &str, key: Option<&str>) -> Self {
@@ -55,11 +55,6 @@ impl GateName {
 
     pub fn is_lock_key(&self) -> bool {
         matches!(self, Self::Lock(_))
-    }
-
-    /// Whether Redis holds it too. It does not hold the Reaper's lock, since recovery must go on while Redis is down.
-    pub fn is_in_redis(&self) -> bool {
-        matches!(self, Self::Lock(_) | Self::Overlap(_))
     }
 }
 

@@ -56,6 +56,11 @@ impl StartLog {
         Time(at) + limit.span
     }
 
+    /// Counts the starts that were logged as later than `now` from `now`, for a clock that was set back.
+    pub fn rewind(&mut self, now: Time) {
+        self.0.iter_mut().for_each(|(at, _)| *at = now.0.min(*at));
+    }
+
     fn recent(&self, limit: RateLimit, now: Time) -> &[(i64, u32)] {
         &self.0[self.0.partition_point(|(at, _)| Time(*at) + limit.span <= now)..]
     }

@@ -6,7 +6,10 @@ use crate::domain::gate::lease::Holding;
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{Fence, JobId, Token};
 use crate::domain::{time::Time, uptime::Uptime};
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
+
+/// A result that the database has refused for this long is given up.
+pub const GIVE_UP_RESULT_AFTER: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug)]
 pub struct ClaimedJob {
@@ -16,7 +19,11 @@ pub struct ClaimedJob {
     /// The number of this attempt, from 1.
     pub attempt: i64,
     pub fence: Fence,
+    /// Emptied once the attempt has been given it.
     pub payload: String,
+    pub payload_bytes: usize,
+    /// When the job became due.
+    pub due_at: Time,
     pub idempotency_key: String,
     pub tick: Option<Time>,
     /// The locks and limits that it passed.

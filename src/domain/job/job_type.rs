@@ -4,16 +4,20 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{secret::Secret, words::word_enum};
+use crate::domain::{digest::Digest, secret::Secret, words::word_enum};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 pub type JobTypes = BTreeMap<String, Arc<JobType>>;
 
+pub const DEFAULT_EXPECT_START_WITHIN: Duration = Duration::from_secs(600);
+
 #[derive(Debug)]
 pub struct JobType {
     pub name: String,
     pub action: Action,
+    /// Of `command` or `url` as the config spells it, so that nodes can compare what they run.
+    pub action_digest: Digest,
     /// Empty means all.
     pub hosts: Vec<String>,
     pub queue: String,
@@ -23,6 +27,8 @@ pub struct JobType {
     /// Whether each tick makes a job for every host, and `overlap` is judged on each host apart.
     pub per_host: bool,
     pub timeout: Option<Duration>,
+    pub expect_start_within: Duration,
+    pub warn_after: Option<Duration>,
     pub lease: Lease,
     pub unique: Option<Unique>,
     pub lock_key: Option<Template>,
@@ -43,6 +49,24 @@ pub struct Policy {
     pub on_success: Vec<String>,
     pub on_failure: Vec<String>,
     pub expect_success_within: Option<Duration>,
+    /// Set for a scheduled type. Its cursor must be kept for at least this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catch_up_window: Option<Duration>,
+}
+
+/// The part of a policy that decides what follows a lost attempt. It is written on the job's row at each start,
+/// because the stored policy is that of whichever node loaded the type last.
+#[derive(Serialize, Deserialize)]
+pub struct StartRules {
+    max_attempts: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    on_failure: Vec<String>,
+}
+
+impl From<StartRules> for Policy {
+    fn from(StartRules { max_attempts, on_failure }: StartRules) -> Self {
+        Self { retry: RetryRule { max_attempts, ..RetryRule::default() }, on_failure, ..Self::default() }
+    }
 }
 
 #[derive(Debug)]
@@ -128,6 +152,14 @@ impl JobType {
 }
 
 impl Policy {
+    pub fn start_rules(&self) -> StartRules {
+        StartRules { max_attempts: self.retry.max_attempts, on_failure: self.on_failure.clone() }
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&serde_json::to_string(self).unwrap_or_default())
+    }
+
     /// Whether a job's success has consequences beyond its own row.
     pub fn follows_up_success(&self) -> bool {
         !self.on_success.is_empty() || self.expect_success_within.is_some()

@@ -11,6 +11,7 @@ pub mod record;
 pub mod refusal;
 pub mod result;
 pub mod retry;
+pub mod slots;
 pub mod state;
 pub mod template;
 pub mod wait;

@@ -67,7 +67,7 @@ pub struct Tick {
     pub host: Option<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NewJob {
     pub job_type: Arc<JobType>,
     pub payload: Payload,

@@ -39,12 +39,11 @@ impl Payload {
         Ok(Self(serde_json::from_str(text)?))
     }
 
-    /// A stored payload for display. One that is not JSON is shown as a string.
+    /// A stored payload for display. One that is not JSON, or is too deep for its readers, is shown as a string.
     pub fn lenient(text: Option<String>) -> Self {
         let Some(text) = text else { return Self::none() };
-        serde_json::from_str(&text)
-            .or_else(|_| serde_json::value::to_raw_value(&text))
-            .map_or_else(|_| Self::none(), Self)
+        let as_json = serde_json::from_str(&text).ok().filter(|_| !too_deep(text.as_bytes()));
+        as_json.or_else(|| serde_json::value::to_raw_value(&text).ok()).map_or_else(Self::none, Self)
     }
 
     pub fn as_str(&self) -> &str {

@@ -3,7 +3,7 @@
 use super::output::Output;
 use super::payload::Payload;
 use super::state::{Outcome, Reason, State};
-use crate::domain::{ids::JobId, time::Time, words::printable};
+use crate::domain::{ids::JobId, time::Time, words::on_host, words::printable};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -55,11 +55,12 @@ impl Attempt {
 }
 
 impl Job {
-    /// The reason and its detail, for a person. Empty if there is neither.
+    /// The host, the reason and its detail, for a person. Empty if there is none of them.
     pub fn note(&self) -> String {
         let ticks = self.ticks.filter(|count| *count > 1).map(|count| format!("{count} ticks"));
+        let host = self.host.as_ref().map(|host| format!("on {host}"));
         let labels: Vec<String> =
-            self.reason.map(|reason| reason.to_string()).into_iter().chain(ticks).collect();
+            host.into_iter().chain(self.reason.map(|reason| reason.to_string())).chain(ticks).collect();
         let parts = [Some(labels.join(", ")).filter(|labels| !labels.is_empty()), self.detail.clone()];
         parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
     }
@@ -67,7 +68,8 @@ impl Job {
     /// One readable line on how the job ended.
     pub fn summary(&self) -> String {
         let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        printable(&format!("{} (job {}) {}{detail}", self.job_type, self.id, self.state))
+        let place = on_host(self.host.as_deref());
+        printable(&format!("{} (job {}) {}{place}{detail}", self.job_type, self.id, self.state))
     }
 
     /// The payload of a hook. The job is trimmed until it fits the limits of a payload, so that an alert is never refused.

@@ -14,11 +14,21 @@ pub struct AttemptResult {
     pub output: Option<Output>,
     /// The wait that the server asked for, in place of the backoff.
     pub retry_after: Option<Duration>,
+    /// If not, the attempt is not counted and leaves no history.
+    pub has_started: bool,
 }
 
 impl AttemptResult {
     pub fn new(outcome: Outcome, error: Option<String>) -> Self {
-        Self { outcome, exit_code: None, http_status: None, error, output: None, retry_after: None }
+        Self {
+            outcome,
+            exit_code: None,
+            http_status: None,
+            error,
+            output: None,
+            retry_after: None,
+            has_started: true,
+        }
     }
 
     pub fn failed(error: impl Into<String>) -> Self {
@@ -27,6 +37,21 @@ impl AttemptResult {
 
     pub fn lost(error: impl Into<String>) -> Self {
         Self::new(Outcome::Lost, Some(error.into()))
+    }
+
+    /// For a claimed job that the node could not start, through no fault of the job.
+    pub fn unstarted(cause: impl Into<String>) -> Self {
+        Self { has_started: false, ..Self::new(Outcome::Interrupted, Some(cause.into())) }
+    }
+
+    /// For a claimed job that was told to stop before it had started.
+    pub fn called_off() -> Self {
+        Self { has_started: false, ..Self::new(Outcome::Cancelled, None) }
+    }
+
+    /// Whether the node was unable to start the attempt.
+    pub fn is_shortage(&self) -> bool {
+        !self.has_started && self.outcome == Outcome::Interrupted
     }
 
     pub fn lease_ran_out() -> Self {

@@ -2,10 +2,11 @@
 
 use super::record::Job;
 use super::retry::AttemptCount;
+use super::slots::Slots;
 use super::state::Reason;
 use crate::domain::cluster::Cluster;
 use crate::domain::gate::{name::GateName, state::Gate};
-use crate::domain::time::Time;
+use crate::domain::{time::Time, words::on_host};
 use std::collections::HashSet;
 
 /// What keeps jobs from starting at one moment.
@@ -13,10 +14,11 @@ pub struct Obstacles {
     pub now: Time,
     pub cluster: Cluster,
     pub paused: HashSet<String>,
+    pub slots: Slots,
 }
 
 impl Obstacles {
-    /// Fills in the `reason` and `detail` of a pending job. Both stay empty if it only waits for a slot.
+    /// Fills in the `reason` and `detail` of a pending job. Both stay empty if it is about to start.
     pub fn explain(&self, job: &mut Job, attempts: AttemptCount, parked_at: Option<&Gate>) {
         let name = &job.job_type;
         if self.paused.contains(name) {
@@ -29,30 +31,30 @@ impl Obstacles {
                     Some(format!("attempt {} did not succeed; the next starts {next}", attempts.total));
             }
         } else if !self.cluster.runs(name, job.host.as_deref()) {
-            let on_host = job.host.as_ref().map(|host| format!(" on {host}")).unwrap_or_default();
             job.reason = Some(Reason::NoNode);
-            job.detail = Some(format!("no live node{on_host} runs {name}"));
+            job.detail = Some(format!("no live node{} runs {name}", on_host(job.host.as_deref())));
         } else if let Some(gate) = parked_at {
             job.reason = Some(match gate.name {
                 GateName::Overlap(_) => Reason::Overlap,
                 GateName::Limit(_) => Reason::Limited,
                 _ => Reason::Locked,
             });
-            job.detail = Some(self.gate_detail(gate));
+            job.detail = Some(format!("it waits for {}", what_opens(gate, self.now)));
+        } else if let Some(cause) =
+            self.slots.why_none_free(&self.cluster, name, job.host.as_deref(), self.now)
+        {
+            job.detail = Some(format!("it waits for a slot: {cause}"));
         }
     }
+}
 
-    fn gate_detail(&self, gate: &Gate) -> String {
-        let name = &gate.name;
-        match gate.holder_at(self.now) {
-            Some(holder) => format!("it waits for {name}, held by {}", holder.description),
-            None if name.is_lock() => {
-                format!("it waits for {name}, behind an older job or a holder in Redis")
-            }
-            None if gate.starts.is_some() => {
-                format!("it waits for room under {name} (rate_limit or max_running)")
-            }
-            None => format!("it waits for room under {name} (max_running)"),
-        }
+/// What a job that is parked at `gate` waits for.
+pub fn what_opens(gate: &Gate, now: Time) -> String {
+    let name = &gate.name;
+    match gate.holder_at(now) {
+        Some(holder) => format!("{name}, held by {}", holder.description),
+        None if name.is_lock() => format!("{name}, behind an older job or a holder in Redis"),
+        None if gate.starts.is_some() => format!("room under {name} (rate_limit or max_running)"),
+        None => format!("room under {name} (max_running)"),
     }
 }

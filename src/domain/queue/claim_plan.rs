@@ -7,6 +7,9 @@ use crate::domain::job::job_type::JobType;
 use crate::domain::time::Time;
 use std::sync::Arc;
 
+/// A claim takes no further job once its payloads reach this size, so that it is quick even on a slow link.
+pub const CLAIM_BYTES: usize = 2 << 20;
+
 /// A plan locks nothing, so other nodes may take its jobs first.
 #[derive(Default)]
 pub struct ClaimPlan {
@@ -34,6 +37,7 @@ pub struct QueuedJob {
     pub head: usize,
     pub rank: Rank,
     pub ready_at: Time,
+    pub payload_bytes: usize,
     pub lock: Option<GateName>,
     pub limit: Option<GateName>,
 }
@@ -68,9 +72,11 @@ impl ClaimPlan {
         let mut plan = Self::default();
         let mut portions = vec![Portion::default(); heads.len()];
         jobs.sort_unstable_by_key(|job| job.rank);
+        let mut bytes = 0;
         for (position, job) in jobs.into_iter().enumerate() {
             let (head, portion) = (&heads[job.head], &mut portions[job.head]);
-            let gets_slot = position < slots;
+            let gets_slot = position < slots && bytes < CLAIM_BYTES;
+            bytes += job.payload_bytes;
             if gets_slot {
                 portion.slots += 1;
             } else {
@@ -125,6 +131,7 @@ mod tests {
             rank: Rank { place, id: JobId(place) },
             // The better a job's place, the younger it is, as when it has a higher priority.
             ready_at: Time(-place),
+            payload_bytes: 1,
             lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),
             limit: None,
         };

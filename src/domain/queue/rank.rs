@@ -23,6 +23,11 @@ pub struct Rank {
 impl Rank {
     pub const FIRST: Self = Self { place: i64::MIN, id: JobId(0) };
 
+    /// For a job that is due.
+    pub fn due_at(self) -> Time {
+        Time(self.place.rem_euclid(PLACES_PER_PRIORITY))
+    }
+
     /// The lowest rank that comes after this one.
     pub fn next(self) -> Self {
         Self { id: JobId(self.id.0 + 1), ..self }

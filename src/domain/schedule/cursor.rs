@@ -18,7 +18,7 @@
 //!
 //! # Invariants
 //!
-//! 1. A cursor only moves forward, so a clock that is set back repeats no tick.
+//! 1. A cursor only moves forward, so a clock that is set back repeats no tick. Only `cronce rewind` moves it back.
 //! 2. Each tick that it passes becomes one job, or is counted in one skip record.
 //! 3. A cursor follows one version of its schedule. The version *in force* is the newest that a live node
 //!    holds. Only such a node switches the cursor to it, and only after the old version's ticks up to the
@@ -29,7 +29,7 @@ use super::configured::Schedule;
 use super::skip::SkipReason;
 use super::spec::{ScheduleSpec, ScheduleVersion};
 use super::timetable::Timetable;
-use crate::domain::cluster::Cluster;
+use crate::domain::cluster::{Cluster, scoped_name};
 use crate::domain::job::new_job::NewJob;
 use crate::domain::time::Time;
 use std::{ops::Range, sync::Arc};
@@ -74,6 +74,13 @@ pub struct CursorState {
     pub handled_until: Time,
 }
 
+impl CursorState {
+    /// The first tick that is not handled yet. There is none if the schedule is off.
+    pub fn next_tick(&self) -> Option<Time> {
+        self.version.spec.timetable()?.next(self.handled_until)
+    }
+}
+
 /// How far one firing took a cursor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CursorProgress {
@@ -82,6 +89,8 @@ pub enum CursorProgress {
     BehindEdit,
     /// Another node's newer version is in force.
     Yielded,
+    /// The database refused this cursor's firing, though it may have taken others.
+    Refused,
 }
 
 /// A type's latest pause, by the database's clock.
@@ -120,7 +129,7 @@ impl Cursor {
 
     /// The same schedule's cursor for one host. A node moves both, since an edit may change `per_host`.
     pub fn for_host(&self, host: &str) -> Self {
-        Self { name: format!("{}@{host}", self.name), host: Some(host.to_owned()), ..self.clone() }
+        Self { name: scoped_name(&self.name, Some(host)), host: Some(host.to_owned()), ..self.clone() }
     }
 
     /// The spec that this cursor is to follow. It is off if the ticks belong to the schedule's other cursor.

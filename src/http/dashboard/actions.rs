@@ -45,7 +45,7 @@ pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> 
     if let TypeAction::Run = action {
         let request =
             EnqueueRequest::now(schedule.map_or_else(Payload::none, |schedule| schedule.payload.clone()));
-        let enqueued = ops.enqueue(&[ops::new_job(&ops.config, &name, request)?], |_| ()).await?;
+        let enqueued = ops.enqueue_in_batch(vec![ops::new_job(&ops.config, &name, request)?]).await?;
         return see(&enqueued.first().map_or("/jobs".to_owned(), |job| format!("/jobs/{}", job.id)));
     }
     ops.set_paused(&name, matches!(action, TypeAction::Pause)).await?;

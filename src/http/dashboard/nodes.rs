@@ -2,6 +2,7 @@
 
 use super::layout::{Page, Visitor, live, moment, type_link};
 use crate::domain::{cluster::Phase, time::brief};
+use crate::ops::Subject;
 use maud::html;
 
 pub async fn page(visitor: Visitor) -> Page {
@@ -31,11 +32,11 @@ pub async fn page(visitor: Visitor) -> Page {
         }
         section.card {
             h2 { "Config disagreements" }
-            @if status.disagreements.is_empty() { p.empty { "The nodes agree on every schedule." } } @else { table.stacked {
-                thead { tr { th { "Type" } th { "Schedule" } th { "Held by" } } }
+            @if status.disagreements.is_empty() { p.empty { "The nodes agree on every job type." } } @else { table.stacked {
+                thead { tr { th { "Type" } th { "Definition" } th { "Held by" } } }
                 tbody { @for it in &status.disagreements { @for (index, held) in it.definitions.iter().enumerate() { tr {
                     td { (type_link(&it.job_type)) }
-                    td { code { (held.definition) } @if index == 0 { " " span.badge.succeeded { "in force" } } }
+                    td { code { (held.definition) } @if index == 0 && it.about == Subject::Schedule { " " span.badge.succeeded { "in force" } } }
                     td { (held.nodes.join(", ")) }
                 } } } }
             } }

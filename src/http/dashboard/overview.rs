@@ -27,7 +27,7 @@ pub async fn page(visitor: Visitor) -> Page {
     types.sort_by_key(|it| (it.due == 0, it.counts.failed == 0));
     let content = html! {
         @if status.problems.is_empty() {
-            section.card.verdict.well { h1 { "All is well" } p { (counted(status.nodes.len(), "node")) " up, and nothing is failing or overdue." } }
+            section.card.verdict.well { h1 { "All is well" } p { (counted(status.nodes.len(), "node")) " up, and nothing is failing, stalled or overdue." } }
         } @else {
             section.card.verdict.unwell {
                 h1 { (counted(status.problems.len(), "problem")) }
@@ -62,6 +62,10 @@ fn problem_line(problem: &Problem) -> Markup {
         ProblemKind::NoNode => ("no node", "/nodes".to_owned()),
         ProblemKind::Failing => ("failing", link("/jobs", &[("type", job_type), ("state", "failed")])),
         ProblemKind::Overdue => ("overdue", link("/jobs", &[("type", job_type)])),
+        ProblemKind::Node => ("node", "/nodes".to_owned()),
+        ProblemKind::Stalled => ("stalled", link("/jobs", &[("type", job_type), ("state", "pending")])),
+        ProblemKind::Retrying => ("retrying", link("/jobs", &[("type", job_type), ("state", "pending")])),
+        ProblemKind::Slow => ("slow", link("/jobs", &[("type", job_type), ("state", "running")])),
         ProblemKind::Disagreement => ("config", "/nodes".to_owned()),
     };
     html! { li { span.badge.failed { (label) } a href=(path) { (problem.detail) } } }

@@ -32,7 +32,7 @@ pub async fn page(visitor: Visitor, paging: Query<Paging>) -> Page {
                     thead { tr { th { "Type" } th { "When" } th { "Next tick" } th { "Recent results" } th {} } }
                     tbody { @for (it, results) in &rows { tr {
                         td { (type_link(&it.job_type)) }
-                        td { (it.description) small { code { (it.schedule) } " " (it.timezone) @if it.per_host { ", on each host" } } }
+                        td { (it.description) small { code { (it.schedule) } " " (it.timezone) @if let Some(host) = &it.host { ", on " (host) } @else if it.per_host { ", on each host" } } }
                         td.nowrap { @match it.next_tick {
                             None => span.badge { "disabled" },
                             Some(_) if it.paused => span.badge.pending { "paused" },

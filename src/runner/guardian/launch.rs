@@ -1,6 +1,7 @@
 //! Starts a command as the leader of its own process group.
 
 use super::protocol::{Exit, Spec, Stdio};
+use crate::runner::shortage::is_shortage;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use std::ffi::CString;
@@ -38,6 +39,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
     }
     command.envs(spec.env.iter().map(|(name, value)| (name, value)));
     start(command, &spec.stdio).map_err(|error| match cwd.filter(|cwd| !cwd.is_dir()) {
+        _ if is_shortage(&error) => Exit::PutOff(format!("cannot start a process: {error}")),
         Some(cwd) => refuse(format!("the working directory {} is not a folder that exists", cwd.display())),
         None => {
             let code = if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 };

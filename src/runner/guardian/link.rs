@@ -42,6 +42,11 @@ impl Link {
         self.outbox.is_empty()
     }
 
+    pub fn say_ready(&mut self) {
+        self.outbox.push(0);
+        self.write();
+    }
+
     pub fn send(&mut self, notice: &Notice, bytes: &[u8]) -> io::Result<()> {
         self.outbox.extend(frame::encode(notice, bytes)?);
         self.write();

@@ -18,28 +18,30 @@ use nix::unistd::{Pid, dup};
 use protocol::Order;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::{io, process};
+use std::{io, process, sync::Arc};
 
 /// Not `cronce`, so that `pkill cronce` leaves it to do its work.
 pub const NAME: &str = "job-guardian";
 
-pub(super) fn spawn(
+/// `socket` is the guardian's end. The first byte on it is the guardian's word that it is ready.
+pub(super) async fn spawn(
     children: &Children,
-    socket: &UnixStream,
-    presence: Option<&Presence>,
+    socket: UnixStream,
+    presence: Option<Arc<Presence>>,
     inherits_stdio: bool,
 ) -> io::Result<Pid> {
-    // A duplicate survives exec. Only this thread starts processes, so no other child gets it.
-    let inherited = [Some(dup(socket)?), presence.map(|presence| dup(&presence.file)).transpose()?];
     let mut command = Children::helper(NAME);
-    command
-        .arg(children.open_files.to_string())
-        .args(inherited.iter().flatten().map(|fd| fd.as_raw_fd().to_string()));
+    command.arg(children.open_files.to_string());
     if !inherits_stdio {
         command.env_remove("CRONCE_TICK");
         command.stdin(process::Stdio::null()).stdout(process::Stdio::null()).stderr(process::Stdio::null());
     }
-    children.spawn(&mut command)
+    let start = move || {
+        // A duplicate survives exec.
+        let inherited = [Some(dup(&socket)?), presence.map(|presence| dup(&presence.file)).transpose()?];
+        command.args(inherited.iter().flatten().map(|fd| fd.as_raw_fd().to_string())).spawn()
+    };
+    children.spawn(start).await
 }
 
 pub fn main() -> io::Result<()> {
@@ -51,6 +53,7 @@ pub fn main() -> io::Result<()> {
     nix::sys::prctl::set_child_subreaper(true)?;
     nix::sys::prctl::set_name(c"job-guardian")?;
     setrlimit(Resource::RLIMIT_NOFILE, *open_files, getrlimit(Resource::RLIMIT_NOFILE)?.1)?;
+    link.say_ready();
     while let Some(order) = link.next_order()? {
         // Any other order was meant for a command that has since ended.
         let Order::Run(spec, deadline) = order else { continue };

@@ -42,7 +42,7 @@ pub struct Notice {
 pub struct ExitNotice {
     pub exit: Exit,
     pub was_stopped: bool,
-    /// False if the guardian must stay with children that `keep_children` left running.
+    /// False if the guardian is to exit, or must stay with children that `keep_children` left running.
     pub is_reusable: bool,
 }
 
@@ -53,4 +53,6 @@ pub enum Exit {
     Signal(i32),
     /// With the exit code that a shell would give.
     NotStarted(i32, String),
+    /// It did not start through no fault of its own, and may well start later or on another node.
+    PutOff(String),
 }

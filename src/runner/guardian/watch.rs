@@ -26,11 +26,12 @@ pub struct Tree {
 
 /// Returns the tree if children of the command are to be kept.
 pub fn run(link: &mut Link, spec: Spec, mut deadline: Uptime) -> io::Result<Option<Tree>> {
-    let too_late = || Exit::NotStarted(126, "the lease exited out before it could start".to_owned());
+    let too_late = || Exit::PutOff("the lease ran out before the command could start".to_owned());
     let mut tree = match if deadline.has_passed() { Err(too_late()) } else { launch(&spec) } {
         Ok(command) => Tree { command, output: Output::default(), exit: None },
         Err(exit) => {
-            let end = ExitNotice { exit, was_stopped: deadline.has_passed(), is_reusable: true };
+            // At a limit on processes, a guardian that stayed would keep another from starting its command.
+            let end = ExitNotice { is_reusable: !matches!(exit, Exit::PutOff(_)), exit, was_stopped: false };
             return link.send(&Notice { printed: 0, end: Some(end) }, &[]).map(|()| None);
         }
     };

@@ -1,6 +1,7 @@
 //! What nodes share about themselves and about job types.
 
 pub mod heartbeat;
+pub mod leftovers;
 pub mod nodes;
 pub mod overdue;
 pub mod pause;

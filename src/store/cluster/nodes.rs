@@ -1,7 +1,8 @@
 //! Reads the register of nodes, and takes nodes off it.
 
 use crate::domain::cluster::{Cluster, LoadedTypes, Node, Phase};
-use crate::domain::{ids::NodeId, time::Time};
+use crate::domain::ids::NodeId;
+use crate::domain::time::{Time, millis};
 use crate::store::db::{error::Result, session::Session};
 use crate::store::parts::{OpsStore, ReaperStore, SchedulerStore};
 use entity::nodes::{Column, Entity as Nodes};
@@ -11,6 +12,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
+/// A node that has not been heard from for this long no longer counts as live.
+pub const LIVE_FOR: Duration = Duration::from_secs(10);
 /// The next node on the same machine needs a dead node's row, to prove its death and recover its jobs.
 const DEAD_NODES_KEPT: Duration = Duration::from_secs(86_400);
 
@@ -55,23 +58,30 @@ impl OpsStore {
 }
 
 impl ReaperStore {
+    pub async fn cluster(&self) -> Result<Cluster> {
+        self.db.read(live_nodes).await
+    }
+
     pub async fn presences(&self) -> Result<Vec<NodePresence>> {
         self.db.read(async |db| db.rows(db.select(Nodes).filter(Column::Presence.is_not_null())).await).await
     }
 
     pub async fn prune_dead_nodes(&self) -> Result<()> {
-        self.db
-            .write_each(async |db| {
-                let long_dead = Expr::col(Column::AliveUntil)
-                    .lt(db.dialect.now().sub(DEAD_NODES_KEPT.as_millis() as i64));
-                db.execute(db.delete(Nodes).and_where(long_dead)).await.map(drop)
-            })
-            .await
+        let find = async |db: &Session| {
+            let long_dead = Column::AliveUntil.into_expr().lt(db.dialect.now().sub(millis(DEAD_NODES_KEPT)));
+            db.column::<NodeId, _>(db.select(Nodes).filter(long_dead), Column::Id).await
+        };
+        // Each is deleted by its key, which MySQL's `sql_safe_updates` demands.
+        for node in self.db.read(find).await? {
+            self.db.impatient().write_each(async |db| unregister(db, node).await).await?;
+        }
+        Ok(())
     }
 }
 
+/// A heartbeat from far in the future was written before the clock was set back, and proves nothing.
 pub fn is_alive(db: &Session) -> Expr {
-    Column::AliveUntil.into_expr().gt(db.dialect.now())
+    Column::AliveUntil.into_expr().sub(db.dialect.now()).between(1i64, millis(2 * LIVE_FOR))
 }
 
 pub async fn live_nodes(db: &Session) -> Result<Cluster> {
@@ -86,6 +96,7 @@ pub async fn live_nodes(db: &Session) -> Result<Cluster> {
         let Some((revision, types)) = current else { continue };
         types_by_revision.insert(revision, types.clone());
         nodes.push(Node {
+            id: row.id,
             name: row.name,
             host: row.host,
             version: row.version,

@@ -1,6 +1,7 @@
 //! Watches the types that have `expect_success_within`, and raises their alerts.
 
 use super::types::{TypeRow, is_named};
+use crate::domain::cluster::{scoped_name, split_scoped_name};
 use crate::domain::job::overdue::WatchedType;
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::time::Time;
@@ -8,8 +9,10 @@ use crate::store::db::{error::Result, session::Session};
 use crate::store::jobs::hooks::enqueue_hooks;
 use crate::store::parts::{OpsStore, ReaperStore};
 use crate::store::reports::list::{Payloads, list_jobs};
+use entity::Flag;
 use entity::job_types::{Column, Entity as Types};
 use sea_orm::{ColumnTrait, Condition, QueryFilter};
+use std::collections::HashMap;
 
 impl OpsStore {
     pub async fn watched_types(&self) -> Result<Vec<WatchedType>> {
@@ -38,7 +41,10 @@ impl ReaperStore {
         let of_type = Filter { job_type: Some(watched.name.clone()), ..Filter::default() };
         let latest_job =
             self.db.read(async |db| list_jobs(db, &of_type, 1, Payloads::Whole).await).await?.pop();
+        // Another host's job would only mislead.
+        let latest_job = latest_job.filter(|job| watched.host.is_none() || job.host == watched.host);
         self.db
+            .impatient()
             .write(async |tx| {
                 let is_unalerted = Condition::any()
                     .add(Column::AlertedFor.is_null())
@@ -46,7 +52,7 @@ impl ReaperStore {
                 let mark_alerted = tx
                     .update(Types)
                     .col_expr(Column::AlertedFor, watched.last_success.into())
-                    .filter(is_named(&watched.name))
+                    .filter(is_named(&scoped_name(&watched.name, watched.host.as_deref())))
                     .filter(Column::LastSuccess.eq(watched.last_success))
                     .filter(is_unalerted);
                 if tx.run(mark_alerted).await? == 0 {
@@ -63,12 +69,18 @@ impl ReaperStore {
 
 async fn watched_types(db: &Session) -> Result<Vec<WatchedType>> {
     let rows: Vec<TypeRow> = db.rows(db.select(Types).filter(Column::LastSuccess.is_not_null())).await?;
-    let watched = rows.into_iter().filter_map(|row| {
+    let by_name: HashMap<&str, &TypeRow> = rows.iter().map(|row| (&*row.name.0, row)).collect();
+    let watched = rows.iter().filter_map(|row| {
+        let (name, host) = split_scoped_name(&row.name.0);
+        let of_type = by_name.get(name)?;
         Some(WatchedType {
-            policy: row.policy()?,
+            name: name.to_owned(),
+            host: host.map(str::to_owned),
+            policy: of_type.policy()?,
             last_success: row.last_success?,
             is_alerted: row.alerted_for == row.last_success,
-            name: row.name.0,
+            is_paused: of_type.paused == Flag::Yes,
+            resumed_at: of_type.resumed_at,
         })
     });
     Ok(watched.collect())

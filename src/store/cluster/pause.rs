@@ -1,11 +1,11 @@
 //! Pauses and resumes types.
 
 use super::types::{create_and_lock_types, is_named, paused_types, read_types};
-use crate::domain::time::Time;
+use crate::domain::{cluster::split_scoped_name, time::Time};
 use crate::store::db::{error::Result, transaction::Tx};
 use crate::store::gates::parking::make_waiting_lock_keys_due;
 use crate::store::parts::{OpsStore, SchedulerStore};
-use crate::store::schedules::cursors::read_cursors;
+use crate::store::schedules::cursors::all_cursors;
 use entity::job_types::{self, Entity as Types};
 use sea_orm::{ActiveValue::Set, QueryFilter};
 use std::collections::HashSet;
@@ -53,5 +53,8 @@ impl SchedulerStore {
 
 async fn has_unhandled_ticks_before(tx: &Tx, schedule: &str, time: Option<Time>) -> Result<bool> {
     let Some(time) = time else { return Ok(false) };
-    Ok(read_cursors(tx, [schedule]).await?.values().any(|cursor| cursor.state.handled_until < time))
+    // Under `per_host` the schedule has a cursor for each host.
+    let cursors = all_cursors(tx).await?;
+    let mut own = cursors.iter().filter(|(name, _)| split_scoped_name(name).0 == schedule);
+    Ok(own.any(|(_, cursor)| cursor.next_tick().is_some_and(|tick| tick <= time)))
 }

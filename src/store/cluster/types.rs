@@ -81,8 +81,7 @@ pub fn is_named(job_type: &str) -> Expr {
     Column::Name.eq(job_type.as_bytes())
 }
 
-pub async fn note_success(db: &Session, job_type: &str, at: Time) -> Result<()> {
-    db.run(db.update(Types).col_expr(Column::LastSuccess, at.into()).filter(is_named(job_type)))
-        .await
-        .map(drop)
+/// `name` is a type's, or a scoped name for one host's share of it.
+pub async fn note_success(db: &Session, name: &str, at: Time) -> Result<()> {
+    db.run(db.update(Types).col_expr(Column::LastSuccess, at.into()).filter(is_named(name))).await.map(drop)
 }

@@ -2,13 +2,14 @@
 
 use super::dialect::Dialect;
 use super::error::{Result, StoreError, driver_cause};
+use super::sqlite_file::SqliteFile;
 use crate::domain::{settings::DatabaseUrl, uptime::Uptime};
 use sea_orm::DatabaseConnection;
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
 use sqlx::{ConnectOptions, Connection, Executor, pool::PoolOptions};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -26,7 +27,13 @@ const PLANNER: [(&str, &str); 6] = [
 /// Ends a statement whose reply a frozen node does not read, since that statement would keep its rows locked.
 const FROZEN_READER: (&str, &str) = ("tcp_user_timeout", "3000");
 
+/// Ends a statement that waits for a lock. It would hold its other rows meanwhile, and might commit long after
+/// the node has given up on it.
+pub const POSTGRES_LOCK_WAIT: (&str, &str) = ("lock_timeout", "1s");
+
 pub struct Connector {
+    /// Set on SQLite.
+    pub file: Option<Arc<SqliteFile>>,
     name: String,
     options: DriverOptions,
     discovered: Uptime,
@@ -45,13 +52,14 @@ impl Connector {
     pub async fn discover(url: &DatabaseUrl, create: bool) -> Result<(Self, Dialect)> {
         let name = url.to_string();
         let bad_url = |error| StoreError::BadUrl(driver_cause(&error));
+        let mut sqlite_file = None;
         let (options, dialect) = match url {
-            DatabaseUrl::Sqlite(path) if !create && !path.exists() => return Err(StoreError::NoTables),
             DatabaseUrl::Sqlite(path) => {
+                let file = sqlite_file.insert(Arc::new(SqliteFile::open(path, create)?));
                 // A short busy wait, repeated by the store, polls faster than one long one.
                 let options = SqliteConnectOptions::new()
-                    .filename(path)
-                    .create_if_missing(create)
+                    .filename(&file.path)
+                    .immutable(file.must_stay_untouched())
                     .synchronous(SqliteSynchronous::Full)
                     .busy_timeout(Duration::from_millis(20))
                     .pragma("journal_size_limit", "67108864")
@@ -66,7 +74,7 @@ impl Connector {
                     .application_name(&application)
                     .extra_float_digits(None)
                     .disable_statement_logging();
-                let tuned = plain.clone().options(PLANNER).options([FROZEN_READER]);
+                let tuned = plain.clone().options(PLANNER).options([FROZEN_READER, POSTGRES_LOCK_WAIT]);
                 // Poolers refuse start-up options.
                 let options = match probe(&name, &tuned).await {
                     Err(StoreError::Connect { cause, .. })
@@ -99,7 +107,7 @@ impl Connector {
                 )
             }
         };
-        let connector = Self { name, options, discovered: Uptime::now() };
+        let connector = Self { file: sqlite_file, name, options, discovered: Uptime::now() };
         if dialect == Dialect::Sqlite {
             connector.probe().await?;
         }
@@ -129,7 +137,8 @@ impl Connector {
                 let idle = if *is_mariadb { "idle_transaction_timeout = 3" } else { "wait_timeout = 3" };
                 let setup = format!(
                     "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED;
-                     SET autocommit = 1, innodb_lock_wait_timeout = 4, net_write_timeout = 3, {idle}"
+                     SET autocommit = 1, innodb_lock_wait_timeout = 1, lock_wait_timeout = 1,
+                     net_write_timeout = 3, {idle}"
                 );
                 let pool = single_connection::<sqlx::MySql>().after_connect(move |connection, _| {
                     let setup = sqlx::AssertSqlSafe(setup.clone());

@@ -6,12 +6,17 @@ use super::error::{ErrorKind, Result, StoreError, in_time};
 use super::notify::{Announcement, Announcer, PostgresChannel, WakeChannel};
 use super::pool::{Pool, PooledConnection};
 use super::session::{Session, Shared};
+use super::set_aside::SetAside;
+use super::sqlite_file::SqliteFile;
 use super::transaction::Tx;
 use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
+use std::sync::atomic::Ordering::Relaxed;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::{Mutex, mpsc};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// Enough to lose a few races for a unique key, however short the patience with locks is.
+const LEAST_DUPLICATE_PATIENCE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Database {
@@ -21,6 +26,8 @@ pub struct Database {
     sqlite_writer: Arc<Mutex<()>>,
     /// The limit on each statement, and on the time spent repeating after conflicts.
     timeout: Duration,
+    /// For how long work is repeated after it has waited for a lock in vain.
+    lock_patience: Duration,
     announcer: Option<Arc<Announcer>>,
 }
 
@@ -32,21 +39,34 @@ impl Database {
             shared: Arc::new(Shared {
                 dialect,
                 prefix: settings.table_prefix.clone(),
+                format: Default::default(),
+                file: connector.file.clone(),
+                set_aside: SetAside::default(),
                 node_types: Default::default(),
             }),
-            pool: Arc::new(Pool::new(Arc::new(connector))),
+            pool: Pool::new(connector),
             sqlite_writer: Arc::default(),
             timeout: TIMEOUT,
+            lock_patience: Duration::MAX,
             announcer: None,
         })
     }
 
     pub fn with_own_connections(&self) -> Self {
-        Self { pool: Arc::new(self.pool.another()), ..self.clone() }
+        Self { pool: self.pool.another(), ..self.clone() }
     }
 
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
+    }
+
+    pub fn with_lock_patience(&self, lock_patience: Duration) -> Self {
+        Self { lock_patience, ..self.clone() }
+    }
+
+    /// For a batch, whose other members must not wait long for one locked row.
+    pub fn impatient(&self) -> Self {
+        self.with_lock_patience(Duration::ZERO)
     }
 
     pub fn announce_commits(
@@ -75,8 +95,26 @@ impl Database {
         self.dialect() == Dialect::Sqlite
     }
 
+    pub fn file(&self) -> Option<&Arc<SqliteFile>> {
+        self.shared.file.as_ref()
+    }
+
+    pub fn set_aside(&self) -> &SetAside {
+        &self.shared.set_aside
+    }
+
+    pub(super) fn set_format(&self, format: usize) {
+        self.shared.format.store(format, Relaxed);
+    }
+
+    pub async fn close_idle(&self) {
+        self.pool.close_idle().await;
+    }
+
+    /// Ends this process's use of the store. SQLite's last connection folds the log into the file and removes
+    /// it, so there every connection is waited for.
     pub async fn close(&self) {
-        self.pool.close().await;
+        if self.is_sqlite() { self.pool.close_all().await } else { self.pool.close_idle().await }
     }
 
     pub async fn now(&self) -> Result<Time> {
@@ -90,6 +128,9 @@ impl Database {
 
     /// Runs one transaction. It is repeated after a conflict, but never after a commit of unknown fate.
     pub async fn write<T>(&self, work: impl AsyncFn(&Tx) -> Result<T>) -> Result<T> {
+        if let Some(reason) = self.file().and_then(|file| file.unwritable.clone()) {
+            return Err(StoreError::File(reason));
+        }
         // Each pool has one place in SQLite's queue, so that a renewal never waits behind many requests.
         let turns = async { (self.pool.sqlite_turn.lock().await, self.sqlite_writer.lock().await) };
         let _turns = if self.is_sqlite() { Some(in_time(self.timeout, turns).await?) } else { None };
@@ -99,9 +140,11 @@ impl Database {
                 Ok(value) => tx.commit(self.announcer.as_deref()).await.map(|()| value),
                 Err(error) => Err(error),
             };
-            // After any other error the connection is closed, which rolls back too.
-            if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Conflict) {
-                tx.rollback().await?;
+            match (result.as_ref().map_err(StoreError::kind), self.file()) {
+                (Err(kind), _) if kind.spares_connection() => tx.rollback().await?,
+                (Err(ErrorKind::DiskFull), Some(file)) => file.give_up_reserve(),
+                // After any other error the connection is closed, which rolls back too.
+                _ => {}
             }
             result
         })
@@ -118,7 +161,7 @@ impl Database {
     pub async fn write_once<T>(&self, work: impl AsyncFnOnce(&Session) -> Result<T>) -> Result<T> {
         let mut pooled = in_time(self.timeout, self.pool.take(true)).await??;
         let result = work(&self.session(&pooled)).await;
-        pooled.report(result.is_ok());
+        pooled.report(result.as_ref().err().is_none_or(|error| error.kind().spares_connection()));
         result
     }
 
@@ -128,12 +171,15 @@ impl Database {
             let mut pooled = in_time(self.timeout, self.pool.take(false)).await??;
             let result = work(self.session(&pooled)).await;
             let failure = result.as_ref().err().map(StoreError::kind);
-            pooled.report(failure.is_none_or(|kind| kind == ErrorKind::Conflict));
+            pooled.report(failure.is_none_or(ErrorKind::spares_connection));
+            let patience = self.lock_patience.min(self.timeout);
             let is_worth_repeating = match failure {
+                Some(ErrorKind::Locked) => began.elapsed() < patience,
+                Some(ErrorKind::Duplicate) => began.elapsed() < patience.max(LEAST_DUPLICATE_PATIENCE),
                 Some(ErrorKind::Conflict) => began.elapsed() < self.timeout,
                 // The server may have closed the connection while it lay idle.
                 Some(ErrorKind::Disconnected) => pooled.is_reused(),
-                Some(ErrorKind::Other) | None => false,
+                Some(ErrorKind::Refused | ErrorKind::DiskFull | ErrorKind::Other) | None => false,
             };
             if !is_worth_repeating {
                 return result;

@@ -1,6 +1,6 @@
 //! What can go wrong in the store, and what to do about it.
 
-use crate::domain::time::brief;
+use crate::domain::{ids::JobId, time::brief};
 use sea_orm::{DbErr, RuntimeErr};
 use sqlx::{mysql::MySqlDatabaseError, sqlite::SqliteError};
 use std::{sync::Arc, time::Duration};
@@ -35,6 +35,18 @@ pub enum StoreError {
     NotUpgraded { from: usize, to: usize, cause: Box<StoreError> },
     #[error("the tables stayed locked for {}; end any long transaction on them", brief(*.0))]
     TablesBusy(Duration),
+    #[error("another transaction has locked its row")]
+    RowHeld,
+    #[error("job {0} cannot be changed now: its row is locked, or the database refuses")]
+    NotRecovered(JobId),
+    /// The SQLite file cannot be used, for the reason that the text gives.
+    #[error("{0}")]
+    File(String),
+    #[error(
+        "nothing was enqueued: SQLite has one writer, and running jobs could not renew their leases for as long \
+         as this would take; enqueue at most {0} jobs at a time"
+    )]
+    WouldStarveLeases(usize),
     /// The failure of a commit that several callers shared.
     #[error(transparent)]
     Shared(Arc<StoreError>),
@@ -48,6 +60,14 @@ pub enum StoreError {
 pub enum ErrorKind {
     /// Another transaction won a race. The connection is fine.
     Conflict,
+    /// A unique index refused a row. That is nearly always a race too, and a repeat finds the winner's row.
+    Duplicate,
+    /// Another transaction kept a row or a table locked for longer than one statement waits.
+    Locked,
+    /// The database works, but will not take this data: a trigger, a constraint or the encoding forbids it.
+    Refused,
+    /// SQLite's disk has no room.
+    DiskFull,
     /// The server or the network has closed the connection.
     Disconnected,
     Other,
@@ -63,16 +83,40 @@ impl StoreError {
         matches!(self, Self::BadUrl(_) | Self::ForeignTable(_))
     }
 
+    /// Whether the database refused the data itself, so that waiting is unlikely to help.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Refused | ErrorKind::Duplicate)
+    }
+
+    /// Whether the cause may lie in only some of the rows, so that the others would pass without them.
+    pub fn concerns_rows(&self) -> bool {
+        self.is_refusal() || self.kind() == ErrorKind::Locked
+    }
+
     pub(super) fn kind(&self) -> ErrorKind {
-        let Self::Database(error) = self else { return ErrorKind::Other };
+        let error = match self {
+            Self::Database(error) => error,
+            Self::Shared(error) => return error.kind(),
+            Self::RowHeld => return ErrorKind::Locked,
+            Self::Corrupt(_) | Self::WouldStarveLeases(_) => return ErrorKind::Refused,
+            _ => return ErrorKind::Other,
+        };
         match driver_error(error) {
             Some(sqlx::Error::Io(_) | sqlx::Error::Protocol(_) | sqlx::Error::Tls(_)) => {
                 ErrorKind::Disconnected
             }
-            Some(sqlx::Error::Database(error)) if error.is_unique_violation() => ErrorKind::Conflict,
+            Some(sqlx::Error::Database(error)) if error.is_unique_violation() => ErrorKind::Duplicate,
             Some(sqlx::Error::Database(error)) => server_error_kind(&**error),
+            Some(sqlx::Error::ColumnDecode { .. }) => ErrorKind::Refused,
             _ => ErrorKind::Other,
         }
+    }
+}
+
+impl ErrorKind {
+    /// Whether the connection can be used again, once its transaction is rolled back.
+    pub(super) fn spares_connection(self) -> bool {
+        matches!(self, Self::Conflict | Self::Duplicate | Self::Locked | Self::Refused)
     }
 }
 
@@ -83,28 +127,54 @@ pub async fn in_time<T>(limit: Duration, work: impl Future<Output = T>) -> Resul
 fn server_error_kind(error: &dyn sqlx::error::DatabaseError) -> ErrorKind {
     let code = error.code().unwrap_or_default();
     if let Some(mysql) = error.try_downcast_ref::<MySqlDatabaseError>() {
-        match mysql.number() {
-            // Row changed, lock wait, deadlock.
-            1020 | 1205 | 1213 => ErrorKind::Conflict,
-            // Shutdown, killed, idle too long.
-            1053 | 1927 | 4031 => ErrorKind::Disconnected,
-            _ => ErrorKind::Other,
-        }
+        mysql_error_kind(mysql.number(), &code)
     } else if error.try_downcast_ref::<SqliteError>().is_some() {
-        // The low byte is the primary code: busy or locked.
-        if matches!(code.parse::<u32>().map(|code| code & 0xFF), Ok(5 | 6)) {
-            ErrorKind::Conflict
-        } else {
-            ErrorKind::Other
-        }
+        sqlite_error_kind(code.parse().unwrap_or_default())
     } else {
-        match &*code {
-            // Serialization, deadlock, lock wait.
-            "40001" | "40P01" | "55P03" => ErrorKind::Conflict,
-            // Shutdown, crash, idle too long.
-            "57P01" | "57P02" | "57P05" | "25P03" => ErrorKind::Disconnected,
-            _ => ErrorKind::Other,
-        }
+        postgres_error_kind(&code)
+    }
+}
+
+fn mysql_error_kind(number: u16, sql_state: &str) -> ErrorKind {
+    match number {
+        // Row changed, deadlock.
+        1020 | 1213 => ErrorKind::Conflict,
+        1205 => ErrorKind::Locked,
+        // Shutdown, killed, idle too long.
+        1053 | 1927 | 4031 => ErrorKind::Disconnected,
+        // A bad string, a trigger's own error, a check.
+        1366 | 1644 | 3819 => ErrorKind::Refused,
+        // Bad data, a constraint.
+        _ if matches!(sql_state.get(..2), Some("21" | "22" | "23")) => ErrorKind::Refused,
+        _ => ErrorKind::Other,
+    }
+}
+
+fn sqlite_error_kind(extended_code: u32) -> ErrorKind {
+    match extended_code & 0xFF {
+        // Busy, locked.
+        5 | 6 => ErrorKind::Conflict,
+        13 => ErrorKind::DiskFull,
+        // Too big, a constraint or a trigger, a wrong type.
+        18..=20 => ErrorKind::Refused,
+        _ => ErrorKind::Other,
+    }
+}
+
+/// A trigger may raise any code, so every code counts as a refusal that does not describe the server itself.
+fn postgres_error_kind(sql_state: &str) -> ErrorKind {
+    // Connection, read-only, prepared statements, login, database, resources, operator, system, internal.
+    const SERVER_CLASSES: [&str; 11] = ["08", "0A", "25", "26", "28", "3D", "53", "55", "57", "58", "XX"];
+    match sql_state {
+        // Serialization, deadlock.
+        "40001" | "40P01" => ErrorKind::Conflict,
+        "55P03" => ErrorKind::Locked,
+        // Shutdown, crash, idle too long.
+        "57P01" | "57P02" | "57P05" | "25P03" => ErrorKind::Disconnected,
+        // No such table, no right to it, a pooler's prepared statement.
+        "42P01" | "42501" | "42P05" => ErrorKind::Other,
+        _ if SERVER_CLASSES.iter().any(|class| sql_state.starts_with(class)) => ErrorKind::Other,
+        _ => ErrorKind::Refused,
     }
 }
 
@@ -128,6 +198,9 @@ pub fn driver_cause(error: &sqlx::Error) -> String {
                 "{}; behind PgBouncer, use pool_mode = session, or version 1.21 or later with max_prepared_statements",
                 error.message()
             )
+        }
+        sqlx::Error::Database(error) if server_error_kind(&**error) == ErrorKind::Locked => {
+            "another transaction has locked a row or a table that this needs".to_owned()
         }
         sqlx::Error::Database(error) => error.message().to_owned(),
         sqlx::Error::Io(error) => error.to_string(),

@@ -56,6 +56,8 @@ pub async fn prepare_tables(database: &Database, tables: Tables) -> Result<i64> 
         _ if format < OLDEST_FORMAT_FOR_COMMANDS => return Err(StoreError::Outdated),
         _ => {}
     }
+    let has_migrated = tables == Tables::Upgrade || format == 0;
+    database.set_format(if has_migrated { format.max(migrations.len()) } else { format });
     Ok(database.read(async |db| read_meta(db, MetaKey::StoreId).await).await?.number)
 }
 
@@ -80,14 +82,14 @@ async fn upgrade(database: &Database, migrations: &Migrations, from: usize) -> R
 /// Applies those of `migrations` that the store has not had.
 pub async fn migrate(database: &Database, migrations: &Migrations) -> Result<()> {
     // A database user may be allowed only a few connections, so the idle ones make way.
-    database.close().await;
+    database.close_idle().await;
     // These connections are closed afterwards, so that no setting of a migration stays with them.
     let database = database.with_own_connections().with_timeout(PATIENCE);
     let give_up = Uptime::now() + PATIENCE;
     while !give_up.has_passed() {
         let pause = match try_under_lock(&database, migrations).await? {
             MigrationTry::Applied => {
-                database.close().await;
+                database.close_idle().await;
                 return Ok(());
             }
             MigrationTry::AnotherMigrates => WAIT_FOR_OTHER_MIGRATION,
@@ -106,7 +108,11 @@ enum MigrationTry {
 
 async fn try_under_lock(database: &Database, migrations: &Migrations) -> Result<MigrationTry> {
     let apply_unless_busy = async |db: &Session| match apply(db, migrations).await {
-        Err(error) if error.kind() == ErrorKind::Conflict => Ok(MigrationTry::TableIsBusy),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::Conflict | ErrorKind::Duplicate | ErrorKind::Locked) =>
+        {
+            Ok(MigrationTry::TableIsBusy)
+        }
         applied => applied.map(|()| MigrationTry::Applied),
     };
     match database.dialect() {
@@ -125,7 +131,12 @@ async fn try_under_lock(database: &Database, migrations: &Migrations) -> Result<
                     }
                     // As an unprepared statement, this also drops the last snapshot, which that build would wait for.
                     tx.execute_raw("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
-                    database.write_once(apply_unless_busy).await
+                    let apply_patiently = async |db: &Session| {
+                        // An index build waits for older transactions, and holds nobody up while it does.
+                        db.execute_raw("SET lock_timeout = 0").await?;
+                        apply_unless_busy(db).await
+                    };
+                    database.write_once(apply_patiently).await
                 })
                 .await
         }

@@ -8,14 +8,19 @@ use super::{connect::Connector, error::Result};
 use crate::domain::uptime::Uptime;
 use sea_orm::{DatabaseConnection, DbBackend, DbErr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-const CONNECTIONS: usize = 6;
+/// One for each activity of the actors, so that none waits behind others that hang on a lock.
+const CONNECTIONS: usize = 8;
+/// How long [`Pool::close_all`] waits for work that is under way.
+const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 
 pub struct Pool {
     connector: Arc<Connector>,
+    /// All of this process's pools for the database.
+    family: Arc<Mutex<Vec<Weak<Pool>>>>,
     /// Each with the time of its last use. The most recent is last.
     idle: Mutex<Vec<(Uptime, DatabaseConnection)>>,
     permits: Semaphore,
@@ -33,19 +38,28 @@ pub struct PooledConnection<'a> {
 }
 
 impl Pool {
-    pub fn new(connector: Arc<Connector>) -> Self {
-        Self {
+    pub fn new(connector: Connector) -> Arc<Self> {
+        Self::in_family(Arc::new(connector), Arc::default())
+    }
+
+    /// An empty pool for the same database.
+    pub fn another(&self) -> Arc<Self> {
+        Self::in_family(self.connector.clone(), self.family.clone())
+    }
+
+    fn in_family(connector: Arc<Connector>, family: Arc<Mutex<Vec<Weak<Self>>>>) -> Arc<Self> {
+        let pool = Arc::new(Self {
             connector,
+            family: family.clone(),
             idle: Mutex::default(),
             permits: Semaphore::new(CONNECTIONS),
             last_failed: false.into(),
             sqlite_turn: Default::default(),
-        }
-    }
-
-    /// An empty pool for the same database.
-    pub fn another(&self) -> Self {
-        Self::new(self.connector.clone())
+        });
+        let mut members = family.lock().unwrap_or_else(PoisonError::into_inner);
+        members.retain(|member| member.strong_count() > 0);
+        members.push(Arc::downgrade(&pool));
+        pool
     }
 
     pub fn connector(&self) -> &Connector {
@@ -74,7 +88,19 @@ impl Pool {
         Ok(PooledConnection { pool: self, connection, is_reused, is_clean: false, _permit: permit })
     }
 
-    pub async fn close(&self) {
+    /// Closes every pool of the family for good. Work that asks for a connection afterwards waits for ever,
+    /// since the process is about to exit and an error would only be logged.
+    pub async fn close_all(&self) {
+        let family = self.family.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for pool in family.iter().filter_map(Weak::upgrade) {
+            let all_permits =
+                tokio::time::timeout(CLOSE_WITHIN, pool.permits.acquire_many(CONNECTIONS as u32));
+            std::mem::forget(all_permits.await);
+            pool.close_idle().await;
+        }
+    }
+
+    pub async fn close_idle(&self) {
         let idle = std::mem::take(&mut *self.idle());
         futures_util::future::join_all(idle.into_iter().map(|(_, connection)| close(connection))).await;
     }

@@ -5,6 +5,7 @@
 
 use super::dialect::Dialect;
 use super::error::{Result, in_time};
+use super::{set_aside::SetAside, sqlite_file::SqliteFile};
 use crate::domain::cluster::LoadedTypes;
 use crate::domain::time::Time;
 use sea_orm::sea_query::extension::mysql::{IndexHintScope, MySqlSelectStatementExt};
@@ -19,6 +20,7 @@ use sea_orm::{
     TransactionTrait, TryGetable, UpdateMany, Value,
 };
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +31,11 @@ pub const MOST_LISTED: usize = 1024;
 pub struct Shared {
     pub dialect: Dialect,
     pub prefix: String,
+    /// The storage format. It is older than this release's only in a command that runs no jobs.
+    pub format: AtomicUsize,
+    /// Set on SQLite.
+    pub file: Option<Arc<SqliteFile>>,
+    pub set_aside: SetAside,
     /// The types of each live node, by revision. A node may list 10,000, and they rarely change.
     pub node_types: Mutex<HashMap<i64, Arc<LoadedTypes>>>,
 }
@@ -45,6 +52,10 @@ pub struct Session {
 impl Session {
     pub fn table(&self, entity: impl EntityTrait) -> String {
         format!("{}{}", self.shared.prefix, entity.table_name())
+    }
+
+    pub fn has_format(&self, format: usize) -> bool {
+        self.shared.format.load(Relaxed) >= format
     }
 
     /// A query with no columns yet. They come from the type that it is read as.
@@ -91,7 +102,8 @@ impl Session {
         self.dialect.is_among(Expr::col(column), values)
     }
 
-    fn aliased(&self, entity: impl EntityTrait) -> TableRef {
+    /// The table, for a join.
+    pub fn aliased(&self, entity: impl EntityTrait) -> TableRef {
         self.table(entity).into_table_ref().alias(entity.table_name())
     }
 }

@@ -1,9 +1,11 @@
 //! One transaction, and the wake that goes out if it commits.
 
+use super::connect::POSTGRES_LOCK_WAIT;
 use super::dialect::{Dialect, literal};
-use super::error::{Result, StoreError};
+use super::error::{ErrorKind, Result, StoreError};
 use super::notify::Announcer;
 use super::session::Session;
+use super::set_aside::Choice;
 use crate::domain::queue::{head::Head, wake::Wake};
 use crate::domain::time::Time;
 use sea_orm::sea_query::{Func, Query};
@@ -12,13 +14,14 @@ use std::{cell::RefCell, ops::Deref};
 /// These end the transaction of a frozen node, which frees its row locks. They are set for each transaction,
 /// because a pooler would not keep them on a connection.
 const POSTGRES_LIMITS: [(&str, &str); 3] =
-    [("lock_timeout", "4s"), ("tcp_user_timeout", "3s"), ("idle_in_transaction_session_timeout", "3s")];
+    [POSTGRES_LOCK_WAIT, ("tcp_user_timeout", "3s"), ("idle_in_transaction_session_timeout", "3s")];
 
 pub struct Tx {
     session: Session,
     /// The database's clock when the transaction began.
     pub now: Time,
     wake: RefCell<Wake>,
+    pub(super) choice: RefCell<Choice>,
 }
 
 impl Tx {
@@ -32,7 +35,7 @@ impl Tx {
             }
         }
         let now = session.value(&opening).await?;
-        Ok(Self { session, now, wake: RefCell::default() })
+        Ok(Self { session, now, wake: RefCell::default(), choice: RefCell::default() })
     }
 
     /// After the commit, the nodes are told that a job waits at `head`.
@@ -56,7 +59,14 @@ impl Tx {
         if let Some(announcer) = announcer {
             announcer.before_commit(&self.session, &wake).await?;
         }
-        self.session.commit().await.map_err(|error| StoreError::InDoubt(Box::new(error)))?;
+        if let Some(file) = &self.session.shared.file {
+            file.check_in_place().await?;
+        }
+        self.session.commit().await.map_err(|error| {
+            // A deferred constraint or a full disk fails a commit for certain.
+            let is_certain = error.is_refusal() || error.kind() == ErrorKind::DiskFull;
+            if is_certain { error } else { StoreError::InDoubt(Box::new(error)) }
+        })?;
         if let Some(announcer) = announcer {
             announcer.after_commit(wake);
         }

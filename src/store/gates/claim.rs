@@ -38,6 +38,8 @@ pub struct GatedClaim {
     pub jobs: Vec<ClaimedJob>,
     /// How many candidates found a gate closed.
     pub parked: usize,
+    /// The candidates whose rows were locked by another transaction, or are set aside.
+    pub passed_over: Vec<JobId>,
 }
 
 /// A candidate that is still due and not paused, with its locked row.
@@ -70,14 +72,21 @@ impl DispatcherStore {
         claimer: Claimer<'_>,
     ) -> Result<GatedClaim> {
         self.db
-            .write(async |tx| {
-                let candidates = || answered.iter().map(|it| &it.candidate);
+            .write_setting_aside(async |tx| {
+                let chosen: HashSet<JobId> =
+                    tx.choose(answered.iter().map(|it| it.candidate.id)).into_iter().collect();
+                let candidates =
+                    || answered.iter().map(|it| &it.candidate).filter(|it| chosen.contains(&it.id));
                 let names: BTreeSet<GateName> =
                     candidates().flat_map(|it| it.gates.iter().cloned()).collect();
                 let mut gates = create_and_lock_gates(tx, &names).await?;
                 let (now, fence_floor) = clock_and_fence_floor(tx).await?;
                 keep_locks_awaiting_recovery(tx, &mut gates, now).await?;
-                let locked = lock_candidates(tx, answered).await?;
+                let rows = lock_or_skip_jobs(tx, chosen.iter().copied()).await?;
+                let ids = answered.iter().map(|it| it.candidate.id);
+                let passed_over =
+                    ids.filter(|id| rows.binary_search_by_key(id, |row| row.id).is_err()).collect();
+                let locked = still_due(tx, answered, rows).await?;
                 let running = count_running(tx, candidates()).await?;
                 let turns = find_turns(tx, &locked, &gates, now, &claimer.node.host).await?;
 
@@ -89,7 +98,7 @@ impl DispatcherStore {
                 // The clock is read again, so that no start is logged as earlier than its `started_at`.
                 let now = if check.has_limits() { tx.clock().await? } else { now };
                 save_checked_gates(tx, check.finish(now)).await?;
-                Ok(claimed)
+                Ok(GatedClaim { passed_over, ..claimed })
             })
             .await
     }
@@ -110,9 +119,12 @@ async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> 
 }
 
 /// Keeps the order of `answered`.
-async fn lock_candidates<'a>(tx: &Tx, answered: &'a [AnsweredCandidate]) -> Result<Vec<LockedCandidate<'a>>> {
+async fn still_due<'a>(
+    tx: &Tx,
+    answered: &'a [AnsweredCandidate],
+    rows: Vec<JobRow>,
+) -> Result<Vec<LockedCandidate<'a>>> {
     let paused = paused_types(tx).await?;
-    let rows = lock_or_skip_jobs(tx, answered.iter().map(|it| it.candidate.id)).await?;
     let mut rows: HashMap<JobId, JobRow> = rows
         .into_iter()
         .filter(|row| row.is_due() && !paused.contains(&*row.job_type))
@@ -218,7 +230,7 @@ async fn carry_out_decisions(
     move_jobs(tx, parking).await?;
     readmit(tx, readmitting).await?;
     end_jobs(tx, ending).await?;
-    Ok(GatedClaim { jobs: start_gated(tx, &starting, claimer).await?, parked })
+    Ok(GatedClaim { jobs: start_gated(tx, &starting, claimer).await?, parked, passed_over: Vec::new() })
 }
 
 /// Parking needs no slot, so a backlog behind a closed gate is cleared out of the queue in large steps.

@@ -31,6 +31,7 @@ struct Waiter {
     id: JobId,
     job_type: Text,
     host: Option<String>,
+    parked_at: Option<GateName>,
 }
 
 #[derive(DerivePartialModel)]
@@ -58,6 +59,9 @@ impl StartableJobs {
 }
 
 /// The oldest due job that wants a lock key, among those that some node could start now.
+///
+/// A job that is parked at another gate lets other types go first. If there are none it keeps the turn, so that
+/// the jobs of one type stay in order.
 pub async fn turn_at_lock_key(
     db: &Session,
     lock: &GateName,
@@ -65,6 +69,7 @@ pub async fn turn_at_lock_key(
 ) -> Result<Option<JobId>> {
     // Each job that cannot start rules out all jobs of its type and host, written as `TYPE/HOST`.
     let mut ruled_out: Vec<String> = Vec::new();
+    let mut parked_elsewhere = None;
     let host = Func::coalesce([Column::Host.into_expr(), literal("")]);
     let type_and_host = Func::cust("CONCAT").args([Column::JobType.into_expr(), literal("/"), host.into()]);
     loop {
@@ -72,9 +77,12 @@ pub async fn turn_at_lock_key(
             .filter(Column::AwaitedLock.eq(lock))
             .filter(db.dialect.is_among(type_and_host.clone().into(), &ruled_out).not())
             .limit(1);
-        let Some(job) = db.rows::<Waiter>(oldest).await?.pop() else { return Ok(None) };
+        let Some(job) = db.rows::<Waiter>(oldest).await?.pop() else { return Ok(parked_elsewhere) };
         if startable.includes(db, &job).await? {
-            return Ok(Some(job.id));
+            if job.parked_at.as_ref().is_none_or(|gate| gate == lock) {
+                return Ok(Some(job.id));
+            }
+            parked_elsewhere.get_or_insert(job.id);
         }
         ruled_out.push(format!("{}/{}", job.job_type.0, job.host.unwrap_or_default()));
     }

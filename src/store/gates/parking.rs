@@ -3,9 +3,9 @@
 //! Parking and unparking both happen under the gate's row lock, so a release cannot miss a job.
 
 use super::lock_order::{StartableJobs, parked_in_order, turn_at_lock_key};
-use super::rows::{create_and_lock_gates, lock_gates, save_and_announce_gates};
+use super::rows::{create_and_lock_gates, lock_or_skip_gates, save_and_announce_gates};
 use crate::domain::gate::name::GateName;
-use crate::domain::gate::state::{Gate, WAIT_AFTER_UNPARKING};
+use crate::domain::gate::state::{Gate, Gates, WAIT_AFTER_UNPARKING};
 use crate::domain::{ids::JobId, job::state::Stage, time::Time};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
 use crate::store::jobs::queue::{Move, move_jobs};
@@ -20,19 +20,24 @@ const MOST_GATES_AT_ONCE: u64 = 128;
 /// How long a lock key waits if no node could start any of its jobs. A resume or a new node ends the wait.
 const WAIT_IF_NONE_CAN_START: Duration = Duration::from_secs(60);
 
+/// A gate whose row is locked stays due, so without a pause the node would spin on it.
+const WAIT_FOR_LOCKED_ROW: Duration = Duration::from_millis(50);
+
 impl DispatcherStore {
     /// Unparks one job at each gate that is due and not held. Returns when the next gate is due.
     pub async fn unpark_due(&self) -> Result<Option<Time>> {
         self.db
-            .write(async |tx| {
+            .write_setting_aside(async |tx| {
                 let due = tx
                     .select_via(Locks, Index::ByUnparkAt)
                     .filter(Column::UnparkAt.lte(tx.now))
                     .order_by_asc(Column::UnparkAt)
                     .limit(MOST_GATES_AT_ONCE);
                 let names: Vec<GateName> = tx.column(due, Column::Name).await?;
-                let mut gates = lock_gates(tx, &names.into_iter().collect()).await?;
-                // Another node may have dealt with a gate while this one waited for its row.
+                let mut gates = lock_or_skip_gates(tx, &names.iter().cloned().collect()).await?;
+                let earliest_look =
+                    if gates.len() < names.len() { tx.now + WAIT_FOR_LOCKED_ROW } else { Time(0) };
+                // Another node may have dealt with a gate since its name was read.
                 gates.retain(|_, gate| gate.unpark_at.is_some_and(|at| at <= tx.now));
                 let mut startable = StartableJobs::default();
                 for gate in gates.values_mut() {
@@ -43,7 +48,8 @@ impl DispatcherStore {
                     }
                 }
                 save_and_announce_gates(tx, gates.values()).await?;
-                tx.value(next_gate_due(tx).as_query()).await
+                let next_due: Option<Time> = tx.value(next_gate_due(tx).as_query()).await?;
+                Ok(next_due.map(|due| due.max(earliest_look)))
             })
             .await
     }
@@ -76,7 +82,10 @@ pub async fn unpark(tx: &Tx, gate: &mut Gate, count: usize, startable: &mut Star
 
 /// Makes these gates due to unpark a job. It locks their rows, so it should be a transaction's last step.
 pub async fn make_gates_due(tx: &Tx, names: BTreeSet<GateName>) -> Result<()> {
-    let mut gates = create_and_lock_gates(tx, &names).await?;
+    save_as_due(tx, create_and_lock_gates(tx, &names).await?).await
+}
+
+async fn save_as_due(tx: &Tx, mut gates: Gates) -> Result<()> {
     for gate in gates.values_mut() {
         gate.unpark_at = Some(tx.now);
     }
@@ -91,5 +100,7 @@ pub async fn make_waiting_lock_keys_due(tx: &Tx) -> Result<()> {
         .filter(Column::Token.is_null())
         .filter(Column::Starts.is_null());
     let names: Vec<GateName> = tx.column(waiting, Column::Name).await?;
-    make_gates_due(tx, names.into_iter().filter(GateName::is_lock_key).collect()).await
+    // A gate whose row is locked is due within a minute anyway.
+    save_as_due(tx, lock_or_skip_gates(tx, &names.into_iter().filter(GateName::is_lock_key).collect()).await?)
+        .await
 }

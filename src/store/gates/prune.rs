@@ -1,6 +1,6 @@
 //! Deletes the rows of gates that nobody uses, since each lock key that was ever taken has one.
 
-use super::rows::lock_gates;
+use super::rows::lock_or_skip_gates;
 use crate::domain::gate::name::GateName;
 use crate::store::db::{error::Result, meta::set_meta};
 use crate::store::parts::ReaperStore;
@@ -25,7 +25,7 @@ impl ReaperStore {
                     .filter(Column::UnparkAt.is_null());
                 let names: Vec<GateName> = tx.column(idle.limit(BATCH as u64), Column::Name).await?;
                 let may_be_more = names.len() == BATCH;
-                let mut gates = lock_gates(tx, &names.into_iter().collect()).await?;
+                let mut gates = lock_or_skip_gates(tx, &names.into_iter().collect()).await?;
                 gates.retain(|_, gate| gate.expires_at < idle_since && gate.unpark_at.is_none());
                 // A lock that is taken again after its row is gone must still get a higher fence.
                 if let Some(highest) = gates.values().map(|gate| gate.fence).max() {
@@ -33,7 +33,7 @@ impl ReaperStore {
                     set_meta(tx, MetaKey::FenceFloor, floor).await?;
                     tx.execute(tx.delete(Locks).and_where(tx.is_among(Column::Name, gates.keys()))).await?;
                 }
-                Ok(may_be_more)
+                Ok(may_be_more && !gates.is_empty())
             })
             .await
     }

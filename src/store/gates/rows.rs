@@ -49,6 +49,16 @@ pub async fn lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
     gates_among(tx, tx.select_via_primary_key(Locks).order_by_asc(Column::Name).lock_exclusive(), names).await
 }
 
+/// Locks the gates that exist and that no other transaction is working on.
+pub async fn lock_or_skip_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
+    gates_among(
+        tx,
+        tx.dialect.lock_or_skip(tx.select_via_primary_key(Locks).order_by_asc(Column::Name)),
+        names,
+    )
+    .await
+}
+
 pub async fn create_and_lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
     let rows = names
         .iter()

@@ -2,9 +2,9 @@
 //! puts it in the queue.
 
 use super::end::{EndingJob, end_jobs};
-use super::keys::{Original, find_originals, gate_key_columns, key_columns};
+use super::keys::{Original, find_originals, gate_key_columns, key_columns, remember_absorbed_keys};
 use super::queue::{Move, move_jobs};
-use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, payload_size};
+use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, not_set_aside, payload_size};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::JobType;
 use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, NewJob, When};
@@ -22,7 +22,7 @@ use sea_orm::{ActiveValue::Set, ColumnTrait, FromQueryResult, QueryFilter, Query
 use std::{collections::HashMap, sync::Arc};
 
 const BATCH: usize = 512;
-const BATCH_BYTES: usize = 8 * MAX_BYTES;
+const BATCH_BYTES: usize = 3 * MAX_BYTES;
 /// Enough of a payload to tell that it is too large.
 const MOST_PAYLOAD_READ: usize = MAX_BYTES + 1;
 
@@ -50,7 +50,7 @@ impl DispatcherStore {
         let types: HashMap<&str, &Arc<JobType>> =
             heads.iter().map(|it| (&*it.job_type.name, &it.job_type)).collect();
         self.db
-            .write(async |tx| {
+            .write_setting_aside(async |tx| {
                 let (ids, may_be_more) = oldest_inserted(tx, heads).await?;
                 let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 rows.retain(|row| row.stage == Stage::New);
@@ -71,7 +71,8 @@ impl DispatcherStore {
 async fn oldest_inserted(tx: &Tx, heads: &[TypedHead]) -> Result<(Vec<JobId>, bool)> {
     let mut found: Vec<InsertedSize> = Vec::new();
     for typed in heads {
-        let oldest = in_order(tx, Stage::New, &typed.job_type.name).limit(BATCH as u64);
+        let oldest =
+            in_order(tx, Stage::New, &typed.job_type.name).filter(not_set_aside(tx)).limit(BATCH as u64);
         found.extend(
             tx.fetch(oldest.column(Column::Id).column_as(payload_size(tx.dialect), "size").as_query())
                 .await?,
@@ -117,17 +118,21 @@ async fn admit_rows(tx: &Tx, rows: &[JobRow], types: &HashMap<&str, &Arc<JobType
         }
     }
 
-    let mut fresh = Vec::new();
+    let (mut fresh, mut duplicates) = (Vec::new(), Vec::new());
     for ((row, job), original) in new_rows.iter().zip(&new_jobs).zip(find_originals(tx, &new_jobs).await?) {
         let original = original.map(|original| match original {
             Original::Stored(id) => id,
             Original::InBatch(position) => new_rows[position].id,
         });
         match original {
-            Some(id) => endings.push(EndingJob::waiting(row, JobEnd::DuplicateOf(id), tx.now)),
+            Some(id) => {
+                endings.push(EndingJob::waiting(row, JobEnd::DuplicateOf(id), tx.now));
+                duplicates.push((job, id));
+            }
             None => fresh.push((row, job)),
         }
     }
+    remember_absorbed_keys(tx, duplicates).await?;
 
     let placed = place_new_jobs(fresh.iter().map(|(_, job)| *job), tx.now);
     for ((row, job), to) in fresh.iter().zip(placed.placements) {

@@ -6,8 +6,8 @@ use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, lock_jobs};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::FinishedAttempt;
-use crate::domain::job::job_type::Policy;
 use crate::domain::job::retry::RetryDecision;
+use crate::domain::job::{end::JobEnd, job_type::Policy};
 use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
 use crate::domain::queue::placement::Placement;
 use crate::domain::{time::Time, words::printable};
@@ -44,9 +44,9 @@ struct SavedOutput {
 }
 
 impl<'a> Completion<'a> {
-    pub fn new(finished: &'a [FinishedAttempt]) -> Self {
+    pub fn new(finished: impl IntoIterator<Item = &'a FinishedAttempt>) -> Self {
         let (mut direct, others): (Vec<_>, Vec<_>) =
-            finished.iter().partition(|FinishedAttempt { job, result, .. }| {
+            finished.into_iter().partition(|FinishedAttempt { job, result, .. }| {
                 result.outcome == Outcome::Succeeded && result.output.is_some() && !job.has_follow_up
             });
         direct.sort_by_key(|attempt| attempt.job.id);
@@ -111,12 +111,28 @@ fn write_results(db: &Session, batch: &[&FinishedAttempt]) -> Result<UpdateMany<
     }
 }
 
-/// Keeps each attempt in the history, retries or ends its job, and frees its gates.
+/// Keeps each attempt in the history, retries or ends its job, and frees its gates. An attempt that never started
+/// is given back instead.
 pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<()> {
     let saved_outputs = read_saved_outputs(tx, &attempts).await?;
     let (mut history, mut retries, mut endings) = (Vec::new(), Vec::new(), Vec::new());
     for attempt in &attempts {
         let LockedAttempt { row, result, policy, finished_at } = *attempt;
+        if !result.has_started {
+            let also = jobs::ActiveModel { attempts: Set(row.attempts - 1), ..without_lease() };
+            if row.cancel_requested == Flag::Yes {
+                endings.push(EndingJob {
+                    row,
+                    end: JobEnd::CancelledWhileWaiting,
+                    at: finished_at,
+                    policy: None,
+                    also,
+                });
+            } else {
+                retries.push(Move { also, ..Move::back(row) });
+            }
+            continue;
+        }
         let output = result.output.as_ref().or(saved_outputs.get(&row.id));
         // A success stays on the job's own row, so that most jobs need only one row.
         let also = if result.outcome == Outcome::Succeeded {
@@ -144,17 +160,21 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
             }
         }
     }
-    // Ids repeat after `TRUNCATE jobs`. The old history must give way, or this result could never be saved.
-    let mut overwrite = OnConflict::columns([attempts::Column::JobId, attempts::Column::Attempt]);
-    overwrite.update_columns(attempts::Column::iter());
-    insert_all(tx, history, overwrite).await?;
+    insert_all(tx, history, overwrite_history()).await?;
     move_jobs(tx, retries).await?;
     // An end may lock its type's row. Nodes of every release lock the gates' rows first, or they would deadlock.
     leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await?;
     end_jobs(tx, endings).await
 }
 
-pub fn without_lease() -> jobs::ActiveModel {
+/// Ids repeat after `TRUNCATE jobs`. The old history must give way, or an attempt could never be saved.
+pub fn overwrite_history() -> OnConflict {
+    let mut overwrite = OnConflict::columns([attempts::Column::JobId, attempts::Column::Attempt]);
+    overwrite.update_columns(attempts::Column::iter());
+    overwrite
+}
+
+fn without_lease() -> jobs::ActiveModel {
     jobs::ActiveModel { token: Set(None), locked_until: Set(None), node_id: Set(None), ..Default::default() }
 }
 

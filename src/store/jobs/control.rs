@@ -1,6 +1,6 @@
 //! Retries and cancels jobs for an operator.
 
-use super::complete::without_attempt;
+use super::complete::{overwrite_history, without_attempt};
 use super::end::{EndingJob, end_jobs};
 use super::keys::expire_and_find_unique_owners;
 use super::queue::{Move, move_jobs, readmit};
@@ -148,5 +148,5 @@ async fn copy_successes_to_history(tx: &Tx, ids: &[JobId]) -> Result<()> {
         .columns(targets)
         .select_from(successes.into_query())
         .map_err(|unlike| DbErr::Custom(unlike.to_string()))?;
-    tx.execute(&insert).await.map(drop)
+    tx.execute(insert.on_conflict(overwrite_history())).await.map(drop)
 }

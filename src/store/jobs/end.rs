@@ -8,6 +8,7 @@
 
 use super::hooks::enqueue_hooks_for;
 use super::rows::{JobRow, update_jobs};
+use crate::domain::cluster::scoped_name;
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::Policy;
@@ -71,11 +72,12 @@ async fn enqueue_hooks_and_note_successes(tx: &Tx, jobs: &[EndingJob<'_>]) -> Re
         )
         .await?;
         if has_succeeded && policy.expect_success_within.is_some() {
-            watched_types.insert(&*job.row.job_type);
+            watched_types.insert(job.row.job_type.to_string());
+            watched_types.insert(scoped_name(&job.row.job_type, job.row.host.as_deref()));
         }
     }
     for name in watched_types {
-        note_success(tx, name, tx.now).await?;
+        note_success(tx, &name, tx.now).await?;
     }
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! Writes new jobs, unless their keys say that they exist.
 
-use super::keys::{Original, find_originals, key_columns};
+use super::keys::{Original, find_originals, key_columns, remember_absorbed_keys};
 use super::queue::insert_queued;
+use super::renew::first_lease_end;
 use crate::domain::gate::name::GateName;
 use crate::domain::job::new_job::NewJob;
 use crate::domain::queue::placement::place_new_jobs;
-use crate::domain::{ids::JobId, time::Time};
-use crate::store::db::{error::Result, transaction::Tx};
+use crate::domain::{ids::JobId, time::Time, uptime::Uptime};
+use crate::store::db::error::{Result, StoreError};
+use crate::store::db::{dialect::Dialect, limits::check_room_for_jobs, transaction::Tx};
 use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::OpsStore;
 use entity::jobs;
@@ -16,6 +18,7 @@ use std::collections::BTreeSet;
 
 /// How many jobs are held as rows in memory at a time, and written between two reports of progress.
 const BATCH: usize = 4096;
+const BATCH_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, utoipa::ToSchema)]
 pub struct Enqueued {
@@ -33,14 +36,22 @@ pub struct EnqueuedBatch {
 }
 
 impl OpsStore {
-    /// All or nothing. `progress` gets the number of jobs written so far, which starts over if the
-    /// transaction is repeated.
-    pub async fn enqueue(&self, jobs: &[NewJob], progress: impl Fn(usize)) -> Result<Vec<Enqueued>> {
+    /// All or nothing. If the transaction is repeated, `jobs` is called again, and the number of jobs written so
+    /// far, which `progress` gets, starts over.
+    pub async fn enqueue<I: Iterator<Item = NewJob>>(
+        &self,
+        jobs: impl Fn() -> I,
+        progress: impl Fn(usize),
+    ) -> Result<Vec<Enqueued>> {
         self.db
             .write(async |tx| {
-                let mut all = EnqueuedBatch::default();
-                for batch in jobs.chunks(BATCH) {
-                    let enqueued = enqueue_batch(tx, batch).await?;
+                check_room_for_jobs(tx).await?;
+                let (mut all, mut jobs, began) = (EnqueuedBatch::default(), jobs().peekable(), Uptime::now());
+                while jobs.peek().is_some() {
+                    if !all.jobs.is_empty() && would_starve_leases(tx, began).await? {
+                        return Err(StoreError::WouldStarveLeases(all.jobs.len() / 2));
+                    }
+                    let enqueued = enqueue_batch(tx, &next_batch(&mut jobs)).await?;
                     all.jobs.extend(enqueued.jobs);
                     all.gates_to_make_due.extend(enqueued.gates_to_make_due);
                     progress(all.jobs.len());
@@ -51,6 +62,27 @@ impl OpsStore {
             })
             .await
     }
+}
+
+fn next_batch(jobs: &mut impl Iterator<Item = NewJob>) -> Vec<NewJob> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    while batch.len() < BATCH
+        && bytes < BATCH_BYTES
+        && let Some(job) = jobs.next()
+    {
+        bytes += job.payload.as_str().len();
+        batch.push(job);
+    }
+    batch
+}
+
+/// No lease can be renewed while a transaction holds SQLite's one writer. It may use a third of the time that the
+/// first of them had left, which leaves room for its commit and for the renewal.
+async fn would_starve_leases(tx: &Tx, began: Uptime) -> Result<bool> {
+    if tx.dialect != Dialect::Sqlite {
+        return Ok(false);
+    }
+    Ok(first_lease_end(tx).await?.is_some_and(|end| began.elapsed() > end.since(tx.now) / 3))
 }
 
 pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
@@ -70,6 +102,8 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
             }
         }
     }
+    let duplicates = jobs.iter().zip(&enqueued).filter(|(_, enqueued)| !enqueued.created);
+    remember_absorbed_keys(tx, duplicates.map(|(job, original)| (job, original.id)).collect()).await?;
     Ok(EnqueuedBatch { jobs: enqueued, gates_to_make_due: placed.gates_to_make_due })
 }
 

@@ -1,15 +1,18 @@
 //! Unique and idempotency keys. Each is a column of the job under a unique index, so a key and its job are
-//! written together.
+//! written together. A request that a unique key absorbs makes no job, so its idempotency key gets a row in
+//! `cronce_absorbed_keys`.
 
 use super::rows::update_jobs;
 use crate::domain::ids::{JobId, random_idempotency_key};
 use crate::domain::job::{job_type::UniqueUntil, new_job::NewJob};
 use crate::domain::time::Time;
-use crate::store::db::{error::Result, transaction::Tx, values::gate_bytes};
-use entity::Text;
+use crate::store::db::{batch::insert_all, error::Result, transaction::Tx, values::gate_bytes};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
-use sea_orm::{ActiveValue::Set, DerivePartialModel};
-use std::collections::HashMap;
+use entity::{Text, absorbed_keys};
+use migration::FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS;
+use sea_orm::sea_query::OnConflict;
+use sea_orm::{ActiveValue::Set, DerivePartialModel, Iterable};
+use std::collections::{BTreeMap, HashMap};
 
 /// The job that already has one of a new job's keys.
 #[derive(Clone, Copy)]
@@ -34,6 +37,13 @@ struct UniqueOwner {
     unique_expires_at: Option<Time>,
 }
 
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct Absorber {
+    id: JobId,
+    created_at: Option<Time>,
+}
+
 /// For each job, the one that it duplicates, if any.
 ///
 /// Nothing is locked. If another producer takes a key meanwhile, the write fails on a unique index, and the
@@ -46,6 +56,9 @@ pub async fn find_originals(tx: &Tx, jobs: &[NewJob]) -> Result<Vec<Option<Origi
         tx.rows_among(query, Column::IdempotencySlot, idempotency_slots.iter().flatten().cloned()).await?;
     let mut by_idempotency_key: HashMap<Vec<u8>, Original> =
         stored.into_iter().map(|owner| (owner.idempotency_slot, Original::Stored(owner.id))).collect();
+    for (slot, id) in find_absorbers(tx, jobs).await? {
+        by_idempotency_key.entry(slot).or_insert(Original::Stored(id));
+    }
 
     let stored = expire_and_find_unique_owners(tx, jobs.iter().filter_map(unique_slot)).await?;
     let mut by_unique_key: HashMap<Vec<u8>, Original> =
@@ -55,17 +68,57 @@ pub async fn find_originals(tx: &Tx, jobs: &[NewJob]) -> Result<Vec<Option<Origi
     for (position, (job, idempotency_slot)) in jobs.iter().zip(idempotency_slots).enumerate() {
         let repeated = idempotency_slot.as_ref().and_then(|slot| by_idempotency_key.get(slot));
         let original = repeated.or_else(|| by_unique_key.get(unique_slot(job)?)).copied();
-        if original.is_none() {
-            if let Some(slot) = idempotency_slot {
-                by_idempotency_key.insert(slot, Original::InBatch(position));
-            }
-            if let Some(slot) = unique_slot(job) {
-                by_unique_key.insert(slot.to_vec(), Original::InBatch(position));
-            }
+        if let Some(slot) = idempotency_slot {
+            by_idempotency_key.insert(slot, original.unwrap_or(Original::InBatch(position)));
+        }
+        if let Some(slot) = unique_slot(job).filter(|_| original.is_none()) {
+            by_unique_key.insert(slot.to_vec(), Original::InBatch(position));
         }
         originals.push(original);
     }
     Ok(originals)
+}
+
+/// Notes which job each duplicate was answered with, so that a repeat gets the same answer after that job has
+/// ended and freed its unique key.
+pub async fn remember_absorbed_keys(tx: &Tx, duplicates: Vec<(&NewJob, JobId)>) -> Result<()> {
+    let by_slot: BTreeMap<Vec<u8>, JobId> =
+        duplicates.into_iter().filter_map(|(job, id)| Some((absorbable_slot(tx, job)?, id))).collect();
+    if by_slot.is_empty() {
+        return Ok(());
+    }
+    // The clock is read again, since the absorbing job may be younger than this transaction.
+    let now = tx.clock().await?;
+    let rows = by_slot.into_iter().map(|(slot, id)| absorbed_keys::ActiveModel {
+        idempotency_slot: Set(slot),
+        job_id: Set(id.0),
+        absorbed_at: Set(now.0),
+    });
+    let mut overwrite = OnConflict::column(absorbed_keys::Column::IdempotencySlot);
+    overwrite.update_columns(absorbed_keys::Column::iter());
+    insert_all(tx, rows, overwrite).await
+}
+
+/// The stored jobs that absorbed earlier requests with these jobs' idempotency keys, by slot.
+async fn find_absorbers(tx: &Tx, jobs: &[NewJob]) -> Result<Vec<(Vec<u8>, JobId)>> {
+    let slots = jobs.iter().filter_map(|job| absorbable_slot(tx, job));
+    let query = tx.select_via_primary_key(absorbed_keys::Entity);
+    let keys: Vec<absorbed_keys::Model> =
+        tx.rows_among(query, absorbed_keys::Column::IdempotencySlot, slots).await?;
+    let absorbers: Vec<Absorber> =
+        tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, keys.iter().map(|key| key.job_id)).await?;
+    let created: HashMap<JobId, Time> =
+        absorbers.iter().filter_map(|job| Some((job.id, job.created_at?))).collect();
+    let is_current = |key: &absorbed_keys::Model| {
+        created.get(&JobId(key.job_id)).is_some_and(|at| at.0 <= key.absorbed_at)
+    };
+    Ok(keys.into_iter().filter(is_current).map(|key| (key.idempotency_slot, JobId(key.job_id))).collect())
+}
+
+/// The idempotency slot of a job that has a unique key too. Other jobs pay for no look-up.
+fn absorbable_slot(tx: &Tx, job: &NewJob) -> Option<Vec<u8>> {
+    let applies = job.unique_key.is_some() && tx.has_format(FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS);
+    applies.then(|| job.idempotency_slot()).flatten().map(String::into_bytes)
 }
 
 /// Frees those of these unique keys that are held past `unique_for`, and returns the owners of the others.

@@ -18,6 +18,7 @@ impl WorkerStore {
     /// Does nothing if the token is no longer on the job.
     pub async fn save_output(&self, id: JobId, token: Token, output: &Output) -> Result<()> {
         self.db
+            .impatient()
             .write_each(async |db| {
                 let columns = jobs::ActiveModel {
                     output: Set(Some(output.kept().to_vec())),

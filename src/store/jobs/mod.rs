@@ -27,4 +27,5 @@ pub mod queue;
 pub mod recover;
 pub mod renew;
 pub mod rows;
+pub mod save_apart;
 pub mod start;

@@ -1,6 +1,6 @@
 //! Reads the first jobs at several heads, without locking any, so that free slots can be shared among them.
 
-use super::rows::{from_head, may_run_on};
+use super::rows::{from_head, may_run_on, not_set_aside, payload_size};
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob};
 use crate::domain::queue::head::{Head, TypedHead};
@@ -18,6 +18,7 @@ struct QueuedRow {
     place: i64,
     id: JobId,
     ready_at: Time,
+    size: i64,
     lock_key: Option<GateName>,
     limit_key: Option<GateName>,
 }
@@ -49,6 +50,7 @@ impl DispatcherStore {
             head: row.head as usize,
             rank: Rank { place: row.place, id: row.id },
             ready_at: row.ready_at,
+            payload_bytes: row.size as usize,
             lock: row.lock_key,
             limit: row.limit_key,
         });
@@ -57,13 +59,13 @@ impl DispatcherStore {
 }
 
 fn first_jobs(db: &Session, TypedHead { head, job_type }: &TypedHead, host: &str) -> Select<Jobs> {
-    // Jobs that run one at a time must keep their order, even if this node missed the wake for an earlier one.
-    let rank = if job_type.policy.one_at_a_time { Rank::FIRST } else { head.rank };
-    from_head(db, &Head { rank, ..head.clone() }).filter(may_run_on(host)).columns([
-        Column::Place,
-        Column::Id,
-        Column::ReadyAt,
-        Column::LockKey,
-        Column::LimitKey,
-    ])
+    // Jobs that run one at a time must keep their order, even if this node missed the wake for an earlier one,
+    // or has set that one aside.
+    let jobs = match job_type.policy.one_at_a_time {
+        true => from_head(db, &Head { rank: Rank::FIRST, ..head.clone() }),
+        false => from_head(db, head).filter(not_set_aside(db)),
+    };
+    jobs.filter(may_run_on(host))
+        .columns([Column::Place, Column::Id, Column::ReadyAt, Column::LockKey, Column::LimitKey])
+        .column_as(payload_size(db.dialect), "size")
 }

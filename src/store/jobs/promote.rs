@@ -16,7 +16,7 @@ impl DispatcherStore {
     /// Promotes a batch of one type's delayed jobs. Returns the head of those that remain.
     pub async fn promote(&self, TypedHead { head, job_type }: &TypedHead) -> Result<Option<Head>> {
         self.db
-            .write(async |tx| {
+            .write_setting_aside(async |tx| {
                 let first: Vec<RankRow> = tx.rows(from_head(tx, head).limit(BATCH as u64 + 1)).await?;
                 let due = first.iter().take(BATCH).take_while(|job| job.place <= tx.now.0).count();
                 let mut rows = lock_or_skip_jobs(tx, first[..due].iter().map(|job| job.id)).await?;

@@ -1,18 +1,20 @@
 //! Deletes old history, in small batches along an index.
 
 use super::poll::heads_of_stages;
-use super::rows::{IdRow, RankRow, from_head, in_stage};
+use super::rows::{IdRow, RankRow, in_order, in_stage};
 use crate::domain::job::state::Stage;
-use crate::domain::queue::{head::Head, rank::Rank};
+use crate::domain::queue::head::Head;
 use crate::domain::{ids::JobId, settings::Retention, time::Time};
 use crate::store::db::dialect::{Dialect, unindexed};
-use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use crate::store::db::error::{Result, StoreError};
+use crate::store::db::{session::Session, sift::sift, transaction::Tx};
 use crate::store::parts::ReaperStore;
 use entity::attempts;
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::sea_query::{ExprTrait, Order};
 use sea_orm::{ColumnTrait, QueryFilter, QueryOrder, QuerySelect};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 const BATCH: usize = 1024;
 /// The newest jobs of each type stay whatever their age, so that a rare job keeps some history.
@@ -23,7 +25,7 @@ const LAST_TO_END: u64 = 64;
 /// The ended jobs of one type that are past their retention, and how far their pruning has come.
 #[derive(Default)]
 pub struct ExpiredHistory {
-    job_type: String,
+    pub job_type: String,
     /// Every final stage in which the type has jobs.
     stages: Vec<Stage>,
     to_prune: Vec<ExpiredStage>,
@@ -36,10 +38,11 @@ struct ExpiredStage {
     ended_before: Time,
 }
 
-struct PrunedBatch {
-    deleted: usize,
-    /// Where to go on, if the batch was full.
-    last: Option<Rank>,
+#[derive(Default)]
+pub struct PrunedBatch {
+    pub deleted: usize,
+    /// A job that the database would not delete, as when an application's foreign key refers to it.
+    pub refused: Option<(JobId, Arc<StoreError>)>,
 }
 
 impl ExpiredHistory {
@@ -49,7 +52,12 @@ impl ExpiredHistory {
 }
 
 impl ReaperStore {
-    pub async fn expired_history(&self, retention: Retention) -> Result<Vec<ExpiredHistory>> {
+    /// Of the `forgotten` types, not even the newest jobs stay.
+    pub async fn expired_history(
+        &self,
+        retention: Retention,
+        forgotten: &HashSet<String>,
+    ) -> Result<Vec<ExpiredHistory>> {
         let now = self.db.now().await?;
         let mut by_type = BTreeMap::<String, ExpiredHistory>::new();
         for head in
@@ -59,6 +67,7 @@ impl ReaperStore {
                 now - if head.stage == Stage::Failed { retention.failed } else { retention.succeeded };
             let history = by_type.entry(head.job_type.clone()).or_default();
             history.job_type.clone_from(&head.job_type);
+            history.kept_from = forgotten.contains(&head.job_type).then_some(JobId(i64::MAX));
             history.stages.push(head.stage);
             if head.rank.place < ended_before.0 {
                 history.to_prune.push(ExpiredStage { head, ended_before });
@@ -67,21 +76,30 @@ impl ReaperStore {
         Ok(by_type.into_values().filter(|history| !history.is_pruned()).collect())
     }
 
-    /// Deletes the next batch of `history`, and returns its size.
-    pub async fn prune(&self, history: &mut ExpiredHistory) -> Result<usize> {
+    /// Deletes the next batch of `history`.
+    pub async fn prune(&self, history: &mut ExpiredHistory) -> Result<PrunedBatch> {
         if history.kept_from.is_none() {
             history.kept_from = self.db.read(async |db| oldest_always_kept(db, history).await).await?;
         }
         let (Some(kept_from), Some(expired)) = (history.kept_from, history.to_prune.last_mut()) else {
             history.to_prune.clear();
-            return Ok(0);
+            return Ok(PrunedBatch::default());
         };
-        let batch = self.db.write(async |tx| prune_batch(tx, expired, kept_from).await).await?;
-        match batch.last {
-            Some(last) if batch.deleted > 0 => expired.head.rank = last,
-            _ => drop(history.to_prune.pop()),
+        let found = self.db.read(async |db| oldest_expired(db, expired, kept_from).await).await?;
+        let db = self.db.impatient();
+        let delete = async |jobs: &[RankRow]| {
+            db.write(async |tx| delete_if_still_expired(tx, jobs, expired).await).await
+        };
+        let sifted = sift(&found, delete).await.unless_outage()?;
+        let batch = PrunedBatch {
+            deleted: sifted.done.iter().map(|(_, count)| count).sum(),
+            refused: sifted.failed.iter().find_map(|(jobs, error)| Some((jobs.first()?.id, error.clone()))),
+        };
+        match found.get(BATCH - 1) {
+            Some(last) => expired.head.rank = last.rank().next(),
+            None => drop(history.to_prune.pop()),
         }
-        Ok(batch.deleted)
+        Ok(batch)
     }
 }
 
@@ -100,13 +118,19 @@ async fn oldest_always_kept(db: &Session, history: &ExpiredHistory) -> Result<Op
     Ok((newest.len() > ALWAYS_KEPT).then(|| newest[ALWAYS_KEPT - 1]))
 }
 
-async fn prune_batch(tx: &Tx, expired: &ExpiredStage, kept_from: JobId) -> Result<PrunedBatch> {
+async fn oldest_expired(db: &Session, expired: &ExpiredStage, kept_from: JobId) -> Result<Vec<RankRow>> {
     let ExpiredStage { head, ended_before } = expired;
-    let oldest = from_head(tx, head)
+    // The read starts at the head on SQLite too, to get past the jobs that could not be deleted.
+    let rank = [Column::Place.into_expr(), Column::Id.into_expr()];
+    let oldest = in_order(db, head.stage, &head.job_type)
+        .filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
         .filter(Column::Place.lt(*ended_before))
         .filter(unindexed(Column::Id).lt(kept_from));
-    let found: Vec<RankRow> = tx.rows(oldest.limit(BATCH as u64)).await?;
+    db.rows(oldest.limit(BATCH as u64)).await
+}
 
+async fn delete_if_still_expired(tx: &Tx, found: &[RankRow], expired: &ExpiredStage) -> Result<usize> {
+    let ExpiredStage { head, ended_before } = expired;
     // An operator may have retried one of them since.
     let still_expired = tx
         .select_via_primary_key(Jobs)
@@ -118,7 +142,7 @@ async fn prune_batch(tx: &Tx, expired: &ExpiredStage, kept_from: JobId) -> Resul
     if !locked.is_empty() {
         delete_jobs(tx, &locked).await?;
     }
-    Ok(PrunedBatch { deleted: locked.len(), last: found.get(BATCH - 1).map(|last| last.rank()) })
+    Ok(locked.len())
 }
 
 async fn delete_jobs(tx: &Tx, jobs: &[IdRow]) -> Result<()> {

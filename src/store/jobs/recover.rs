@@ -2,18 +2,21 @@
 
 use super::complete::{LockedAttempt, end_attempts};
 use super::end::{EndingJob, end_jobs};
-use super::rows::{JobRow, in_stage, lock_jobs, lock_or_skip_jobs};
+use super::rows::{JobRow, in_stage, lock_or_skip_jobs, not_set_aside};
 use crate::domain::ids::{JobId, NodeId};
-use crate::domain::job::{end::JobEnd, job_type::Policy, result::AttemptResult, state::Stage};
+use crate::domain::job::{
+    end::JobEnd, job_type::Policy, job_type::StartRules, result::AttemptResult, state::Stage,
+};
 use crate::domain::time::Time;
 use crate::store::cluster::{nodes::unregister, types::stored_policies};
 use crate::store::db::session::{Session, subquery};
-use crate::store::db::{dialect::literal, error::Result, transaction::Tx};
+use crate::store::db::{dialect::literal, error::Result, error::StoreError, transaction::Tx};
 use crate::store::gates::release::release_locks_of_node;
 use crate::store::parts::{LockStore, ReaperStore};
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::{ExprTrait, Query};
-use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, Select};
+use sea_orm::{ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QuerySelect, Select};
+use std::collections::HashMap;
 
 const BATCH: u64 = 256;
 
@@ -22,6 +25,13 @@ pub struct RecoveryNeeds {
     pub now: Time,
     pub has_expired_leases: bool,
     pub has_late_jobs: bool,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct StartedUnder {
+    id: JobId,
+    started_under: Option<String>,
 }
 
 impl ReaperStore {
@@ -43,7 +53,7 @@ impl ReaperStore {
     /// Ends a batch of attempts whose lease ran out, and returns how many.
     pub async fn recover_expired(&self) -> Result<usize> {
         self.db
-            .write(async |tx| {
+            .write_setting_aside(async |tx| {
                 let ids: Vec<JobId> = tx.column(with_expired_lease(tx).limit(BATCH), Column::Id).await?;
                 let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 // A renewal or a result may have come in before the rows were locked.
@@ -57,7 +67,7 @@ impl ReaperStore {
     /// Ends a batch of jobs that did not start within `start_within`, and returns how many.
     pub async fn skip_late_jobs(&self) -> Result<usize> {
         self.db
-            .write(async |tx| {
+            .write_setting_aside(async |tx| {
                 let ids: Vec<JobId> = tx.column(past_start_by(tx).limit(BATCH), Column::Id).await?;
                 let mut rows = lock_or_skip_jobs(tx, ids).await?;
                 rows.retain(|row| row.attempts == 0 && row.start_by.is_some());
@@ -74,40 +84,71 @@ impl ReaperStore {
 
 impl LockStore {
     /// Ends all leases of a node at once, and unregisters it. Its processes must all be dead.
-    /// Returns how many jobs it was running.
+    /// Returns how many jobs it was running. If one of them cannot be ended now, the others are all the same, and
+    /// the node stays on the register for another try.
     pub async fn recover_node(&self, node: NodeId) -> Result<usize> {
-        self.db
-            .write(async |tx| {
-                let running = in_stage(tx, Stage::Running).filter(Column::NodeId.eq(node));
-                let mut rows = lock_jobs(tx, tx.column::<JobId, _>(running, Column::Id).await?).await?;
-                rows.retain(|row| row.node_id == Some(node));
-                end_lost_attempts(tx, &rows, &AttemptResult::node_died()).await?;
-                release_locks_of_node(tx, node).await?;
-                unregister(tx, node).await?;
-                Ok(rows.len())
-            })
-            .await
+        let mut recovered = 0;
+        loop {
+            let (count, left) =
+                self.db.write_setting_aside(async |tx| recover_jobs_of(tx, node).await).await?;
+            recovered += count;
+            match (count, left) {
+                (_, None) => return Ok(recovered),
+                (0, Some(job)) => return Err(StoreError::NotRecovered(job)),
+                _ => {}
+            }
+        }
     }
+}
+
+/// Returns how many jobs were recovered, and one that was not.
+async fn recover_jobs_of(tx: &Tx, node: NodeId) -> Result<(usize, Option<JobId>)> {
+    let running = in_stage(tx, Stage::Running).filter(Column::NodeId.eq(node));
+    let ids: Vec<JobId> = tx.column(running, Column::Id).await?;
+    let mut rows = lock_or_skip_jobs(tx, ids.iter().copied()).await?;
+    let left = ids.into_iter().find(|id| rows.binary_search_by_key(id, |row| row.id).is_err());
+    rows.retain(|row| row.node_id == Some(node));
+    end_lost_attempts(tx, &rows, &AttemptResult::node_died()).await?;
+    if left.is_none() {
+        release_locks_of_node(tx, node).await?;
+        unregister(tx, node).await?;
+    }
+    Ok((rows.len(), left))
 }
 
 fn with_expired_lease(db: &Session) -> Select<Jobs> {
     in_stage(db, Stage::Running)
+        .filter(not_set_aside(db))
         .filter(Column::LockedUntil.into_expr().mul(literal(1000)).lte(db.dialect.now()))
 }
 
 fn past_start_by(db: &Session) -> Select<Jobs> {
     db.select_via(Jobs, Index::ByStart)
+        .filter(not_set_aside(db))
         .filter(Column::StartBy.into_expr().lt(db.dialect.now()))
         .filter(Column::Attempts.eq(0i64))
 }
 
-/// The jobs are judged by their types' stored policies, since this node's config may not define them.
+/// Each job is judged by the rules that it was started under. An older node writes none on the row, and for its
+/// jobs the type's stored policy stands in.
 async fn end_lost_attempts(tx: &Tx, rows: &[JobRow], result: &AttemptResult) -> Result<()> {
-    let policies = stored_policies(tx, rows.iter().map(|row| &*row.job_type)).await?;
+    let own = started_policies(tx, rows).await?;
+    let stored =
+        stored_policies(tx, rows.iter().filter(|row| !own.contains_key(&row.id)).map(|row| &*row.job_type))
+            .await?;
     let default_policy = Policy::default();
     let attempts = rows.iter().map(|row| {
-        let policy = policies.get(&*row.job_type).unwrap_or(&default_policy);
+        let policy = own.get(&row.id).or(stored.get(&*row.job_type)).unwrap_or(&default_policy);
         LockedAttempt { row, result, policy, finished_at: tx.now }
     });
     end_attempts(tx, attempts.collect()).await
+}
+
+async fn started_policies(tx: &Tx, rows: &[JobRow]) -> Result<HashMap<JobId, Policy>> {
+    let started: Vec<StartedUnder> =
+        tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, rows.iter().map(|row| row.id)).await?;
+    let policy = |row: StartedUnder| {
+        Some((row.id, serde_json::from_str::<StartRules>(&row.started_under?).ok()?.into()))
+    };
+    Ok(started.into_iter().filter_map(policy).collect())
 }

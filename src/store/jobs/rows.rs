@@ -7,7 +7,7 @@ use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::{head::Head, placement::Placement, rank::Rank};
 use crate::domain::time::Time;
 use crate::store::db::batch::{insert_for_ids, update_each};
-use crate::store::db::dialect::{Dialect, literal};
+use crate::store::db::dialect::{Dialect, literal, unindexed};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::Number};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
 use entity::{Flag, Text};
@@ -29,6 +29,7 @@ pub struct JobRow {
     pub created_at: Option<Time>,
     pub ready_at: Option<Time>,
     pub tick: Option<Time>,
+    pub host: Option<String>,
     pub start_by: Option<Time>,
     pub unique_key: Option<Vec<u8>>,
     pub lock_key: Option<GateName>,
@@ -111,6 +112,13 @@ pub fn may_run_on(host: &str) -> Condition {
     Condition::any().add(Column::Host.is_null()).add(Column::Host.eq(host))
 }
 
+/// Leaves out the jobs that are set aside, so that they cannot fill a batch.
+pub fn not_set_aside(db: &Session) -> Condition {
+    let ids = db.shared.set_aside.ids();
+    Condition::all()
+        .add_option((!ids.is_empty()).then(|| db.dialect.is_among(unindexed(Column::Id), ids).not()))
+}
+
 pub fn in_stage(db: &Session, stage: Stage) -> Select<Jobs> {
     db.select_via(Jobs, Index::ByStage).filter(Column::Stage.eq(stage))
 }
@@ -139,8 +147,13 @@ pub async fn lock_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<
     rows_in_id_order(tx, tx.select_via_primary_key(Jobs).lock_exclusive(), ids).await
 }
 
-/// Locks the jobs that exist and that no other transaction is working on.
+/// Locks the jobs that exist, that no other transaction is working on, and that are not set aside.
 pub async fn lock_or_skip_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+    lock_free_jobs(tx, tx.choose(ids)).await
+}
+
+/// Like [`lock_or_skip_jobs`], but also takes jobs that are set aside.
+pub async fn lock_free_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
     rows_in_id_order(tx, tx.dialect.lock_or_skip(tx.select_via_primary_key(Jobs)), ids).await
 }
 

@@ -1,16 +1,16 @@
 //! Starts attempts: the one place where a job's row becomes running, and where a [`ClaimedJob`] is built from it.
 
 use super::renew::lease_end_in_seconds;
-use super::rows::{from_head, may_run_on};
+use super::rows::{from_head, may_run_on, not_set_aside, payload_size};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::{check::Candidate, lease::Lease, name::GateName};
 use crate::domain::ids::{ClaimId, Fence, JobId};
 use crate::domain::job::{attempt::ClaimedJob, job_type::JobType, state::Stage};
-use crate::domain::queue::{claim_plan::PlainClaim, head::Head, rank::Rank};
+use crate::domain::queue::{claim_plan::CLAIM_BYTES, claim_plan::PlainClaim, head::Head, rank::Rank};
 use crate::domain::time::Time;
 use crate::store::cluster::types::is_not_paused;
-use crate::store::db::dialect::Dialect;
-use crate::store::db::session::{MOST_LISTED, Session, subquery};
+use crate::store::db::dialect::{Dialect, literal, unindexed};
+use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, transaction::Tx};
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, Text};
@@ -46,19 +46,34 @@ pub struct StartedRow {
     has_follow_up: Flag,
 }
 
+#[derive(FromQueryResult)]
+struct SizedRow {
+    size: i64,
+    #[sea_orm(nested)]
+    row: StartedRow,
+}
+
 impl StartedRow {
+    pub fn payload_bytes(&self) -> usize {
+        self.payload.as_ref().map_or(0, |payload| payload.len())
+    }
+
     pub fn rank(&self) -> Rank {
         Rank { place: self.place, id: self.id }
     }
 
     pub fn into_claimed(self, job_type: &Arc<JobType>, gates: Vec<GateName>, claim: ClaimId) -> ClaimedJob {
+        let (due_at, payload) =
+            (self.rank().due_at(), self.payload.map_or_else(|| "null".to_owned(), |it| it.0));
         ClaimedJob {
             id: self.id,
             job_type: job_type.clone(),
             token: claim.token(self.id),
             attempt: self.attempts,
             fence: self.fence,
-            payload: self.payload.map_or_else(|| "null".to_owned(), |payload| payload.0),
+            payload_bytes: payload.len(),
+            payload,
+            due_at,
             idempotency_key: self.idempotency_key.0,
             tick: self.tick,
             gates,
@@ -74,25 +89,49 @@ pub struct StartedPlain {
     pub lost_a_race: bool,
 }
 
-/// Starts the next ready jobs of a type that has no gates.
+/// Starts the next ready jobs of a type that has no gates, until their payloads reach [`CLAIM_BYTES`].
 pub async fn start_plain(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> Result<StartedPlain> {
+    start_among(tx, next_ready(tx, wanted, claimer), wanted, claimer).await
+}
+
+/// Like [`start_plain`], but it names its jobs first, so that one which the database refuses can be set aside.
+pub async fn start_chosen(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> Result<StartedPlain> {
+    let next_ready = next_ready(tx, wanted, claimer);
+    let seen: Vec<JobId> = tx.column(next_ready.clone(), Column::Id).await?;
+    let ids = tx.choose(seen.iter().copied());
+    if ids.is_empty() {
+        return Ok(StartedPlain { rows: Vec::new(), lost_a_race: !seen.is_empty() });
+    }
+    let chosen = next_ready.limit(ids.len() as u64).filter(tx.dialect.is_among(unindexed(Column::Id), ids));
+    let rows = start_among(tx, chosen, wanted, claimer).await?.rows;
+    Ok(StartedPlain { lost_a_race: rows.len() < seen.len(), rows })
+}
+
+/// [`start_plain`] as one statement that returns [`StartedRow`]s, for the databases that have `RETURNING`.
+pub fn start_plain_statement(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> UpdateStatement {
+    start_statement(db, next_ready(db, wanted, claimer), &wanted.job_type, claimer)
+}
+
+async fn start_among(
+    tx: &Tx,
+    ready: Select<Jobs>,
+    wanted: &PlainClaim,
+    claimer: Claimer<'_>,
+) -> Result<StartedPlain> {
     let Dialect::MySql { skips_locked } = tx.dialect else {
-        return Ok(StartedPlain {
-            rows: tx.fetch(&start_plain_statement(tx, wanted, claimer)).await?,
-            lost_a_race: false,
-        });
+        let rows = tx.fetch(&start_statement(tx, ready, &wanted.job_type, claimer)).await?;
+        return Ok(StartedPlain { rows, lost_a_race: false });
     };
     // MySQL has no `RETURNING`, so the rows are read as they are locked, and then updated.
-    let next_ready = next_ready(tx, wanted, claimer);
     let (locked, seen) = if skips_locked {
-        (tx.dialect.lock_or_skip(next_ready), 0)
+        (tx.dialect.lock_or_skip(ready), 0)
     } else {
         // Without `SKIP LOCKED`, a locking scan would wait for every uncommitted row in its way.
-        let ids: Vec<JobId> = tx.column(next_ready, Column::Id).await?;
+        let ids: Vec<JobId> = tx.column(ready, Column::Id).await?;
         let still_ready = tx.select_via_primary_key(Jobs).filter(Column::Stage.eq(Stage::Ready));
         (still_ready.filter(tx.is_among(Column::Id, ids.iter().copied())).lock_exclusive(), ids.len())
     };
-    let mut rows: Vec<StartedRow> = tx.fetch(locked.columns(STARTED_COLUMNS).as_query()).await?;
+    let mut rows = read_until_full(tx, locked, wanted.count).await?;
     if !rows.is_empty() {
         let ids = rows.iter().map(|row| row.id);
         tx.run(start_as_plain(tx, &wanted.job_type, claimer).filter(tx.is_among(Column::Id, ids))).await?;
@@ -107,15 +146,57 @@ pub async fn start_plain(tx: &Tx, wanted: &PlainClaim, claimer: Claimer<'_>) -> 
     Ok(StartedPlain { lost_a_race: rows.len() < seen, rows })
 }
 
-/// [`start_plain`] as one statement that returns [`StartedRow`]s, for the databases that have `RETURNING`.
-pub fn start_plain_statement(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> UpdateStatement {
-    let ids = db.dialect.lock_or_skip(next_ready(db, wanted, claimer)).column(Column::Id);
+/// Reads the best of up to `count` jobs, until their payloads reach [`CLAIM_BYTES`]. The first read leaves out any
+/// payload that is larger than its share of that, so only large payloads need a second.
+async fn read_until_full(tx: &Tx, jobs: Select<Jobs>, count: usize) -> Result<Vec<StartedRow>> {
+    let share = (CLAIM_BYTES / count.max(1)) as i64;
+    let small_payload: Expr =
+        Expr::case(payload_size(tx.dialect).lte(share), Column::Payload.into_expr()).into();
+    let query = jobs
+        .columns(STARTED_COLUMNS.into_iter().filter(|column| !matches!(column, Column::Payload)))
+        .column_as(small_payload, "payload")
+        .column_as(payload_size(tx.dialect), "size");
+    let mut sized: Vec<SizedRow> = tx.fetch(query.as_query()).await?;
+    if sized.iter().all(|job| job.size <= share) {
+        return Ok(sized.into_iter().map(|job| job.row).collect());
+    }
+    sized.sort_unstable_by_key(|job| job.row.rank());
+    let mut bytes = 0;
+    let fitting = sized.iter().take_while(|job| {
+        let has_room = bytes < CLAIM_BYTES;
+        bytes += job.size as usize;
+        has_room
+    });
+    let whole =
+        tx.select_via_primary_key(Jobs).filter(tx.is_among(Column::Id, fitting.map(|job| job.row.id)));
+    tx.fetch(whole.columns(STARTED_COLUMNS).as_query()).await
+}
+
+fn start_statement(
+    db: &Session,
+    ready: Select<Jobs>,
+    job_type: &JobType,
+    claimer: Claimer,
+) -> UpdateStatement {
+    let locked =
+        db.dialect.lock_or_skip(ready).column(Column::Id).column_as(payload_size(db.dialect), "size");
+    let summed = Query::select()
+        .column(Column::Id)
+        .expr_as(Expr::cust("SUM(size) OVER (ROWS UNBOUNDED PRECEDING) - size"), "bytes_before")
+        .from_subquery(locked.into_query(), "locked")
+        .take();
+    let ids = Query::select()
+        .column(Column::Id)
+        .from_subquery(summed, "summed")
+        .and_where(Expr::col("bytes_before").lt(literal(CLAIM_BYTES as i64)))
+        .take();
     let is_chosen = match db.dialect {
         // An array is worked out once. With `IN`, PostgreSQL may run the subquery again and claim too many.
-        Dialect::Postgres => Expr::col(Column::Id).eq(PgFunc::any(Func::cust("ARRAY").arg(subquery(ids)))),
-        _ => Column::Id.in_subquery(ids.into_query()),
+        Dialect::Postgres => Expr::col(Column::Id)
+            .eq(PgFunc::any(Func::cust("ARRAY").arg(Expr::SubQuery(None, Box::new(ids.into()))))),
+        _ => Column::Id.in_subquery(ids),
     };
-    returning_started(start_as_plain(db, &wanted.job_type, claimer).filter(is_chosen))
+    returning_started(start_as_plain(db, job_type, claimer).filter(is_chosen))
 }
 
 /// Starts jobs that have passed their gates, each with the fence that those gave it. Their rows must be locked.
@@ -130,8 +211,10 @@ pub async fn start_gated(
         let (ids, fences): (Vec<Value>, Vec<Value>) =
             batch.iter().map(|(candidate, fence)| (candidate.id.into(), (*fence).into())).unzip();
         let is_chosen = tx.is_among(Column::Id, ids.iter().cloned());
+        let rules = batch.iter().map(|(candidate, _)| start_rules(&candidate.job_type));
         let update = start_attempt(tx, batch[0].0.job_type.lease, claimer)
             .col_expr(Column::Fence, tx.dialect.value_by_key(Column::Id, &ids, fences))
+            .col_expr(Column::StartedUnder, tx.dialect.value_by_key(Column::Id, &ids, rules.collect()))
             // The end of the attempt must free its gates.
             .col_expr(Column::HasFollowUp, Flag::Yes.into())
             .filter(is_chosen.clone());
@@ -159,12 +242,14 @@ fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Job
     from_head(db, &head)
         .filter(may_run_on(&claimer.node.host))
         .filter(is_not_paused(db, &head.job_type))
+        .filter(not_set_aside(db))
         .limit(wanted.count as u64)
 }
 
 fn start_as_plain(db: &Session, job_type: &JobType, claimer: Claimer) -> UpdateMany<Jobs> {
     let update = start_attempt(db, job_type.lease, claimer)
-        .col_expr(Column::Fence, Column::Fence.into_expr().add(1i64));
+        .col_expr(Column::Fence, Column::Fence.into_expr().add(1i64))
+        .col_expr(Column::StartedUnder, start_rules(job_type).into());
     if job_type.policy.follows_up_success() {
         update.col_expr(Column::HasFollowUp, Flag::Yes.into())
     } else {
@@ -172,7 +257,11 @@ fn start_as_plain(db: &Session, job_type: &JobType, claimer: Claimer) -> UpdateM
     }
 }
 
-/// What every start writes, apart from the fence.
+fn start_rules(job_type: &JobType) -> Value {
+    serde_json::to_string(&job_type.policy.start_rules()).ok().into()
+}
+
+/// What every start writes, apart from the fence and the rules.
 fn start_attempt(db: &Session, lease: Lease, claimer: Claimer) -> UpdateMany<Jobs> {
     let running = jobs::ActiveModel {
         stage: Set(Stage::Running),

@@ -1,4 +1,4 @@
-//! Counts and summaries, read from the index of stages alone.
+//! Counts and summaries. All but those by host are read from the index of stages alone.
 
 use crate::domain::ids::JobId;
 use crate::domain::job::state::{Stage, State};
@@ -32,6 +32,15 @@ pub struct Tally {
     pub latest: Time,
 }
 
+/// The jobs of one type in one stage that belong to one host, or to none.
+#[derive(Clone, Debug, DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+pub struct HostTally {
+    pub host: Option<String>,
+    #[sea_orm(nested)]
+    pub tally: Tally,
+}
+
 /// The jobs that ended in one stage during one span.
 #[derive(Clone, Copy, Debug, FromQueryResult)]
 pub struct Bucket {
@@ -54,6 +63,21 @@ impl OpsStore {
             .read(async |db| {
                 db.rows(db.select_via(Jobs, Index::ByStage).group_by(Column::Stage).group_by(Column::JobType))
                     .await
+            })
+            .await
+    }
+
+    /// For `per_host` types.
+    pub async fn host_tallies(&self, types: &[String]) -> Result<Vec<HostTally>> {
+        self.db
+            .read(async |db| {
+                let query = db
+                    .select_via(Jobs, Index::ByStage)
+                    .filter(Column::Stage.is_in(Stage::known()))
+                    .group_by(Column::Stage)
+                    .group_by(Column::JobType)
+                    .group_by(Column::Host);
+                db.rows_among(query, Column::JobType, types).await
             })
             .await
     }

@@ -1,5 +1,6 @@
 //! Jobs as users see them.
 
+use super::health::slots;
 use crate::domain::gate::name::GateName;
 use crate::domain::job::payload::{MAX_BYTES, Payload};
 use crate::domain::job::record::{Attempt, Job};
@@ -92,8 +93,12 @@ pub async fn shown_jobs(db: &Session, rows: Vec<(ShownRow, Option<Text>)>) -> Re
     if !rows.iter().any(|(row, _)| is_pending(row)) {
         return Ok(rows.into_iter().map(|(row, payload)| job_of(&row, payload, Time::default())).collect());
     }
-    let obstacles =
-        Obstacles { now: db.clock().await?, cluster: live_nodes(db).await?, paused: paused_types(db).await? };
+    let obstacles = Obstacles {
+        now: db.clock().await?,
+        cluster: live_nodes(db).await?,
+        paused: paused_types(db).await?,
+        slots: slots(db).await?,
+    };
     let gates = read_gates(db, &rows.iter().filter_map(|(row, _)| row.parked_at.clone()).collect()).await?;
     let mut jobs = Vec::with_capacity(rows.len());
     for (row, payload) in rows {

@@ -1,6 +1,6 @@
 //! The locks that are held now.
 
-use crate::domain::{gate::name::GateName, time::Time};
+use crate::domain::{gate::name::GateName, ids::NodeId, time::Time};
 use crate::store::db::error::Result;
 use crate::store::parts::OpsStore;
 use entity::cron_locks::{Column, Entity as Locks, Index};
@@ -16,6 +16,8 @@ pub struct HeldLock {
     pub key: String,
     pub holder: String,
     pub expires_at: Time,
+    #[serde(skip)]
+    pub node: Option<NodeId>,
 }
 
 #[derive(DerivePartialModel)]
@@ -24,6 +26,7 @@ struct HeldRow {
     name: GateName,
     holder: Option<String>,
     expires_at: Time,
+    node_id: Option<NodeId>,
 }
 
 impl OpsStore {
@@ -46,7 +49,7 @@ impl OpsStore {
                 GateName::Lock(key) => key,
                 other => other.stored(),
             };
-            Some(HeldLock { key, holder: row.holder?, expires_at: row.expires_at })
+            Some(HeldLock { key, holder: row.holder?, expires_at: row.expires_at, node: row.node_id })
         });
         Ok(held.collect())
     }

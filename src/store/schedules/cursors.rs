@@ -5,7 +5,7 @@ use crate::domain::schedule::spec::ScheduleVersion;
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::batch::{insert_all, update_each};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
-use crate::store::parts::SchedulerStore;
+use crate::store::parts::{OpsStore, SchedulerStore};
 use entity::schedules::{self, Column, Entity as Cursors};
 use sea_orm::{ActiveValue::Set, DerivePartialModel, QueryOrder, QuerySelect, Select};
 use std::collections::{BTreeSet, HashMap};
@@ -41,7 +41,18 @@ impl SchedulerStore {
     }
 }
 
-pub async fn read_cursors(
+impl OpsStore {
+    pub async fn all_cursors(&self) -> Result<HashMap<String, CursorState>> {
+        self.db.read(all_cursors).await
+    }
+}
+
+pub async fn all_cursors(db: &Session) -> Result<HashMap<String, CursorState>> {
+    let rows: Vec<CursorRow> = db.rows(db.select(Cursors)).await?;
+    Ok(rows.into_iter().map(CursorRow::into_named).map(|(name, cursor)| (name, cursor.state)).collect())
+}
+
+async fn read_cursors(
     db: &Session,
     names: impl IntoIterator<Item = &str>,
 ) -> Result<HashMap<String, StoredCursor>> {
@@ -82,15 +93,19 @@ async fn cursors_among(
 ) -> Result<HashMap<String, StoredCursor>> {
     let sorted: BTreeSet<&[u8]> = names.into_iter().map(str::as_bytes).collect();
     let rows: Vec<CursorRow> = db.rows_among(query, Column::Name, sorted).await?;
-    let stored = rows.into_iter().map(|row| {
-        let version = ScheduleVersion { spec: row.spec.into(), loaded_at: row.loaded_at };
-        let open_record = row.skip_job_id.zip(row.skip_detail).map(|(id, detail)| SkipRecord { id, detail });
+    Ok(rows.into_iter().map(CursorRow::into_named).collect())
+}
+
+impl CursorRow {
+    fn into_named(self) -> (String, StoredCursor) {
+        let version = ScheduleVersion { spec: self.spec.into(), loaded_at: self.loaded_at };
+        let open_record =
+            self.skip_job_id.zip(self.skip_detail).map(|(id, detail)| SkipRecord { id, detail });
         (
-            row.name.0,
-            StoredCursor { state: CursorState { version, handled_until: row.handled_until }, open_record },
+            self.name.0,
+            StoredCursor { state: CursorState { version, handled_until: self.handled_until }, open_record },
         )
-    });
-    Ok(stored.collect())
+    }
 }
 
 fn columns(StoredCursor { state, open_record }: StoredCursor) -> schedules::ActiveModel {

@@ -10,22 +10,25 @@ use crate::domain::schedule::cursor::{Cursor, CursorProgress, TickAction};
 use crate::domain::schedule::skip::SkipReason;
 use crate::domain::time::Time;
 use crate::store::cluster::{nodes::live_nodes, types::read_types};
-use crate::store::db::{error::Result, meta::set_meta, transaction::Tx};
+use crate::store::db::error::{Result, StoreError};
+use crate::store::db::{meta::set_meta, sift::sift, transaction::Tx};
 use crate::store::gates::parking::make_gates_due;
 use crate::store::jobs::end::{ended_at, final_columns};
-use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs};
+use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs, rows::lock_free_jobs};
 use crate::store::parts::SchedulerStore;
 use entity::jobs::{self, Entity as Jobs};
 use entity::meta::{self, MetaKey};
 use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, collections::HashMap, sync::Arc, time::Duration};
 
 #[derive(Debug, Default)]
 pub struct Fired {
     pub now: Time,
     /// One for each cursor.
     pub progress: Vec<CursorProgress>,
+    /// The type of each cursor that was [`CursorProgress::Refused`], with the cause.
+    pub refusals: Vec<(String, Arc<StoreError>)>,
     /// How late each tick that became a job was.
     pub lateness: Vec<Duration>,
     /// How many ticks were recorded as skipped.
@@ -41,9 +44,34 @@ struct MovingCursor<'a> {
 }
 
 impl SchedulerStore {
-    /// `host` is that of the node that fires.
+    /// `host` is that of the node that fires. A cursor that the database refuses does not stop the others.
     pub async fn fire(&self, cursors: &[Cursor], host: &str) -> Result<Fired> {
+        let sifted =
+            sift(cursors, async |group| self.fire_together(group, host).await).await.unless_outage()?;
+        let (mut all, mut progress) = (Fired::default(), HashMap::new());
+        // The clock is read if no firing has, since the Scheduler sets its own by it.
+        all.now = match sifted.done.last() {
+            Some((_, fired)) => fired.now,
+            None => self.db.now().await?,
+        };
+        for (group, fired) in sifted.done {
+            progress.extend(group.iter().map(|cursor| &cursor.name).zip(fired.progress));
+            all.lateness.extend(fired.lateness);
+            all.skipped += fired.skipped;
+        }
+        for (group, error) in sifted.failed {
+            all.refusals.extend(group.iter().map(|cursor| (cursor.type_name.clone(), error.clone())));
+        }
+        all.progress = cursors
+            .iter()
+            .map(|cursor| progress.remove(&cursor.name).unwrap_or(CursorProgress::Refused))
+            .collect();
+        Ok(all)
+    }
+
+    async fn fire_together(&self, cursors: &[Cursor], host: &str) -> Result<Fired> {
         self.db
+            .impatient()
             .write(async |tx| {
                 let mut fired = Fired { now: tx.now, ..Fired::default() };
                 let mut moving = advance_cursors(tx, cursors, host, &mut fired).await?;
@@ -164,8 +192,8 @@ async fn record_skip(
             .set(ended_at(tx.now, Default::default()))
             .col_expr(jobs::Column::Ticks, jobs::Column::Ticks.into_expr().add(ticks.count))
             .filter(jobs::Column::Id.eq(record.id));
-        // The record may have been pruned.
-        if tx.run(extend).await? == 1 {
+        // The record may have been pruned, or someone may have locked it.
+        if !lock_free_jobs(tx, [record.id]).await?.is_empty() && tx.run(extend).await? == 1 {
             return Ok(());
         }
     }

@@ -3,3 +3,4 @@
 pub mod cursors;
 pub mod fire;
 pub mod overlap;
+pub mod rewind;

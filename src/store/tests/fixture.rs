@@ -6,12 +6,12 @@ pub use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 pub use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
 pub use crate::domain::job::result::AttemptResult;
 pub use crate::domain::job::state::{Outcome, Reason, Stage, State};
-pub use crate::store::{Store, Tables};
+pub use crate::store::{NotRenewed, Store, Tables};
 pub use crate::testing::TestDatabase;
 pub use futures_util::future::join_all;
 pub use std::time::Duration;
 
-use crate::domain::cluster::{LoadedType, Registration};
+use crate::domain::cluster::{LoadedType, Registration, TypeRules};
 use crate::domain::gate::grant::RedisGrant;
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
@@ -112,9 +112,15 @@ impl Fixture {
         let (scheduler, now) = (store.for_scheduler(), store.now().await.unwrap());
         let loaded = |name: &String| {
             let spec = config.schedules.get(name).map(|schedule| schedule.spec()).unwrap_or_default();
+            let rules = Some(TypeRules::new(&config.types[name], None));
             (
                 name.clone(),
-                LoadedType { schedule: ScheduleVersion { spec, loaded_at: now }, runs: true, fires: true },
+                LoadedType {
+                    schedule: ScheduleVersion { spec, loaded_at: now },
+                    runs: true,
+                    fires: true,
+                    rules,
+                },
             )
         };
         let identity = identity(16);
@@ -123,8 +129,8 @@ impl Fixture {
             types: Arc::new(config.types.keys().map(loaded).collect()),
             ..Registration::new(identity, None, now)
         };
-        scheduler.save_policies(&config.types).await.unwrap();
-        scheduler.heartbeat(&node).await.unwrap();
+        scheduler.save_policies(&config.types, &node.identity).await.unwrap();
+        scheduler.heartbeat(&node, &Default::default()).await.unwrap();
         Self {
             dispatcher: store.for_dispatcher(),
             scheduler,
@@ -185,7 +191,7 @@ impl Fixture {
     ) -> Vec<Enqueued> {
         let jobs: Vec<NewJob> =
             requests.into_iter().map(|it| NewJob::new(&self.types[name], it).unwrap()).collect();
-        self.ops.enqueue(&jobs, |_| ()).await.unwrap()
+        self.ops.enqueue(|| jobs.iter().cloned(), |_| ()).await.unwrap()
     }
 
     pub async fn enqueue(&self, name: &str, payload: &str) -> JobId {

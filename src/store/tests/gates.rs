@@ -181,10 +181,10 @@ async fn a_long_enqueue_does_not_block_the_renewal_of_its_key(database: TestData
         let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let lost =
             std::thread::scope(|scope| scope.spawn(|| runtime().block_on(locks.renew(&holding))).join());
-        assert!(lost.unwrap().unwrap().is_empty());
+        assert_eq!(lost.unwrap().unwrap(), NotRenewed::default());
         renewals.set(renewals.get() + 1);
     };
-    it.ops.enqueue(&backlog, renew_meanwhile).await.unwrap();
+    it.ops.enqueue(|| backlog.iter().cloned(), renew_meanwhile).await.unwrap();
     assert_eq!(renewals.get(), 1, "the renewal got through only when the server ended the idle transaction");
     it.finish(&holder, success()).await;
     assert_eq!(it.claim(9).await.len(), 1);

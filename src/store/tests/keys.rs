@@ -114,7 +114,7 @@ async fn an_open_transaction_blocks_nobody(database: TestDatabase) {
     it.sql("INSERT INTO @jobs (type, payload) VALUES ('a', '2')").await;
     it.keep_up().await;
     let meanwhile = it.claim_one().await;
-    assert!(it.locks.renew(&[meanwhile.holding()]).await.unwrap().is_empty());
+    assert_eq!(it.locks.renew(&[meanwhile.holding()]).await.unwrap(), NotRenewed::default());
     it.finish(&meanwhile, success()).await;
     assert_eq!((&*meanwhile.payload, it.job(meanwhile.id).await.state), ("2", State::Succeeded));
     application.commit().await.unwrap();

@@ -136,8 +136,8 @@ async fn commands_work_on_an_old_format_and_a_node_upgrades_it(database: TestDat
 
     for tables in [Tables::Require, Tables::CreateIfNone] {
         let ops = Store::open(&settings, tables).await.unwrap().for_ops();
-        let id =
-            ops.enqueue(&[NewJob::new(&it.types["a"], request("1")).unwrap()], |_| ()).await.unwrap()[0].id;
+        let job = || NewJob::new(&it.types["a"], request("1")).into_iter();
+        let id = ops.enqueue(job, |_| ()).await.unwrap()[0].id;
         assert_eq!(ops.cancel(&[id], false).await.unwrap().done, [id]);
         assert_eq!(ops.retry(&[id], false).await.unwrap().done, [id]);
         assert_eq!(ops.list(&Default::default(), 1, Payloads::Whole).await.unwrap()[0].id, id);
@@ -178,7 +178,7 @@ async fn renewals_go_on_while_a_migration_waits_for_the_table(database: TestData
         let renewing = async {
             let renews_while_stuck = async || {
                 let is_stuck = tries.load(SeqCst) > 1 || is_building().await;
-                assert!(it.locks.renew(&holding).await.unwrap().is_empty());
+                assert_eq!(it.locks.renew(&holding).await.unwrap(), NotRenewed::default());
                 is_stuck
             };
             wait_until("the migration is stuck", renews_while_stuck).await;

@@ -85,7 +85,7 @@ async fn work_like_a_node(it: &Fixture) {
     it.reaper.skip_late_jobs().await.unwrap();
     it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
-    for mut history in it.reaper.expired_history(retention).await.unwrap() {
+    for mut history in it.reaper.expired_history(retention, &Default::default()).await.unwrap() {
         it.reaper.prune(&mut history).await.unwrap();
     }
     let succeeded =

@@ -74,14 +74,17 @@ async fn a_stale_holder_changes_nothing(database: TestDatabase) {
         let stale = it.claim_one().await;
         let lease_left = it.number("SELECT locked_until * 1000 - started_at FROM @jobs").await;
         assert!((60_000..61_500).contains(&lease_left), "{lease_left}");
-        assert!(it.locks.renew(&[stale.holding()]).await.unwrap().is_empty());
+        assert_eq!(it.locks.renew(&[stale.holding()]).await.unwrap(), NotRenewed::default());
         assert_eq!(it.reaper.recover_expired().await.unwrap(), 0);
         it.expire_leases().await;
         assert_eq!(it.reaper.recover_expired().await.unwrap(), 1);
         let fresh = it.claim_one().await;
         assert!(fresh.fence > stale.fence && fresh.idempotency_key == stale.idempotency_key);
 
-        assert_eq!(it.locks.renew(&[stale.holding(), fresh.holding()]).await.unwrap(), [stale.token].into());
+        assert_eq!(
+            it.locks.renew(&[stale.holding(), fresh.holding()]).await.unwrap().lost,
+            [stale.token].into()
+        );
         it.worker.save_output(id, stale.token, &Output::from_parts(b"stale".into(), 5)).await.unwrap();
         it.finish(&stale, success()).await;
         it.finish(&stale, AttemptResult::failed("stale")).await;

@@ -16,7 +16,7 @@ async fn a_renewal_does_not_wait_behind_a_backlog_of_requests() {
         finished.borrow_mut().push("request");
     }));
     let renewal = async {
-        assert!(locks.renew(&holding).await.unwrap().is_empty());
+        assert_eq!(locks.renew(&holding).await.unwrap(), NotRenewed::default());
         finished.borrow_mut().push("renewal");
     };
     tokio::join!(biased; requests, renewal);

@@ -1,0 +1,103 @@
+//! How much more work the node can take on: by slots, by payload bytes, and by what it has lately run short of.
+
+use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+use crate::domain::{queue::claim_plan::CLAIM_BYTES, uptime::Uptime};
+use crate::runner::Descriptors;
+use crate::telemetry::Metrics;
+use std::{sync::Arc, time::Duration};
+
+pub const MOST_JOBS_AT_ONCE: usize = 1024;
+/// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
+/// serves the other. Below it, the second commit costs more than that gains.
+const HALVED_FROM: usize = 128;
+/// The node claims nothing more while the payloads of its running jobs come to this.
+const MOST_BYTES_IN_FLIGHT: usize = 128 << 20;
+/// A shortage that lasts is met again within this time, since the node keeps trying for more slots.
+const SHORTAGE_LASTS: Duration = Duration::from_secs(6);
+
+pub struct Room {
+    concurrency: usize,
+    descriptors: Descriptors,
+    metrics: Arc<Metrics>,
+    /// Slots taken by running attempts, and by claims on their way.
+    pub busy_slots: usize,
+    running: usize,
+    bytes_in_flight: usize,
+    /// After a claim that its payloads filled, the next asks for fewer jobs, so that it locks few that it leaves.
+    most_in_next_claim: usize,
+    /// When an attempt last could not start, and how many were running then.
+    shortage: Option<(Uptime, usize)>,
+}
+
+impl Room {
+    pub fn new(concurrency: usize, descriptors: Descriptors, metrics: Arc<Metrics>) -> Self {
+        let most_in_next_claim = MOST_JOBS_AT_ONCE;
+        Self {
+            concurrency,
+            descriptors,
+            metrics,
+            busy_slots: 0,
+            running: 0,
+            bytes_in_flight: 0,
+            most_in_next_claim,
+            shortage: None,
+        }
+    }
+
+    /// How many jobs the next claim may ask for.
+    pub fn slots_to_fill(&self) -> usize {
+        if self.bytes_in_flight >= MOST_BYTES_IN_FLIGHT {
+            return 0;
+        }
+        let most =
+            if self.concurrency < HALVED_FROM { self.concurrency } else { self.concurrency.div_ceil(2) };
+        most.min(self.most_in_next_claim).min(self.usable_slots().saturating_sub(self.busy_slots))
+    }
+
+    pub fn start(&mut self, jobs: &[ClaimedJob]) {
+        let bytes: usize = jobs.iter().map(|job| job.payload_bytes).sum();
+        self.busy_slots += jobs.len();
+        self.running += jobs.len();
+        self.bytes_in_flight += bytes;
+        let base = if bytes >= CLAIM_BYTES { jobs.len() } else { self.most_in_next_claim };
+        self.most_in_next_claim = (2 * base).min(MOST_JOBS_AT_ONCE);
+    }
+
+    pub fn end(&mut self, attempt: &FinishedAttempt) {
+        self.busy_slots -= 1;
+        self.running -= 1;
+        self.bytes_in_flight -= attempt.job.payload_bytes;
+    }
+
+    /// For an attempt that could not start. The node keeps to the number that do run, and tries for more bit by bit.
+    pub fn note_shortage(&mut self, cause: &str) {
+        self.shortage = Some((Uptime::now(), self.running));
+        self.report(cause);
+    }
+
+    /// Tells the cluster if fewer slots can be filled than `concurrency` says.
+    pub fn publish(&self, has_waiting_jobs: bool) {
+        let usable =
+            if self.bytes_in_flight >= MOST_BYTES_IN_FLIGHT { self.running } else { self.usable_slots() };
+        self.metrics.usable_slots.set(if usable < self.concurrency { usable.max(1) } else { 0 });
+        let Descriptors { limit, attempts, .. } = self.descriptors;
+        if has_waiting_jobs && attempts < self.concurrency && self.running >= attempts {
+            let all = self.concurrency;
+            self.report(&format!(
+                "the limit of {limit} open files allows only {attempts} of its {all} slots"
+            ));
+        }
+    }
+
+    fn usable_slots(&self) -> usize {
+        let after_shortage =
+            self.shortage.map(|(at, running)| running + (1 << at.elapsed().as_secs().min(30)) - 1);
+        self.concurrency.min(self.descriptors.attempts).min(after_shortage.unwrap_or(usize::MAX))
+    }
+
+    fn report(&self, cause: &str) {
+        if self.metrics.troubles.report_for(SHORTAGE_LASTS, "start more jobs", cause) {
+            tracing::warn!(error = cause, "cannot start more jobs; they wait, and spend no attempt");
+        }
+    }
+}

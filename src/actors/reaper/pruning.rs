@@ -1,0 +1,153 @@
+//! Prunes in passes. A pass is a list of steps, which may take many rounds. A step that fails is dropped until the
+//! next pass, and the others go on.
+
+use super::setup::ReaperSetup;
+use crate::domain::uptime::Uptime;
+use crate::locks::BackendError;
+use crate::store::{ExpiredHistory, Leftovers};
+use crate::telemetry::Outage;
+use std::{collections::HashSet, collections::VecDeque, time::Duration};
+
+/// Pruning stops after this long in one round, so that recovery never waits long for it.
+const PRUNE_FOR: Duration = Duration::from_millis(400);
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// Looking for leftovers reads every type and cursor, so it is done less often.
+const LONGEST_PAUSE_FOR_LEFTOVERS: Duration = Duration::from_secs(600);
+/// The pause after a pass that failed is short, so that the problem goes soon after its cause has.
+const LONGEST_PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
+/// But rows that cannot be deleted are found by halving batches. The pause is at least this many times as long as that took.
+const PAUSE_FOR_SIFTING: u32 = 10;
+
+enum Step {
+    DeadNodes,
+    IdleGates,
+    Leftovers,
+    AbsorbedKeys,
+    FindHistory,
+    History(ExpiredHistory),
+}
+
+pub struct Pruning {
+    steps: VecDeque<Step>,
+    began: Uptime,
+    has_failed: bool,
+    spent_sifting: Duration,
+    next_pass: Uptime,
+    next_leftovers: Uptime,
+    forgotten_types: HashSet<String>,
+    /// Ends only with a pass in which nothing failed.
+    outage: Outage,
+}
+
+impl Pruning {
+    pub fn new(setup: &ReaperSetup) -> Self {
+        Self {
+            steps: VecDeque::new(),
+            began: Uptime::default(),
+            has_failed: false,
+            spent_sifting: Duration::ZERO,
+            next_pass: Uptime::default(),
+            next_leftovers: Uptime::default(),
+            forgotten_types: HashSet::new(),
+            outage: Outage::new("prune history", &setup.metrics.troubles),
+        }
+    }
+
+    pub fn steps_left(&self) -> usize {
+        self.steps.len()
+    }
+
+    pub fn begin_pass_if_due(&mut self) {
+        if !self.steps.is_empty() || !self.next_pass.has_passed() {
+            return;
+        }
+        self.steps.extend([Step::DeadNodes, Step::IdleGates]);
+        if self.next_leftovers.has_passed() {
+            self.steps.extend([Step::Leftovers, Step::AbsorbedKeys]);
+        }
+        self.steps.push_back(Step::FindHistory);
+        (self.began, self.has_failed, self.spent_sifting) = (Uptime::now(), false, Duration::ZERO);
+    }
+
+    /// Does one round's share of the pass. Returns the last failure.
+    pub async fn go_on(&mut self, setup: &ReaperSetup) -> Result<(), BackendError> {
+        let (until, mut last_failure) = (Uptime::now() + PRUNE_FOR, Ok(()));
+        while !until.has_passed()
+            && let Some(mut step) = self.steps.pop_front()
+        {
+            match self.take(&mut step, setup).await {
+                // Steps take turns, so that a long one does not hold up the others.
+                Ok(has_more) => self.steps.extend(has_more.then_some(step)),
+                Err(error) => {
+                    self.fail(&error);
+                    last_failure = Err(error);
+                }
+            }
+            if self.steps.is_empty() {
+                self.end_pass(setup);
+            }
+        }
+        last_failure
+    }
+
+    /// Does one batch of a step, and returns whether there may be more.
+    async fn take(&mut self, step: &mut Step, setup: &ReaperSetup) -> Result<bool, BackendError> {
+        let store = &setup.store;
+        match step {
+            Step::DeadNodes => store.prune_dead_nodes().await?,
+            Step::IdleGates => return Ok(store.prune_gates().await?),
+            Step::AbsorbedKeys => return Ok(store.prune_absorbed_keys().await?),
+            Step::Leftovers => self.prune_leftovers(setup).await?,
+            Step::FindHistory => {
+                let expired = store
+                    .expired_history(setup.retention, &std::mem::take(&mut self.forgotten_types))
+                    .await?;
+                self.steps.extend(expired.into_iter().map(Step::History));
+            }
+            Step::History(history) => {
+                let began = Uptime::now();
+                let batch = store.prune(history).await?;
+                setup.metrics.reaper.jobs_pruned.add(batch.deleted);
+                if let Some((job, cause)) = batch.refused {
+                    self.spent_sifting += began.elapsed();
+                    self.fail(&format_args!("job {job} ({}): {cause}", history.job_type));
+                }
+                return Ok(!history.is_pruned());
+            }
+        }
+        Ok(false)
+    }
+
+    async fn prune_leftovers(&mut self, setup: &ReaperSetup) -> Result<(), BackendError> {
+        let Some(leftovers) = setup.store.prune_leftovers(setup.node.id, setup.retention).await? else {
+            return Ok(());
+        };
+        let Leftovers { forgotten_types, cursors, kept_for } = leftovers;
+        self.forgotten_types = forgotten_types;
+        if let Some(redis) = setup.locks.redis_alone() {
+            redis.prune_leftovers(&cursors, self.forgotten_types.iter(), kept_for).await?;
+        }
+        self.next_leftovers = Uptime::now() + pause(setup, LONGEST_PAUSE_FOR_LEFTOVERS);
+        Ok(())
+    }
+
+    fn fail(&mut self, cause: &dyn std::fmt::Display) {
+        self.has_failed = true;
+        self.outage.failed(cause);
+    }
+
+    fn end_pass(&mut self, setup: &ReaperSetup) {
+        if self.has_failed {
+            let pause = pause(setup, LONGEST_PAUSE_AFTER_FAILURE).max(self.spent_sifting * PAUSE_FOR_SIFTING);
+            self.next_pass = Uptime::now() + pause;
+        } else {
+            self.outage.succeeded();
+            self.next_pass = self.began + pause(setup, LONGEST_PAUSE);
+        }
+    }
+}
+
+fn pause(setup: &ReaperSetup, longest: Duration) -> Duration {
+    (setup.retention.succeeded.min(setup.retention.failed) / 4).clamp(SHORTEST_PAUSE, longest)
+}

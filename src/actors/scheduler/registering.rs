@@ -1,0 +1,195 @@
+//! Tells the cluster what this node holds and how it is: loads configs, and sends heartbeats.
+
+use super::agenda::Agenda;
+use super::setup::Loaded;
+use super::state::Scheduler;
+use crate::actors::messages::{Load, WorkError};
+use crate::actors::support::Driven;
+use crate::domain::cluster::{Phase, Registration};
+use crate::domain::health::{Health, Trouble};
+use crate::domain::job::job_type::JobTypes;
+use crate::domain::{uptime::Uptime, words::counted};
+use crate::telemetry::{Outage, Troubles};
+use actix::Context;
+use std::{sync::Arc, time::Duration};
+
+/// The time between heartbeats. It is also how soon the node notices that the clock was set, or that another
+/// node has edited a schedule.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+const RESTORE_POLICIES_EVERY: Duration = Duration::from_secs(30);
+
+pub struct Registering {
+    /// A config that is still to be loaded, and when it arrived.
+    pub to_load: Option<(Load, Uptime)>,
+    pub next_heartbeat: Uptime,
+    busy_with: Option<Call>,
+    /// What heartbeats announce while a load has got no further than the types.
+    stand_in: Option<Registration>,
+    /// The types of the last load, and when to look whether their stored policies are still these.
+    policies: Option<(Arc<JobTypes>, Uptime)>,
+    /// The store's count of edits at the last heartbeat.
+    schedule_edits: Option<i64>,
+    tick_clock_lead_ms: i64,
+    loading: Outage,
+    beating: Outage,
+    restoring: Outage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Call {
+    Load,
+    Heartbeat,
+    RestorePolicies,
+}
+
+impl Registering {
+    pub fn new(troubles: &Troubles) -> Self {
+        Self {
+            to_load: None,
+            next_heartbeat: Uptime::default(),
+            busy_with: None,
+            stand_in: None,
+            policies: None,
+            schedule_edits: None,
+            tick_clock_lead_ms: 0,
+            loading: Outage::new("load its job types and schedules", troubles),
+            beating: Outage::new("register this node", troubles),
+            restoring: Outage::new("store the rules of its job types", troubles),
+        }
+    }
+
+    pub fn has_loaded_all(&self) -> bool {
+        self.to_load.is_none() && self.busy_with != Some(Call::Load)
+    }
+
+    /// A load never crosses a firing, which might undo its edits.
+    pub fn holds_up_firing(&self) -> bool {
+        self.busy_with == Some(Call::Load) || (self.to_load.is_some() && !self.loading.is_on())
+    }
+
+    pub fn is_failing(&self) -> bool {
+        self.loading.is_on() || self.beating.is_on()
+    }
+}
+
+pub fn run_if_due(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
+    let state = &scheduler.registering;
+    if state.busy_with.is_some() {
+        return;
+    }
+    let is_active = scheduler.setup.registration.phase == Phase::Active;
+    let load =
+        state.to_load.as_ref().filter(|_| !scheduler.firing.is_busy()).map(|_| state.loading.retry_at());
+    let calls = [
+        (load, Call::Load),
+        (Some(state.next_heartbeat.max(state.beating.retry_at())), Call::Heartbeat),
+        (state.policies.as_ref().filter(|_| is_active).map(|(_, due)| *due), Call::RestorePolicies),
+    ];
+    let planned = calls.into_iter().filter_map(|(due, call)| Some((due?, call)));
+    let Some((due, call)) = planned.min_by_key(|(due, _)| *due) else { return };
+    if !due.has_passed() {
+        return scheduler.advance_at(due, ctx);
+    }
+    match call {
+        Call::Load => self::load(scheduler, ctx),
+        Call::Heartbeat => heartbeat(scheduler, ctx),
+        Call::RestorePolicies => restore_policies(scheduler, ctx),
+    }
+}
+
+fn load(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
+    let Some((config, asked)) = scheduler.registering.to_load.take() else { return };
+    scheduler.registering.busy_with = Some(Call::Load);
+    let (setup, loading, health) = (scheduler.setup.clone(), config.clone(), health(scheduler));
+    scheduler.call(
+        ctx,
+        async move { setup.load(&loading, asked, health).await },
+        move |scheduler, result, began| {
+            let state = &mut scheduler.registering;
+            state.busy_with = None;
+            let error = match result {
+                Ok(Loaded::Whole { clock, registration, cursors }) => {
+                    state.loading.succeeded();
+                    state.stand_in = None;
+                    state.policies = Some((config.types, Uptime::now() + RESTORE_POLICIES_EVERY));
+                    state.tick_clock_lead_ms = clock.lead_ms;
+                    scheduler.clock.observe(clock.now, began);
+                    scheduler.loaded_at = clock.now;
+                    // The phase may have changed during the call.
+                    let phase = scheduler.setup.registration.phase;
+                    scheduler.setup.registration = Registration { phase, ..registration };
+                    scheduler.agenda = Agenda::new(cursors);
+                    return scheduler.firing.forget_failures(&scheduler.metrics.troubles);
+                }
+                Ok(Loaded::TypesOnly { registration, error }) => {
+                    state.stand_in = Some(registration);
+                    WorkError::Backend(error.into())
+                }
+                Err(error) => error,
+            };
+            state.loading.failed(&error);
+            // It is tried again, unless a newer config has arrived meanwhile.
+            state.to_load.get_or_insert((config, asked));
+            scheduler.fail_load(error);
+        },
+    );
+}
+
+fn heartbeat(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
+    let (mut setup, health) = (scheduler.setup.clone(), health(scheduler));
+    let state = &mut scheduler.registering;
+    if let Some(stand_in) = &state.stand_in {
+        setup.registration = Registration { phase: setup.registration.phase, ..stand_in.clone() };
+    }
+    state.busy_with = Some(Call::Heartbeat);
+    state.next_heartbeat = Uptime::now() + HEARTBEAT;
+    scheduler.call(ctx, async move { setup.heartbeat(&health).await }, |scheduler, result, began| {
+        let state = &mut scheduler.registering;
+        state.busy_with = None;
+        state.beating.note(&result);
+        let Ok(pulse) = result else {
+            state.next_heartbeat = Uptime::default();
+            return;
+        };
+        if let Some(clock) = pulse.clock {
+            state.tick_clock_lead_ms = clock.lead_ms;
+            scheduler.clock.observe(clock.now, began);
+        }
+        let edits_before = state.schedule_edits.replace(pulse.schedule_edits);
+        if edits_before.is_some_and(|before| before != pulse.schedule_edits) {
+            scheduler.agenda.make_all_due();
+        } else {
+            scheduler.agenda.make_yielded_due();
+        }
+    });
+}
+
+fn restore_policies(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
+    let Some((types, _)) = scheduler.registering.policies.take() else { return };
+    let (store, stored) = (scheduler.setup.store.clone(), types.clone());
+    scheduler.registering.busy_with = Some(Call::RestorePolicies);
+    scheduler.call(ctx, async move { Ok(store.restore_policies(&stored).await?) }, |scheduler, result, _| {
+        let state = &mut scheduler.registering;
+        state.busy_with = None;
+        state.restoring.note(&result);
+        state.policies =
+            Some((types, Uptime::now() + if result.is_ok() { RESTORE_POLICIES_EVERY } else { HEARTBEAT }));
+    });
+}
+
+fn health(scheduler: &Scheduler) -> Health {
+    let mut troubles = scheduler.metrics.troubles.current();
+    if let [(job, cause), others @ ..] = &scheduler.setup.store.jobs_set_aside()[..] {
+        let more = if others.is_empty() {
+            String::new()
+        } else {
+            format!(" and {}", counted(others.len(), "other"))
+        };
+        troubles.push(Trouble { detail: format!("cannot change job {job}{more}: {cause}"), job_type: None });
+    }
+    Health {
+        troubles,
+        tick_clock_lead_ms: scheduler.registering.tick_clock_lead_ms,
+        usable_slots: Some(scheduler.metrics.usable_slots.get() as usize).filter(|slots| *slots > 0),
+    }
+}

@@ -1,0 +1,53 @@
+//! `cronce rewind`.
+
+use super::args::Format;
+use super::output::{print, print_json};
+use crate::app::{Backend, Result, Tables};
+use crate::config::Config;
+use crate::domain::time::Time;
+use crate::domain::words::{counted, printable};
+use serde_json::json;
+use std::collections::BTreeMap;
+
+pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
+    let backend = Backend::open(&config, Tables::Require).await?;
+    let rewound = rewind(&config, &backend, dry_run).await;
+    backend.close().await;
+    let (now, ahead) = rewound?;
+    if format.json {
+        let schedules: Vec<_> =
+            ahead.iter().map(|(name, at)| json!({ "name": name, "handled_until": at })).collect();
+        return print_json(&json!({ "now": now, "schedules": schedules, "dry_run": dry_run }));
+    }
+    if ahead.is_empty() {
+        return print("No schedule is ahead of the clock.\n");
+    }
+    let line = |(name, at): (&String, &Time)| {
+        format!("  {}, from {}\n", printable(name), at.local(&config.timezone))
+    };
+    print(format!(
+        "{} {} to {}:\n{}",
+        if dry_run { "Would rewind" } else { "Rewound" },
+        counted(ahead.len(), "schedule"),
+        now.local(&config.timezone),
+        ahead.iter().map(line).collect::<String>()
+    ))
+}
+
+/// Returns the time by which ticks are judged, and where each cursor stood that was ahead of it.
+async fn rewind(config: &Config, backend: &Backend, dry_run: bool) -> Result<(Time, BTreeMap<String, Time>)> {
+    let (store, redis) =
+        (backend.store.for_ops(), backend.redis.as_ref().filter(|_| config.is_redis_alone()));
+    let now = match redis {
+        Some(redis) => redis.now().await?,
+        None => store.now().await?,
+    };
+    let ahead = store.cursors_ahead(now).await?;
+    if !dry_run {
+        if let Some(redis) = redis {
+            redis.rewind_cursors(ahead.keys()).await?;
+        }
+        store.rewind(ahead.keys(), now).await?;
+    }
+    Ok((now, ahead))
+}

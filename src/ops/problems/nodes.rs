@@ -1,0 +1,96 @@
+//! Nodes that are missing, that cannot do part of their work, or that have gone silent.
+
+use super::{Enabled, Problem, ProblemKind};
+use crate::domain::health::Trouble;
+use crate::domain::job::state::Stage;
+use crate::domain::time::brief;
+use crate::domain::words::{counted, on_host};
+use crate::ops::survey::{OwnNode, Share, Shares, Survey};
+use std::collections::BTreeSet;
+
+/// The types, and under `per_host` the hosts, that have work and no node to do it.
+pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Problem> {
+    if survey.cluster.nodes.is_empty() {
+        return vec![Problem::new(ProblemKind::NoNode, None, None, "no node is running".to_owned())];
+    }
+    let mut problems = Vec::new();
+    for name in survey.type_names() {
+        let of_type: Vec<&Share> =
+            shares.range((name, None)..).map(|(_, it)| it).take_while(|it| it.job_type == name).collect();
+        let schedule = enabled.get(&(name, None));
+        let listed = survey.rules(name).map(|rules| rules.hosts.clone()).unwrap_or_default();
+        let is_up =
+            |host: &str| survey.cluster.runners(name, None).any(|node| node.host.eq_ignore_ascii_case(host));
+        let waiting = |host: Option<&str>| {
+            of_type
+                .iter()
+                .filter(|share| share.host == host)
+                .map(|share| due_jobs(survey, share))
+                .sum::<i64>()
+        };
+        let mut complain = |host: Option<&str>, hint: &str| {
+            let due = counted(waiting(host), "job");
+            let detail = format!("no live node{} runs {name}, with {due} due{hint}", on_host(host));
+            problems.push(Problem::new(ProblemKind::NoNode, Some(name), host, detail));
+        };
+
+        let expects_each_host = schedule.is_some_and(|schedule| schedule.per_host) && !listed.is_empty();
+        let expected = listed.iter().map(String::as_str).filter(|_| expects_each_host);
+        let with_jobs = of_type.iter().filter_map(|share| share.host).filter(|host| waiting(Some(host)) > 0);
+        for host in BTreeSet::from_iter(expected.chain(with_jobs)).into_iter().filter(|host| !is_up(host)) {
+            complain(Some(host), "; that host is down, or its name is spelt differently");
+        }
+        if !survey.cluster.runs(name, None)
+            && (waiting(None) > 0 || (schedule.is_some() && !expects_each_host))
+        {
+            let hosts = format!("; its hosts are {}", listed.join(", "));
+            complain(None, if listed.is_empty() { "" } else { &hosts });
+        }
+    }
+    problems
+}
+
+/// With no node that defines its type, a delayed job stays delayed after its time has come.
+fn due_jobs(survey: &Survey, share: &Share) -> i64 {
+    let is_due = |stage, earliest| match stage {
+        Stage::Delayed => earliest <= survey.now,
+        _ => matches!(stage, Stage::New | Stage::Ready | Stage::Gated | Stage::Parked),
+    };
+    share.tallies.iter().filter(|tally| is_due(tally.stage, tally.earliest)).map(|tally| tally.count).sum()
+}
+
+pub fn troubled(survey: &Survey, own: Option<&OwnNode>) -> Vec<Problem> {
+    let problem = |name: &str, host: &str, trouble: &Trouble| {
+        let detail = format!("node {name} {}", trouble.detail);
+        Problem::new(ProblemKind::Node, trouble.job_type.as_deref(), Some(host), detail)
+    };
+    let mut problems = Vec::new();
+    for node in &survey.cluster.nodes {
+        let troubles = survey.health.get(&node.id).into_iter().flat_map(|health| &health.troubles);
+        problems.extend(troubles.map(|trouble| problem(&node.name, &node.host, trouble)));
+    }
+    if let Some(OwnNode { identity, troubles }) =
+        own.filter(|own| !survey.health.contains_key(&own.identity.id))
+    {
+        problems.extend(
+            troubles.current().iter().map(|trouble| problem(&identity.name, &identity.host, trouble)),
+        );
+    }
+    problems
+}
+
+/// The nodes that are no longer heard from, and still hold jobs or locks.
+pub fn silent(survey: &Survey) -> impl Iterator<Item = Problem> {
+    survey.silent.iter().filter_map(|node| {
+        let jobs = survey.slots.running.iter().filter(|job| job.node_id == node.id).count();
+        let locks = survey.locks.iter().filter(|lock| lock.node == Some(node.id)).count();
+        let detail = format!(
+            "node {} has been silent for {}, and holds {} and {} until their leases end",
+            node.name,
+            brief(survey.now.since(node.last_heard())),
+            counted(jobs, "job"),
+            counted(locks, "lock")
+        );
+        (jobs + locks > 0).then(|| Problem::new(ProblemKind::Node, None, Some(&node.host), detail))
+    })
+}

@@ -1,0 +1,101 @@
+//! Jobs that run, but fail or take too long.
+
+use super::{Problem, ProblemKind};
+use crate::domain::cluster::{TypeRules, scoped_name};
+use crate::domain::job::{overdue::WatchedType, overdue::to_judge, state::Stage};
+use crate::domain::schedule::cursor::CursorState;
+use crate::domain::time::{Time, brief};
+use crate::domain::words::{counted, on_host};
+use crate::ops::survey::{Share, Shares, Survey};
+use std::collections::HashMap;
+use std::time::Duration;
+
+/// A busy type fails now and then between its successes. It counts as retrying only after this many failed
+/// attempts in a row, or once its last success is this old.
+const FAILURES_IN_A_ROW: usize = 3;
+const RECENT: Duration = Duration::from_secs(60);
+
+pub fn find(survey: &Survey, shares: &Shares) -> Vec<Problem> {
+    let successes = survey.counted.tallies.iter().filter(|tally| tally.stage == Stage::Succeeded);
+    let last_successes: HashMap<&str, Time> =
+        successes.map(|tally| (&*tally.job_type, tally.latest)).collect();
+    let mut problems = Vec::new();
+    for share in shares.values() {
+        // Nobody can mend a type or a host that has gone, so their last results are no problem.
+        let Some(rules) = survey.rules(share.job_type).filter(|rules| is_host_expected(survey, share, rules))
+        else {
+            continue;
+        };
+        // A job that was enqueued by hand belongs to no host, so a success on any host mends its failure.
+        let last_success =
+            share.host.map_or(last_successes.get(share.job_type).copied(), |_| share.last(Stage::Succeeded));
+        problems
+            .extend(failing(survey, share, last_success).or_else(|| retrying(survey, share, last_success)));
+        problems.extend(slow(survey, share, &rules));
+    }
+    let is_expected = |watched: &WatchedType| {
+        watched.is_expected_by(&survey.cluster)
+            || (watched.host.is_none() && survey.config.types.contains_key(&watched.name))
+    };
+    for watched in to_judge(survey.watched.clone(), is_expected).iter().filter(|it| it.is_overdue(survey.now))
+    {
+        let detail = watched.overdue_summary(survey.now);
+        problems.push(Problem::new(
+            ProblemKind::Overdue,
+            Some(&watched.name),
+            watched.host.as_deref(),
+            detail,
+        ));
+    }
+    problems
+}
+
+fn is_host_expected(survey: &Survey, share: &Share, rules: &TypeRules) -> bool {
+    let Some(host) = share.host else { return true };
+    let is_listed = rules.hosts.iter().any(|listed| listed.eq_ignore_ascii_case(host));
+    // A host that only runs `cronce tick` is seldom live, but its cursor keeps up with the clock.
+    let cursor = survey.cursors.get(&scoped_name(share.job_type, Some(host)));
+    let still_ticks =
+        cursor.and_then(CursorState::next_tick).is_some_and(|tick| tick + 2 * RECENT > survey.now);
+    is_listed || still_ticks || survey.cluster.runs(share.job_type, Some(host))
+}
+
+fn failing(survey: &Survey, share: &Share, last_success: Option<Time>) -> Option<Problem> {
+    let failed_at = share.last(Stage::Failed).filter(|at| Some(*at) >= last_success)?;
+    let (name, place) = (share.job_type, on_host(share.host));
+    let detail = format!("the last job of {name}{place} failed {}", failed_at.relative_to(survey.now));
+    Some(Problem::of(ProblemKind::Failing, share, detail))
+}
+
+fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Option<Problem> {
+    let in_a_row: Vec<_> =
+        share.failed_attempts.iter().filter(|it| Some(it.finished_at) > last_success).collect();
+    let latest = in_a_row.iter().max_by_key(|attempt| attempt.finished_at)?;
+    if in_a_row.len() < FAILURES_IN_A_ROW && last_success.is_some_and(|at| at + RECENT > survey.now) {
+        return None;
+    }
+    let detail = format!(
+        "{}{} is retrying after {}; the last, of job {}, {}: {}",
+        share.job_type,
+        on_host(share.host),
+        counted(in_a_row.len(), "failed attempt"),
+        latest.job_id,
+        latest.finished_at.relative_to(survey.now),
+        latest.error.as_deref().unwrap_or("no error was given")
+    );
+    Some(Problem::of(ProblemKind::Retrying, share, detail))
+}
+
+fn slow(survey: &Survey, share: &Share, rules: &TypeRules) -> Option<Problem> {
+    let limit = rules.warn_after()?;
+    let count = share.running.iter().take_while(|job| job.started_at + limit < survey.now).count();
+    let oldest = share.running.first().filter(|_| count > 0)?;
+    let others =
+        if count > 1 { format!(", and so have {}", counted(count - 1, "other job")) } else { String::new() };
+    let (name, took, limit) = (share.job_type, brief(survey.now.since(oldest.started_at)), brief(limit));
+    let detail = format!(
+        "job {} ({name}) has run for {took} on {}, past warn_after = {limit}{others}",
+        oldest.id, oldest.node
+    );
+    Some(Problem::of(ProblemKind::Slow, share, detail))
+}

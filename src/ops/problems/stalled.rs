@@ -1,0 +1,199 @@
+//! Due work that waits for too long, although a live node runs its type.
+//!
+//! The counts show which groups of jobs may have waited too long. One job of each is then read, to see why.
+
+use super::{Enabled, Problem, ProblemKind};
+use crate::domain::cluster::TypeRules;
+use crate::domain::gate::state::Gates;
+use crate::domain::job::slots::{RunningJob, by_type};
+use crate::domain::job::state::{Reason, Stage};
+use crate::domain::job::wait::what_opens;
+use crate::domain::schedule::timetable::Timetable;
+use crate::domain::time::{Time, brief};
+use crate::domain::words::{counted, on_host};
+use crate::ops::survey::{Share, Shares, Survey};
+use crate::store::{JobGroup, OpsStore, Result, Sample, Tally};
+use std::{borrow::Cow, time::Duration};
+
+/// A tick may wait for a slot until its next tick, but within these bounds.
+const LEAST_TICK_PATIENCE: Duration = Duration::from_secs(2);
+const MOST_TICK_PATIENCE: Duration = Duration::from_secs(60);
+
+/// The jobs of one share in one stage.
+struct Suspect<'a> {
+    survey: &'a Survey,
+    share: &'a Share<'a>,
+    tally: &'a Tally,
+    rules: Cow<'a, TypeRules>,
+    timetable: Option<&'a Timetable>,
+}
+
+pub async fn find(
+    store: &OpsStore,
+    survey: &Survey,
+    shares: &Shares<'_>,
+    enabled: &Enabled<'_>,
+) -> Result<Vec<Problem>> {
+    let mut suspects = Vec::new();
+    for share in shares.values().filter(|share| !share.tallies.is_empty()) {
+        let (name, host) = (share.job_type, share.host);
+        let can_start = !survey.paused.contains(name) && survey.cluster.runs(name, host);
+        let Some(rules) = survey.rules(name).filter(|_| can_start) else { continue };
+        let timetable =
+            enabled.get(&(name, host)).or(enabled.get(&(name, None))).map(|schedule| &schedule.timetable);
+        let all = share.tallies.iter().map(|tally| Suspect {
+            survey,
+            share,
+            tally,
+            rules: rules.clone(),
+            timetable,
+        });
+        suspects.extend(all.filter(Suspect::is_worth_a_look));
+    }
+    let groups: Vec<JobGroup> = suspects
+        .iter()
+        .map(|it| JobGroup { job_type: it.share.job_type, host: it.share.host, stage: it.tally.stage })
+        .collect();
+    let (samples, gates) = store.samples(&groups).await?;
+    let mut problems: Vec<Problem> = suspects
+        .iter()
+        .zip(samples)
+        .filter_map(|(it, sample)| {
+            Some(Problem::of(ProblemKind::Stalled, it.share, it.describe(&sample?, &gates)?))
+        })
+        .collect();
+    problems.dedup_by(|a, b| (&a.job_type, &a.host) == (&b.job_type, &b.host));
+    Ok(problems)
+}
+
+impl Suspect<'_> {
+    fn is_worth_a_look(&self) -> bool {
+        let waited = self.waited_since(self.tally.earliest);
+        match self.tally.stage {
+            Stage::Ready | Stage::Gated if self.timetable.is_some() && waited > LEAST_TICK_PATIENCE => true,
+            Stage::Delayed | Stage::Ready | Stage::Gated | Stage::Parked => {
+                waited > self.rules.expect_start_within()
+            }
+            // Under `start_within`, a tick that finds no slot is skipped before it has waited for long.
+            Stage::Skipped => {
+                self.timetable.is_some()
+                    && self.last_progress() < Some(self.tally.latest)
+                    && self.why_no_slot().is_some()
+            }
+            _ => false,
+        }
+    }
+
+    /// `None` if the jobs wait for a chosen reason, or have not waited too long after all.
+    fn describe(&self, job: &Sample, gates: &Gates) -> Option<String> {
+        let subject = format!("{}{}", self.share.job_type, on_host(self.share.host));
+        if self.tally.stage == Stage::Skipped {
+            // The record of a tick that never became a job has no `ready_at`.
+            let was_too_late =
+                job.ready_at.is_some() && job.reason.as_deref() == Some(Reason::Missed.as_str());
+            let cause = self.why_no_slot().filter(|_| was_too_late)?;
+            return Some(format!("the last tick of {subject} did not start in time: {cause}"));
+        }
+        // A job that was given a time in the past has waited only since it was made.
+        let created_at = job.created_at.filter(|_| job.ready_at == Some(self.tally.earliest));
+        let waited = self.waited_since(self.tally.earliest.max(created_at.unwrap_or_default()));
+        let is_late = waited > self.rules.expect_start_within();
+        let cause = match self.tally.stage {
+            Stage::Delayed if is_late => {
+                format!("no node has queued job {}, whose row may be locked", job.id)
+            }
+            Stage::Parked if is_late => self.why_gate_is_stuck(job, gates)?,
+            Stage::Ready | Stage::Gated if is_late => self.why_not_claimed(job)?,
+            Stage::Ready | Stage::Gated if self.has_tick_waited_too_long(job) => {
+                self.what_takes_the_slots()?
+            }
+            _ => return None,
+        };
+        Some(format!("{subject} has waited {} to start: {cause}", brief(waited)))
+    }
+
+    /// Waiting at a lock or limit is a chosen reason for as long as the jobs ahead move on.
+    fn why_gate_is_stuck(&self, job: &Sample, gates: &Gates) -> Option<String> {
+        let (gate, now) = (gates.get(job.parked_at.as_ref()?)?, self.survey.now);
+        let token = gate.holder_at(now).map(|holder| holder.token);
+        let is_stuck = match self.survey.slots.running.iter().find(|holder| Some(holder.token) == token) {
+            Some(holder) => holder.started_at + self.rules.expect_start_within() < now,
+            None => self.stands_still() && (token.is_some() || !self.rules.has_rate_limit),
+        };
+        is_stuck.then(|| format!("job {} waits for {}", job.id, what_opens(gate, now)))
+    }
+
+    fn why_not_claimed(&self, job: &Sample) -> Option<String> {
+        // A job that has waited at a gate passes through the queue with its old time. That is no stall while it moves.
+        let has_come_from_gate = self.rules.has_rate_limit || self.share.in_stage(Stage::Parked).is_some();
+        if has_come_from_gate && !self.stands_still() {
+            return None;
+        }
+        let slots: i64 =
+            self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.concurrency).sum();
+        if let Some(cause) = self.why_no_slot() {
+            Some(cause)
+        } else if self.stands_still() {
+            let cause = format!(
+                "a slot is free, but no node has claimed job {}; its row may be locked, or Redis away",
+                job.id
+            );
+            Some(cause).filter(|_| !self.rules.has_rate_limit)
+        } else {
+            let holders = self.what_takes_the_slots().map(|cause| format!("; {cause}")).unwrap_or_default();
+            (self.tally.count > slots)
+                .then(|| format!("a backlog of {} is due{holders}", counted(self.tally.count, "job")))
+        }
+    }
+
+    fn has_tick_waited_too_long(&self, job: &Sample) -> bool {
+        let (Some(timetable), Some(ready_at)) = (self.timetable, job.ready_at) else { return false };
+        if self.rules.has_rate_limit || self.share.in_stage(Stage::Parked).is_some() {
+            return false;
+        }
+        // A job that was enqueued by hand holds up the ticks from the next one on.
+        let Some(tick) = job.tick.or_else(|| timetable.next(ready_at)) else { return false };
+        let until_next_tick = timetable.next(tick).map_or(Duration::MAX, |next| next.since(tick));
+        let due = if job.tick.is_some() { ready_at } else { tick };
+        self.waited_since(due.max(job.created_at.unwrap_or_default()))
+            > until_next_tick.clamp(LEAST_TICK_PATIENCE, MOST_TICK_PATIENCE)
+    }
+
+    /// Under a backlog of quick jobs, some slots are between two jobs at any moment.
+    fn what_takes_the_slots(&self) -> Option<String> {
+        let runners: Vec<_> =
+            self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.id).collect();
+        let holders: Vec<&RunningJob> =
+            self.survey.slots.running.iter().filter(|job| runners.contains(&job.node_id)).collect();
+        self.why_no_slot().or_else(|| {
+            (!holders.is_empty()).then(|| format!("the slots are taken by {}", by_type(&holders)))
+        })
+    }
+
+    fn why_no_slot(&self) -> Option<String> {
+        let Survey { slots, cluster, now, .. } = self.survey;
+        slots.why_none_free(cluster, self.share.job_type, self.share.host, *now)
+    }
+
+    /// Whether no job of the share has started or ended within `expect_start_within`.
+    fn stands_still(&self) -> bool {
+        self.last_progress().is_none_or(|at| at + self.rules.expect_start_within() < self.survey.now)
+    }
+
+    fn last_progress(&self) -> Option<Time> {
+        let last_start = self.share.running.last().map(|job| job.started_at);
+        let last_failed_attempt = self.share.failed_attempts.iter().map(|attempt| attempt.finished_at).max();
+        self.share
+            .last(Stage::Succeeded)
+            .max(self.share.last(Stage::Failed))
+            .max(last_start)
+            .max(last_failed_attempt)
+    }
+
+    /// The time spent paused does not count.
+    fn waited_since(&self, due: Time) -> Duration {
+        self.survey
+            .now
+            .since(due.max(self.survey.resumes.get(self.share.job_type).copied().unwrap_or_default()))
+    }
+}

@@ -1,0 +1,181 @@
+//! Deletes what types and hosts that have gone leave behind: their cursors, and their rows in `job_types`.
+//!
+//! A host that only runs `cronce tick` is seldom seen alive. So nothing goes just because no live node has it: it
+//! must also have lain unused for as long as history is kept.
+
+use super::nodes::live_nodes;
+use super::types::TypeRow;
+use crate::domain::cluster::{Cluster, split_scoped_name};
+use crate::domain::job::state::Stage;
+use crate::domain::schedule::cursor::CursorState;
+use crate::domain::{ids::NodeId, settings::Retention, time::Time};
+use crate::store::db::batch::update_each;
+use crate::store::db::session::{MOST_LISTED, Session};
+use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
+use crate::store::jobs::poll::heads_of_stages;
+use crate::store::parts::ReaperStore;
+use crate::store::schedules::cursors::all_cursors;
+use entity::{Flag, absorbed_keys, job_types, jobs, schedules};
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{
+    ActiveValue::Set, ColumnTrait, DerivePartialModel, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
+};
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+#[derive(Default)]
+pub struct Leftovers {
+    /// The types that have gone for good. Their rows stay until the last of their jobs is pruned.
+    pub forgotten_types: HashSet<String>,
+    /// Every cursor that was stored, also those that were deleted just now.
+    pub cursors: Vec<String>,
+    /// How long anything is kept after its last use, at most.
+    pub kept_for: Duration,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "job_types::Entity")]
+struct UnloadedRow {
+    name: BinaryText,
+    unloaded_since: Time,
+}
+
+/// What the store holds of types and hosts at one moment.
+struct Inventory {
+    now: Time,
+    history_kept_for: Duration,
+    cluster: Cluster,
+    rows: HashMap<String, TypeRow>,
+    unloaded: HashMap<String, Time>,
+    cursors: HashMap<String, CursorState>,
+}
+
+impl ReaperStore {
+    /// Does nothing until the node `me` has registered its types, since those would look unloaded.
+    pub async fn prune_leftovers(&self, me: NodeId, retention: Retention) -> Result<Option<Leftovers>> {
+        let mut stock = self.db.read(async |db| Inventory::read(db, retention).await).await?;
+        if !stock.cluster.nodes.iter().any(|node| node.id == me && !node.types.is_empty()) {
+            return Ok(None);
+        }
+        let cursors: Vec<String> = stock.cursors.keys().cloned().collect();
+        let abandoned: Vec<&String> = cursors.iter().filter(|name| stock.is_abandoned_cursor(name)).collect();
+        self.delete_named(schedules::Entity, schedules::Column::Name, &abandoned).await?;
+        stock.cursors.retain(|name, _| !abandoned.contains(&name));
+
+        for is_unloaded in [true, false] {
+            let is_news = |name: &&String| {
+                stock.is_loaded(name) != is_unloaded && stock.unloaded.contains_key(*name) != is_unloaded
+            };
+            let names: Vec<&String> = stock.rows.keys().filter(is_news).collect();
+            if !names.is_empty() {
+                let since = is_unloaded.then_some(stock.now);
+                self.db.write(async |tx| mark_unloaded(tx, names.iter().copied(), since).await).await?;
+            }
+        }
+
+        let forgotten_types: HashSet<String> =
+            stock.rows.keys().filter(|name| stock.is_forgotten(name)).cloned().collect();
+        if !forgotten_types.is_empty() {
+            let heads =
+                self.db.read(async |db| heads_of_stages(db, Stage::New..=Stage::Skipped).await).await?;
+            let with_jobs: HashSet<&String> = heads.iter().map(|head| &head.job_type).collect();
+            let empty: Vec<&String> =
+                forgotten_types.iter().filter(|name| !with_jobs.contains(name)).collect();
+            self.delete_named(job_types::Entity, job_types::Column::Name, &empty).await?;
+        }
+        let kept_for =
+            stock.rows.keys().map(|name| stock.kept_for(name)).max().unwrap_or(stock.history_kept_for);
+        Ok(Some(Leftovers { forgotten_types, cursors, kept_for }))
+    }
+
+    /// Deletes one batch of the absorbed keys whose jobs are gone. Returns whether there may be more.
+    pub async fn prune_absorbed_keys(&self) -> Result<bool> {
+        use absorbed_keys::{Column, Entity as Keys};
+        let find = async |db: &Session| {
+            let its_job =
+                db.select(jobs::Entity).filter(jobs::Column::Id.into_expr().eq(Column::JobId.into_expr()));
+            let orphans = db.select(Keys).filter(Expr::not_exists(its_job.expr(literal(1)).into_query()));
+            db.column::<BinaryText, _>(orphans.limit(MOST_LISTED as u64), Column::IdempotencySlot).await
+        };
+        let slots = self.db.read(find).await?;
+        self.delete_named(
+            Keys,
+            Column::IdempotencySlot,
+            &slots.iter().map(|slot| &slot.0).collect::<Vec<_>>(),
+        )
+        .await?;
+        Ok(slots.len() == MOST_LISTED)
+    }
+
+    async fn delete_named<E: EntityTrait>(&self, table: E, key: E::Column, names: &[&String]) -> Result<()> {
+        for names in names.chunks(MOST_LISTED) {
+            let delete = async |db: &Session| {
+                let is_named = db.is_among(key, names.iter().map(|name| name.as_bytes()));
+                db.execute(db.delete(table).and_where(is_named)).await
+            };
+            self.db.impatient().write_each(delete).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Inventory {
+    async fn read(db: &Session, retention: Retention) -> Result<Self> {
+        let rows: Vec<TypeRow> = db.rows(db.select(job_types::Entity)).await?;
+        Ok(Self {
+            now: db.clock().await?,
+            history_kept_for: retention.succeeded.max(retention.failed),
+            cluster: live_nodes(db).await?,
+            rows: rows.into_iter().map(|row| (row.name.0.clone(), row)).collect(),
+            unloaded: unloaded_types(db).await?,
+            cursors: all_cursors(db).await?,
+        })
+    }
+
+    fn is_loaded(&self, name: &str) -> bool {
+        let (job_type, host) = split_scoped_name(name);
+        self.cluster.defines(job_type, host)
+    }
+
+    /// A schedule that comes back within its `catch_up_window` must still find its cursor.
+    fn kept_for(&self, name: &str) -> Duration {
+        let policy = self.rows.get(split_scoped_name(name).0).and_then(TypeRow::policy);
+        policy.and_then(|policy| policy.catch_up_window).unwrap_or_default().max(self.history_kept_for)
+    }
+
+    fn is_long_ago(&self, name: &str, time: Time) -> bool {
+        time + self.kept_for(name) < self.now
+    }
+
+    fn is_abandoned_cursor(&self, name: &str) -> bool {
+        let needed_at = |cursor: &CursorState| cursor.next_tick().unwrap_or(cursor.handled_until);
+        !self.is_loaded(name)
+            && self.cursors.get(name).is_some_and(|it| self.is_long_ago(name, needed_at(it)))
+    }
+
+    /// A pause is someone's choice, and stays until it is lifted.
+    fn is_forgotten(&self, name: &str) -> bool {
+        let has_cursor =
+            || self.cursors.keys().any(|cursor| cursor == name || split_scoped_name(cursor).0 == name);
+        self.unloaded.get(name).is_some_and(|since| !self.is_loaded(name) && self.is_long_ago(name, *since))
+            && self.rows.get(name).is_some_and(|row| row.paused == Flag::No)
+            && !has_cursor()
+    }
+}
+
+/// The rows that are marked as unloaded, each with since when.
+pub async fn unloaded_types(db: &Session) -> Result<HashMap<String, Time>> {
+    let marked = db.select(job_types::Entity).filter(job_types::Column::UnloadedSince.is_not_null());
+    Ok(db
+        .rows::<UnloadedRow>(marked)
+        .await?
+        .into_iter()
+        .map(|row| (row.name.0, row.unloaded_since))
+        .collect())
+}
+
+pub async fn mark_unloaded(tx: &Tx, names: impl Iterator<Item = &String>, since: Option<Time>) -> Result<()> {
+    let change =
+        || job_types::ActiveModel { unloaded_since: Set(since.map(|at| at.0)), ..Default::default() };
+    update_each(tx, job_types::Column::Name, names.map(|name| (name.as_bytes(), change()))).await
+}

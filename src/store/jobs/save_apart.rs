@@ -1,0 +1,108 @@
+//! Saves results whose shared commit failed, so that a locked or refused row holds up only its own job.
+
+use super::complete::{Completion, LockedAttempt, end_attempts};
+use super::rows::{IdRow, lock_free_jobs};
+use crate::domain::ids::{JobId, Token};
+use crate::domain::job::attempt::{FinishedAttempt, GIVE_UP_RESULT_AFTER};
+use crate::domain::job::job_type::Policy;
+use crate::domain::job::{output::Output, result::AttemptResult, retry::RetryRule};
+use crate::store::db::error::{Result, StoreError};
+use crate::store::db::{sift::sift, transaction::Tx};
+use crate::store::parts::DispatcherStore;
+use entity::jobs::{Column, Entity as Jobs};
+use std::{collections::HashMap, collections::HashSet, sync::Arc};
+
+/// Why a result is still not saved.
+pub struct Unsaved {
+    pub cause: Arc<StoreError>,
+    /// Whether the database refuses every way to end the attempt, so that its lease should be left to run out.
+    pub is_given_up: bool,
+}
+
+impl DispatcherStore {
+    /// Returns the results that are still not saved.
+    pub async fn save_apart(&self, finished: &[FinishedAttempt]) -> HashMap<Token, Unsaved> {
+        let db = self.db.impatient();
+        let sifted =
+            sift(finished, async |group| db.write(async |tx| save_unless_held(tx, group).await).await).await;
+        let mut unsaved = HashMap::new();
+        for token in sifted.done.into_iter().flat_map(|(_, held)| held) {
+            unsaved.insert(token, Unsaved { cause: StoreError::RowHeld.into(), is_given_up: false });
+        }
+        for (group, cause) in sifted.failed {
+            for attempt in group {
+                let gives_up = cause.is_refusal() && attempt.finished.elapsed() > GIVE_UP_RESULT_AFTER;
+                let is_given_up = match gives_up {
+                    false => false,
+                    true => match self.save_less(attempt, &cause).await {
+                        Ok(()) => continue,
+                        Err(error) => error.is_refusal(),
+                    },
+                };
+                unsaved.insert(attempt.job.token, Unsaved { cause: cause.clone(), is_given_up });
+            }
+        }
+        unsaved
+    }
+
+    /// Ends the attempt with the first of its [`lesser_results`] that the database takes.
+    async fn save_less(&self, attempt: &FinishedAttempt, refusal: &Arc<StoreError>) -> Result<()> {
+        for (result, policy) in &lesser_results(attempt, refusal) {
+            let saving = async |tx: &Tx| {
+                let row = lock_free_jobs(tx, [attempt.job.id]).await?.pop().ok_or(StoreError::RowHeld)?;
+                let locked = LockedAttempt { row: &row, result, policy, finished_at: tx.now };
+                end_attempts(tx, Vec::from_iter((row.token == Some(attempt.job.token)).then_some(locked)))
+                    .await
+            };
+            match self.db.impatient().write(saving).await {
+                Err(error) if error.is_refusal() => {}
+                saved => {
+                    let (job, outcome) = (attempt.job.id.0, result.outcome);
+                    return saved
+                        .inspect(|()| tracing::warn!(job, %outcome, "gave up on saving a whole result"));
+                }
+            }
+        }
+        Err(StoreError::Shared(refusal.clone()))
+    }
+}
+
+/// Returns the tokens of the jobs whose rows another transaction has locked.
+async fn save_unless_held(tx: &Tx, finished: &[FinishedAttempt]) -> Result<Vec<Token>> {
+    let ids = || finished.iter().map(|attempt| attempt.job.id);
+    let locked: HashSet<JobId> = lock_free_jobs(tx, ids()).await?.iter().map(|row| row.id).collect();
+    Completion::new(finished.iter().filter(|attempt| locked.contains(&attempt.job.id))).save(tx).await?;
+    // A row that could not be locked may also have been deleted.
+    let missed = ids().filter(|id| !locked.contains(id));
+    let held: Vec<IdRow> = tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, missed).await?;
+    let is_held = |attempt: &&FinishedAttempt| held.iter().any(|row| row.id == attempt.job.id);
+    Ok(finished.iter().filter(is_held).map(|attempt| attempt.job.token).collect())
+}
+
+/// What to save in place of a refused result, best first: the result without its own text; a final failure, since
+/// the work may well be done and must not run again; and that failure without its hooks.
+fn lesser_results(attempt: &FinishedAttempt, refusal: &StoreError) -> [(AttemptResult, Policy); 3] {
+    // ASCII fits every encoding.
+    let ascii = |text: &str| text.replace(|c: char| !c.is_ascii(), "?");
+    let (result, policy, refusal) =
+        (&attempt.result, &attempt.job.job_type.policy, ascii(&refusal.to_string()));
+    let mut note = Output::default();
+    note.push(
+        format!("[cronce dropped this output, because the result could not be saved: {refusal}]\n")
+            .as_bytes(),
+    );
+    let without_text = AttemptResult {
+        output: Some(note.clone()),
+        error: result.error.as_deref().map(ascii),
+        ..result.clone()
+    };
+    let error = format!("its result ({}) could not be saved: {refusal}", result.outcome);
+    let failure = AttemptResult { output: Some(note), ..AttemptResult::failed(error) };
+    let no_retry =
+        Policy { retry: RetryRule { max_attempts: 0, ..RetryRule::default() }, ..Policy::default() };
+    [
+        (without_text, policy.clone()),
+        (failure.clone(), Policy { on_failure: policy.on_failure.clone(), ..no_retry.clone() }),
+        (failure, no_retry),
+    ]
+}

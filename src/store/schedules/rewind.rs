@@ -1,0 +1,97 @@
+//! Brings what was stored under a clock that ran ahead back to the present.
+
+use super::cursors::all_cursors;
+use crate::domain::gate::name::GateName;
+use crate::domain::job::state::{Stage, State};
+use crate::domain::{ids::JobId, time::Time};
+use crate::store::db::batch::update_each;
+use crate::store::db::session::MOST_LISTED;
+use crate::store::db::{error::Result, meta::set_meta, transaction::Tx, values::BinaryText};
+use crate::store::gates::rows::{lock_gates, save_and_announce_gates};
+use crate::store::jobs::rows::{in_stage, lock_jobs, update_jobs};
+use crate::store::parts::OpsStore;
+use entity::meta::{self, MetaKey};
+use entity::{cron_locks, job_types, jobs, schedules};
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{ActiveValue::Set, ColumnTrait, Condition, QueryFilter, QuerySelect};
+use std::{collections::BTreeMap, time::Duration};
+
+/// A cursor that a node moves while the clock is being read is no more than this ahead of the reading.
+const SLACK: Duration = Duration::from_secs(2);
+
+impl OpsStore {
+    /// The cursors that are ahead of `tick_clock`, each with where it stands.
+    pub async fn cursors_ahead(&self, tick_clock: Time) -> Result<BTreeMap<String, Time>> {
+        let cursors =
+            self.db.read(all_cursors).await?.into_iter().map(|(name, state)| (name, state.handled_until));
+        Ok(cursors.filter(|(_, handled_until)| *handled_until > tick_clock + SLACK).collect())
+    }
+
+    /// Moves `cursors` back to `tick_clock`, and with them whatever else would wait for the time that they had reached.
+    pub async fn rewind(
+        &self,
+        cursors: impl Iterator<Item = &String> + Clone,
+        tick_clock: Time,
+    ) -> Result<()> {
+        while self.db.write(rewind_ended_jobs).await? > 0 {}
+        self.db
+            .write(async |tx| {
+                let back = || schedules::ActiveModel {
+                    handled_until: Set(tick_clock.0),
+                    loaded_at: Set(tick_clock.0),
+                    skip_job_id: Set(None),
+                    ..Default::default()
+                };
+                update_each(
+                    tx,
+                    schedules::Column::Name,
+                    cursors.clone().map(|name| (name.as_bytes(), back())),
+                )
+                .await?;
+                // This makes every node read its cursors again.
+                set_meta(tx, MetaKey::ScheduleEdits, meta::Column::Number.into_expr().add(1i64)).await?;
+                rewind_gates(tx).await?;
+                rewind_types(tx).await
+            })
+            .await
+    }
+}
+
+/// A job that seems to have ended in the future would hide the results that follow it. Returns how many it moved.
+async fn rewind_ended_jobs(tx: &Tx) -> Result<usize> {
+    let mut ids: Vec<JobId> = Vec::new();
+    for stage in Stage::known().filter(|stage| State::of(*stage).is_final()) {
+        let ahead =
+            in_stage(tx, stage).filter(jobs::Column::Place.gt(tx.now + SLACK)).limit(MOST_LISTED as u64);
+        ids.extend(tx.column::<JobId, _>(ahead, jobs::Column::Id).await?);
+    }
+    let mut rows = lock_jobs(tx, ids).await?;
+    rows.retain(|row| row.state().is_final());
+    let now = || jobs::ActiveModel { place: Set(tx.now.0), ..Default::default() };
+    update_jobs(tx, rows.iter().map(|row| (row.id, now()))).await.map(|()| rows.len())
+}
+
+async fn rewind_gates(tx: &Tx) -> Result<()> {
+    use cron_locks::Column;
+    let waits = Condition::any().add(Column::UnparkAt.gt(tx.now)).add(Column::Starts.is_not_null());
+    let names: Vec<GateName> = tx.column(tx.select(cron_locks::Entity).filter(waits), Column::Name).await?;
+    let mut gates = lock_gates(tx, &names.into_iter().collect()).await?;
+    for gate in gates.values_mut() {
+        gate.unpark_at = gate.unpark_at.map(|at| Ord::min(at, tx.now));
+        gate.starts.iter_mut().for_each(|starts| starts.rewind(tx.now));
+    }
+    save_and_announce_gates(tx, gates.values()).await
+}
+
+async fn rewind_types(tx: &Tx) -> Result<()> {
+    use job_types::{Column, Entity as Types};
+    for column in [Column::LastSuccess, Column::PausedAt, Column::ResumedAt] {
+        let ahead: Vec<BinaryText> =
+            tx.column(tx.select(Types).filter(column.gt(tx.now)), Column::Name).await?;
+        for names in ahead.chunks(MOST_LISTED) {
+            let is_ahead = tx.is_among(Column::Name, names.iter().map(|name| name.0.as_bytes()));
+            tx.run(tx.update(Types).col_expr(column, tx.now.into()).filter(is_ahead)).await?;
+        }
+    }
+    Ok(())
+}
