@@ -82,8 +82,23 @@ fn a_dead_guardians_tree_is_killed_by_the_node() {
 
 #[test]
 fn a_successor_recovers_a_node_that_died_with_its_sentinel() {
+    die_with_the_sentinel(|_| ());
+}
+
+#[test]
+fn a_successor_recovers_a_node_whose_presence_file_was_cleaned_away() {
+    die_with_the_sentinel(|world| {
+        let mut files = std::fs::read_dir(world.path("")).unwrap().flatten();
+        let presence =
+            files.find(|file| file.file_name().to_string_lossy().starts_with("cronce-node-")).unwrap();
+        std::fs::remove_file(presence.path()).unwrap();
+    });
+}
+
+fn die_with_the_sentinel(beforehand: fn(&World)) {
     let world = World::new(&tree_job("1h"));
     let (node, id) = (world.start(&[]), started(&world));
+    beforehand(&world);
     let parent = node.child.id().to_string();
     let sentinel = world.program("pgrep", &["-x", "job-sentinel", "-P", &parent]).output().unwrap().stdout;
     signal(String::from_utf8(sentinel).unwrap().trim(), SIGKILL);
@@ -196,11 +211,13 @@ fn a_host_that_starts_while_its_only_shared_store_is_down_is_live_and_ticks_late
     );
     let _node = world.start(&["--name", "early"]);
     let status = world.json(&["status"]);
-    assert_eq!((&status["nodes"][0]["name"], &status["problems"]), (&json!("early"), &json!([])));
+    assert_eq!(status["nodes"][0]["name"], "early");
+    world.wait_for_problem("node", &["early cannot load its job types and schedules", "Redis"]);
     assert_eq!(world.ended(&world.enqueue("plain", json!(1)))["state"], "succeeded");
     assert!(world.lines("ticks").is_empty());
     server.resume();
     world.wait_for_lines("ticks", 2);
+    world.wait_until_well();
 }
 
 #[test]

@@ -9,16 +9,10 @@ const JOBS: &str =
     "jobs.it = { command = 'true', unique_key = '{k}', queue = 'unserved' }\nnode.queues = ['default']";
 const JOB: &str = r#"{"type": "it", "payload": {"k": 1}}"#;
 
-fn serve(world: &World) -> (Process, String) {
-    let node = world.start(&["--listen", "127.0.0.1:0"]);
-    let address = node.wait_for_log("node ready")["listen"].as_str().unwrap().to_owned();
-    (node, address)
-}
-
 #[test]
 fn jobs_are_enqueued_listed_and_changed() {
     let world = World::new(JOBS);
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     let ask =
         |line: &str, body: &str| Some(call(&at, line, &[], body)).map(|it| (it.status(), it.json())).unwrap();
     assert_eq!(ask("POST /v1/jobs", JOB), (201, json!({"id": 1, "created": true})));
@@ -57,7 +51,7 @@ fn jobs_are_enqueued_listed_and_changed() {
 #[test]
 fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
     let world = World::new(&format!("http = {{ token = 'full', read_token = 'reader' }}\n{JOBS}"));
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     let status =
         |line: &str, token: &str| call(&at, line, &[&format!("authorization: Bearer {token}")], "").status();
     let answer = call(&at, "GET /openapi.json", &["authorization: Bearer reader"], "");
@@ -95,7 +89,7 @@ fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
 #[test]
 fn another_sites_page_can_neither_read_nor_act() {
     let world = World::new(JOBS);
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     for header in [
         "host: rebound.example",
         "host: 127.0.0.1.example",
@@ -113,7 +107,7 @@ fn another_sites_page_can_neither_read_nor_act() {
 #[test]
 fn oversized_deep_and_slow_requests_are_refused_by_name() {
     let world = World::new(JOBS);
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     let mut slow = TcpStream::connect(&at).unwrap();
     slow.write_all(b"POST /v1/jobs HTTP/1.1\r\nhost: localhost\r\ncontent-length: 100\r\n\r\n{").unwrap();
     let with = |payload: String| format!(r#"{{"type": "it", "payload": {payload}}}"#);
@@ -135,7 +129,7 @@ fn oversized_deep_and_slow_requests_are_refused_by_name() {
 fn with_the_database_down_the_answer_is_503() {
     let proxy = Proxy::to(&Stores::shared(Some("POSTGRES"), false).database.unwrap());
     let world = World::on(Stores { database: Some(proxy.url.clone()), redis: None }, JOBS);
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     proxy.set(Link::Refusing);
     let answer = call(&at, "POST /v1/jobs", &[], JOB);
     assert!(answer.status() == 503 && !answer.body.contains("secret"), "{answer:?}");
@@ -149,7 +143,7 @@ fn with_the_database_down_the_answer_is_503() {
 #[test]
 fn requests_that_share_a_commit_each_get_their_own_answer() {
     let world = World::new(JOBS);
-    let (_node, at) = serve(&world);
+    let (_node, at) = world.serve();
     let post = |key: usize| {
         call(&at, "POST /v1/jobs", &[], &json!({"type": "it", "payload": {"k": key % 25}}).to_string())
     };

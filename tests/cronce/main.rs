@@ -1,5 +1,6 @@
 //! The real binary, as users run it. Tests that need a server are ignored unless `tests/run` starts them.
 
+mod accidents;
 mod cluster;
 mod command_line;
 mod commands;
@@ -7,6 +8,7 @@ mod crashes;
 mod faults;
 mod http;
 mod lock;
+mod problems;
 mod schedules;
 mod support;
 mod upgrade;

@@ -23,7 +23,9 @@ use crate::store::{
     WorkerStore,
 };
 use crate::testing::{config, identity, private_tables};
-use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, Statement, TransactionTrait};
+use sea_orm::{
+    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, Statement, TransactionTrait,
+};
 use std::{rc::Rc, sync::Arc};
 
 /// Runs each named `async fn(TestDatabase)` on SQLite, PostgreSQL and MySQL.
@@ -178,6 +180,29 @@ impl Fixture {
         let insert = self.with_prefix("INSERT INTO @jobs (type, payload) VALUES ('a', '1')");
         transaction.execute_unprepared(&insert).await.unwrap();
         transaction
+    }
+
+    /// An application's transaction that has changed the rows which `update` names.
+    pub async fn hold(&self, update: &str) -> DatabaseTransaction {
+        let transaction = self.application().await.begin().await.unwrap();
+        transaction.execute_unprepared(&self.with_prefix(update)).await.unwrap();
+        transaction
+    }
+
+    /// A trigger that refuses each `INSERT`, `UPDATE` or `DELETE` of a job for which `condition` holds.
+    pub async fn refuse(&self, change: &str, condition: &str) {
+        let head = format!("CREATE TRIGGER @refuse BEFORE {change} ON @jobs FOR EACH ROW");
+        let statements = match self.store.db.dialect().backend() {
+            DbBackend::Postgres => format!(
+                "CREATE FUNCTION @refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''not this one''; END';
+                 {head} WHEN ({condition}) EXECUTE FUNCTION @refuse()"
+            ),
+            DbBackend::MySql => format!(
+                "{head} IF {condition} THEN SIGNAL SQLSTATE '45000' SET MESSAGE_TEXT = 'not this one'; END IF"
+            ),
+            _ => format!("{head} WHEN {condition} BEGIN SELECT RAISE(ABORT, 'not this one'); END"),
+        };
+        self.application().await.execute_unprepared(&self.with_prefix(&statements)).await.unwrap();
     }
 
     pub async fn now(&self) -> Time {

@@ -150,7 +150,10 @@ async fn each_result_of_a_batch_keeps_its_own_bytes(database: TestDatabase) {
     let it = Fixture::new(database, "a max_attempts = 1").await;
     let large = format!("\"{}\"", "é".repeat(500_000));
     it.enqueue_all("a", (0..300).map(|n| request(if n < 6 { &large } else { "\"😀\\u0000\"" }))).await;
-    let jobs = it.claim(300).await;
+    let mut jobs = Vec::new();
+    while jobs.len() < 300 {
+        jobs.extend(it.claim(300).await);
+    }
     assert_eq!((&jobs[0].payload, &*jobs[299].payload), (&large, "\"😀\\u0000\""));
     let bytes = |n: usize| [0, 0xD6, 0xFF, n as u8].repeat(n % 5 * 4096);
     let result = |n: usize| AttemptResult {

@@ -1,7 +1,7 @@
 //! What is known of a run. Ticks are Unix seconds, and other times are Unix milliseconds on the true clock.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 #[derive(Default)]
 pub struct Evidence {
@@ -23,6 +23,17 @@ pub struct Evidence {
 
     pub stored_starts: Vec<StoredStart>,
     pub seen_starts: Vec<SeenStart>,
+
+    pub standstills: Vec<Standstill>,
+}
+
+/// A look at `status` while no job started or ended, although ticks are due every second.
+#[derive(Clone)]
+pub struct Standstill {
+    /// How long that had lasted when the look began. It lasted until after the look, too.
+    pub lasted: Duration,
+    /// The kinds of the problems, from every database.
+    pub problems: Vec<String>,
 }
 
 /// What a type's config says about the ticks that it may skip.

@@ -1,18 +1,19 @@
 //! Three real nodes on each set-up, under a seeded schedule of faults. `CRONCE_TEST_SEED` picks another
 //! schedule, and `CRONCE_TEST_LONG` a long one.
 
+mod accidents;
 mod checker;
 mod evidence;
 mod nemesis;
 mod observer;
 mod workload;
 
-use crate::support::{proxy::Proxy, server::Server, *};
+use crate::support::{log_pipe::LogReader, proxy::Proxy, server::Server, server::faketime, *};
 use checker::Violations;
 use observer::Observer;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{collections::BTreeMap, ops::Range, path::PathBuf, process::Command, sync::Mutex};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::{collections::BTreeMap, ops::Range, process::Command, sync::Mutex};
 
 const FEWEST_PROMISED: usize = 5;
 
@@ -44,36 +45,33 @@ pub struct Cluster {
     faults: Mutex<BTreeMap<&'static str, usize>>,
     /// How many jobs that must succeed have been acknowledged so far.
     promised: AtomicUsize,
+    /// Set once each accident that the set-up can have has happened.
+    has_had_accidents: AtomicBool,
 }
 
 pub struct Host {
     number: usize,
     database: Option<Proxy>,
     redis: Option<Proxy>,
+    log: LogReader,
 }
 
 fn pause(random: &mut StdRng, milliseconds: Range<u64>) {
     std::thread::sleep(Duration::from_millis(random.random_range(milliseconds)));
 }
 
-fn faketime() -> PathBuf {
-    let folders = ["/usr/lib", "/usr/lib64"]
-        .into_iter()
-        .flat_map(std::fs::read_dir)
-        .flatten()
-        .flatten()
-        .map(|it| it.path());
-    let mut libraries =
-        folders.flat_map(|it| [it.join("faketime/libfaketimeMT.so.1"), it.join("libfaketimeMT.so.1")]);
-    libraries.find(|library| library.exists()).expect("libfaketime is installed")
-}
-
 impl Cluster {
     fn new(database: Option<&'static str>, with_redis: bool, goal: usize) -> Self {
         let (database, redis) = (database.map(Server::start), with_redis.then(|| Server::start("redis")));
         let proxy = |server: &Option<Server>| server.as_ref().map(|server| Proxy::to(&server.url));
-        let hosts =
-            (0..3).map(|number| Host { number, database: proxy(&database), redis: proxy(&redis) }).collect();
+        let hosts = (0..3)
+            .map(|number| Host {
+                number,
+                database: proxy(&database),
+                redis: proxy(&redis),
+                log: LogReader::default(),
+            })
+            .collect();
         let cluster = Self {
             world: World::new(""),
             hosts,
@@ -82,6 +80,7 @@ impl Cluster {
             goal,
             faults: Mutex::default(),
             promised: AtomicUsize::default(),
+            has_had_accidents: AtomicBool::default(),
         };
         cluster.world.write("job.sh", include_str!("job.sh"));
         std::fs::create_dir(cluster.world.path("witnesses")).unwrap();
@@ -129,13 +128,14 @@ impl Cluster {
     }
 
     /// Starts a node as a supervisor would: again and again, while its database is down.
-    fn start(&self, Host { number, .. }: &Host) -> Process {
+    fn start(&self, Host { number, log, .. }: &Host) -> Process {
         let (config, name) = (format!("node-{number}.toml"), format!("host-{number}"));
-        let mut command = self.command(*number, &["run", "--config", &config, "--host", &name]);
-        let mut node = self.world.spawn(&mut command);
+        let spawn =
+            || log.spawn(&self.world, self.command(*number, &["run", "--config", &config, "--host", &name]));
+        let mut node = spawn();
         wait_until("the node is ready", || {
             if node.child.try_wait().unwrap().is_some() {
-                node = self.world.spawn(&mut command);
+                node = spawn();
             }
             !node.logs("node ready").is_empty()
         });
@@ -149,7 +149,8 @@ impl Cluster {
     /// On a busy machine the faults may outrun the producer, so they go on for it, though not for ever.
     fn is_calm(&self) -> bool {
         let has_jobs = self.promised.load(Ordering::Relaxed) >= FEWEST_PROMISED;
-        self.faults.lock().unwrap().values().sum::<usize>() >= self.goal + if has_jobs { 0 } else { 100 }
+        let count = self.faults.lock().unwrap().values().sum::<usize>();
+        count >= self.goal + if has_jobs { 0 } else { 100 } && self.has_had_accidents.load(Ordering::Relaxed)
     }
 
     /// A database goes by the number of the first host that uses it.
@@ -230,6 +231,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     let until = jiff::Timestamp::now().as_second();
     observer.look();
     cluster.settle(until);
+    accidents::set_clock_back(cluster, &mut observer, from);
     let clock_of = |node: &Process| seconds(&node.wait_for_log("node ready")["timestamp"]);
     assert!(setup == "sqlite" || clock_of(&nodes[1]) - clock_of(&nodes[2]) > 3600, "the clocks were not off");
     nodes.iter_mut().for_each(Process::drain);
@@ -247,9 +249,14 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "setup": setup, "seed": seed, "faults": faults.values().sum::<usize>(), "kinds": *faults, "starts": starts,
         "promised": evidence.promised.len(), "ticks": ticks, "skipped": skipped,
         "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
+        "long_standstills": checker::standstills::judged(&evidence).count(),
     });
     println!("{counts}");
     assert_eq!(checker::check(&evidence), Violations::default());
+    assert!(
+        cluster.database.is_none() || checker::standstills::judged(&evidence).count() > 0,
+        "work never stood still"
+    );
     assert!(skipped < ticks, "no tick ran");
     assert!(held_back > 0, "the rate limit never held a job back");
     assert!(!evidence.seen_starts.is_empty(), "no throttled job noted its start");

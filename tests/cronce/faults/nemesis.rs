@@ -1,18 +1,24 @@
 //! The faults.
 
-use super::{Cluster, Host, pause};
+use super::{Cluster, Host, accidents, pause};
 use crate::support::proxy::{Link, Proxy};
 use crate::support::server::{Server, free_port, redis};
 use crate::support::*;
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
+use std::sync::atomic::Ordering;
 
 /// Strikes one node, again and again. Returns it running.
 pub fn strike_node(cluster: &Cluster, host: &Host, mut random: StdRng) -> Process {
     let mut node = cluster.start(host);
-    while !cluster.is_calm() {
+    // Each host begins with another of the accidents, so that a short run has them all.
+    let mut first = Some(5 + host.number);
+    while first.is_some() || !cluster.is_calm() {
         pause(&mut random, 500..2500);
         let proxies: Vec<&Proxy> = host.database.iter().chain(&host.redis).collect();
-        let fault = match random.random_range(0..if proxies.is_empty() { 5 } else { 10 }) {
+        let fault = match first
+            .take()
+            .unwrap_or_else(|| random.random_range(0..if proxies.is_empty() { 8 } else { 13 }))
+        {
             0 => {
                 node.signal(SIGKILL);
                 pause(&mut random, 0..1000);
@@ -47,6 +53,14 @@ pub fn strike_node(cluster: &Cluster, host: &Host, mut random: StdRng) -> Proces
                     .unwrap();
                 "kill -9 of a guardian"
             }
+            5 => accidents::leave_log_unread(host, &mut random),
+            6 => accidents::limit_descriptors(cluster, &node, &mut random),
+            7 => {
+                accidents::tick_with_older_config(cluster, host);
+                node.signal(SIGKILL);
+                node = cluster.start(host);
+                "kill -9 after a tick with an older config"
+            }
             _ => damage(proxies.choose(&mut random).unwrap(), &mut random),
         };
         cluster.count(fault);
@@ -75,13 +89,22 @@ fn damage(proxy: &Proxy, random: &mut StdRng) -> &'static str {
 
 /// Strikes the servers, again and again. Where Redis alone holds the locks, it is promised to keep its data.
 pub fn strike_servers(cluster: &Cluster, mut random: StdRng) {
-    let Some(database) = &cluster.database else { return };
+    let accidents = accidents::of_stores(cluster);
+    for accident in &accidents {
+        pause(&mut random, 1000..3000);
+        cluster.count(accident(cluster, &mut random));
+    }
+    let mut is_first = true;
     while !cluster.is_calm() {
         pause(&mut random, 3000..7000);
-        cluster.count(match cluster.redis.as_ref().filter(|_| random.random_bool(0.6)) {
-            Some(server) => strike_redis(server, &mut random),
-            None => strike_database(cluster, database, &mut random),
+        let database = cluster.database.as_ref().filter(|_| is_first || random.random_bool(0.7));
+        cluster.count(match (database, cluster.redis.as_ref().filter(|_| random.random_bool(0.6))) {
+            (Some(_), Some(server)) => strike_redis(server, &mut random),
+            (Some(server), None) => strike_database(cluster, server, &mut random),
+            (None, _) => accidents.choose(&mut random).unwrap()(cluster, &mut random),
         });
+        is_first = false;
+        cluster.has_had_accidents.store(true, Ordering::Relaxed);
     }
 }
 

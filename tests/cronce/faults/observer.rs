@@ -1,6 +1,7 @@
 //! Gathers evidence from the databases and from the files that the jobs wrote.
 
-use super::evidence::{Evidence, ScheduledJob, SeenStart, SkipRecord, StoredStart};
+use super::checker::standstills::LONGEST_UNREPORTED;
+use super::evidence::{Evidence, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart};
 use super::{Cluster, workload};
 use crate::support::*;
 use std::collections::HashMap;
@@ -9,17 +10,28 @@ pub struct Observer<'a> {
     cluster: &'a Cluster,
     /// For each database, when each job was first seen to have ended, by the job's id.
     seen_ended_at_ms: Vec<HashMap<i64, i64>>,
+    /// How many lines jobs had written when that was last seen to grow, and when that was.
+    progress: (usize, Instant),
+    standstills: Vec<Standstill>,
+    has_judged_this_standstill: bool,
 }
 
 impl<'a> Observer<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
-        Self { cluster, seen_ended_at_ms: cluster.databases().map(|_| HashMap::new()).collect() }
+        Self {
+            cluster,
+            seen_ended_at_ms: cluster.databases().map(|_| HashMap::new()).collect(),
+            progress: (0, Instant::now()),
+            standstills: Vec::new(),
+            has_judged_this_standstill: false,
+        }
     }
 
     /// Notes which scheduled jobs have ended by now. A job is in the way of ticks until its result is saved,
     /// which a fault can put off until long after its process has gone. Neither the job's history nor its
     /// `finished_at` tells when that was, so the test has to watch.
     pub fn look(&mut self) {
+        self.look_for_standstill();
         let types: Vec<String> =
             workload::schedules().iter().map(|it| format!("'{}'", it.job_type)).collect();
         let (prefix, types) = (&self.cluster.world.prefix, types.join(", "));
@@ -33,12 +45,54 @@ impl<'a> Observer<'a> {
         }
     }
 
+    /// If no job has started or ended for long, notes what `status` says.
+    pub fn look_for_standstill(&mut self) {
+        let (lines, lasted) = (self.lines_of_jobs(), self.progress.1.elapsed());
+        if lines > self.progress.0 {
+            self.progress = (lines, Instant::now());
+            self.has_judged_this_standstill = false;
+        } else if lasted > LONGEST_UNREPORTED {
+            // A `status` that fails does not claim that all is well.
+            let Some(problems) = self.kinds_of_problems().filter(|_| self.lines_of_jobs() == lines) else {
+                return;
+            };
+            self.standstills.push(Standstill { lasted, problems });
+            self.has_judged_this_standstill = true;
+        }
+    }
+
+    pub fn has_judged_this_standstill(&self) -> bool {
+        self.has_judged_this_standstill
+    }
+
+    /// The commands of `cronce lock` write to the history too, and need no node.
+    fn lines_of_jobs(&self) -> usize {
+        self.cluster.world.lines("history").iter().filter(|line| !line.contains(" script-")).count()
+    }
+
+    fn kinds_of_problems(&self) -> Option<Vec<String>> {
+        let mut kinds = Vec::new();
+        for database in self.cluster.databases() {
+            let args = ["status", "--json", "--config", &format!("direct-{database}.toml")];
+            let status: Value =
+                serde_json::from_slice(&self.cluster.command(database, &args).output().ok()?.stdout).ok()?;
+            kinds.extend(
+                status["problems"]
+                    .as_array()?
+                    .iter()
+                    .map(|problem| problem["kind"].as_str().unwrap().to_owned()),
+            );
+        }
+        Some(kinds)
+    }
+
     /// Adds what the run left behind. The nodes must have stopped.
     pub fn complete(&self, evidence: &mut Evidence) {
         evidence.history = self.cluster.world.lines("history");
         evidence.seen_starts =
             self.cluster.world.lines("start-times").iter().map(|it| seen_start(it)).collect();
         evidence.shares_only_redis = self.cluster.is_redis_alone();
+        evidence.standstills.clone_from(&self.standstills);
         evidence.schedules = workload::schedules();
         for database in self.cluster.databases() {
             for schedule in workload::schedules() {

@@ -16,7 +16,8 @@ pub fn config(version: usize) -> String {
     let spelling = SPELLINGS[version % SPELLINGS.len()];
     format!(
         "node.concurrency = 8
-         defaults = {{ lease = '2s', max_attempts = 100, backoff = '20ms', backoff_max = '200ms', kill_grace = '1s' }}
+         log.metrics_interval = '500ms'
+         defaults = {{ lease = '2s', max_attempts = 100, backoff = '20ms', backoff_max = '200ms', kill_grace = '1s', expect_start_within = '3s' }}
          [jobs]
          every = {{ schedule = '* * * * * *', catch_up = 'all', command = 'sh job.sh every@$CRONCE_TICK 0 0 lock-every' }}
          slow = {{ schedule = '* * * * * *', command = 'sh job.sh slow@$CRONCE_TICK 1.5 0 lock-slow' }}
@@ -30,6 +31,13 @@ pub fn config(version: usize) -> String {
          limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}
          throttled = {{ command = 'sh job.sh', rate_limit = '{RATE_STARTS}/{RATE_SPAN_MS}ms' }}"
     )
+}
+
+/// A config from before `once` and `doomed` had their limits.
+pub fn older_config() -> String {
+    config(0)
+        .replace("max_attempts = 1 ", "max_attempts = 9 ")
+        .replace("max_attempts = 3 ", "max_attempts = 9 ")
 }
 
 /// The scheduled types, read from the config by the rules of docs/schedules.md.

@@ -1,5 +1,7 @@
 //! A folder with a config, and nodes that run in it.
 
+pub mod log_pipe;
+mod problems;
 pub mod proxy;
 pub mod server;
 pub mod sql;
@@ -218,6 +220,33 @@ impl World {
         Process { child: command.stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap(), log }
     }
 
+    /// Starts a node that serves HTTP, and returns it with its address.
+    #[track_caller]
+    pub fn serve(&self) -> (Process, String) {
+        let node = self.start(&["--listen", "127.0.0.1:0"]);
+        let address = node.wait_for_log("node ready")["listen"].as_str().unwrap().to_owned();
+        (node, address)
+    }
+
+    /// One job for each payload.
+    #[track_caller]
+    pub fn enqueue_all(&self, job_type: &str, payloads: impl IntoIterator<Item = Value>) {
+        let lines: String = payloads.into_iter().map(|payload| format!("{payload}\n")).collect();
+        let ran = self.run_with(&["enqueue", job_type, "--lines", "-"], lines.as_bytes());
+        assert_eq!(ran.code, 0, "{}", ran.stderr);
+    }
+
+    /// The answer of a query for one number. `@jobs` stands for that table with its prefix.
+    #[track_caller]
+    pub fn number(&self, query: &str) -> i64 {
+        sql::numbers(&self.database_url(), &query.replace('@', &self.prefix)).unwrap()[0]
+    }
+
+    #[track_caller]
+    pub fn sql(&self, statement: &str) {
+        sql::execute(&self.database_url(), &statement.replace('@', &self.prefix)).unwrap();
+    }
+
     #[track_caller]
     pub fn start(&self, args: &[&str]) -> Process {
         let node = self.spawn(&mut self.command(&[&["run"], args].concat()));
@@ -319,3 +348,22 @@ macro_rules! on_every_setup {
     };
 }
 pub(crate) use on_every_setup;
+
+/// Like [`on_every_setup`], for what Redis has no part in. After `@servers`, SQLite is left out.
+macro_rules! on_each_database {
+    (@servers $($test:ident)+) => {
+        mod servers {
+            use super::*;
+            on_each_database!(@both $($test)+);
+        }
+    };
+    (@both $($test:ident)+) => {
+        on_every_setup!(@on postgres (Some("POSTGRES"), false) [ignore = "needs servers; use tests/run"] $($test)+);
+        on_every_setup!(@on mariadb (Some("MYSQL"), false) [ignore = "needs servers; use tests/run"] $($test)+);
+    };
+    ($($test:ident),+ $(,)?) => {
+        on_every_setup!(@on sqlite (None, false) [] $($test)+);
+        on_each_database!(@both $($test)+);
+    };
+}
+pub(crate) use on_each_database;

@@ -12,6 +12,7 @@ pub enum Link {
     Silent,
     /// Connections are closed.
     Refusing,
+    /// Each 16 KiB or less waits this long.
     Slow(Duration),
     /// Requests arrive and take effect, but each reply closes its connection instead.
     LosingReplies,

@@ -1,6 +1,7 @@
 //! A server that belongs to one test, so that it can be crashed.
 
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Command, Output};
 
 pub struct Server {
@@ -14,6 +15,18 @@ pub struct Server {
 pub fn free_port() -> u16 {
     let ports = std::iter::repeat_with(|| rand::random_range(10_000..32_000));
     ports.into_iter().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+}
+
+pub fn faketime() -> PathBuf {
+    let folders = ["/usr/lib", "/usr/lib64"]
+        .into_iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
+    let mut libraries =
+        folders.flat_map(|it| [it.join("faketime/libfaketimeMT.so.1"), it.join("libfaketimeMT.so.1")]);
+    libraries.find(|library| library.exists()).expect("libfaketime is installed")
 }
 
 impl Server {
@@ -30,12 +43,35 @@ impl Server {
         String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 
+    /// Restarts the server with a clock that [`Self::set_clock`] can set.
+    pub fn restart_with_own_clock(&self) {
+        self.crash();
+        self.set_clock("+0");
+        self.resume();
+    }
+
+    /// `offset` is from the true time, such as `-1h`.
+    pub fn set_clock(&self, offset: &str) {
+        let new = self.folder.path().join("clock.new");
+        std::fs::write(&new, offset).unwrap();
+        std::fs::rename(new, self.folder.path().join("clock")).unwrap();
+    }
+
     pub fn crash(&self) {
         self.script("crash", &[]);
     }
 
     fn script(&self, action: &str, rest: &[&str]) -> Output {
         let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/servers.sh"));
+        let clock = self.folder.path().join("clock");
+        if action == "start" && clock.exists() {
+            script.env("LD_PRELOAD", faketime()).env("FAKETIME_TIMESTAMP_FILE", clock);
+            script.envs([
+                ("FAKETIME_NO_CACHE", "1"),
+                ("DONT_FAKE_MONOTONIC", "1"),
+                ("FAKETIME_DISABLE_SHM", "1"),
+            ]);
+        }
         script.args([action, self.kind]).arg(self.folder.path()).args(rest).output().unwrap()
     }
 }

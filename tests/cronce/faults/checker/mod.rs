@@ -3,6 +3,7 @@
 mod history;
 pub mod rate_limit;
 mod skip_reasons;
+pub mod standstills;
 mod tests;
 pub mod ticks;
 
@@ -27,6 +28,8 @@ pub struct Violations {
     pub beyond_rate_limit: Vec<String>,
     /// Starts that a job saw, and that no stored attempt accounts for.
     pub unrecorded_starts: Vec<String>,
+    /// Times when no work had been done for long, and no problem said so.
+    pub unreported_standstills: Vec<String>,
 }
 
 pub fn check(evidence: &Evidence) -> Violations {
@@ -35,5 +38,6 @@ pub fn check(evidence: &Evidence) -> Violations {
     ticks::check(evidence, &mut violations);
     skip_reasons::check(evidence, &mut violations);
     rate_limit::check(evidence, &mut violations);
+    standstills::check(evidence, &mut violations);
     violations
 }

@@ -2,7 +2,10 @@
 
 use super::ticks::tick_name;
 use super::{Violations, check, rate_limit};
-use crate::faults::evidence::{Evidence, Schedule, ScheduledJob, SeenStart, SkipRecord, StoredStart};
+use crate::faults::evidence::{
+    Evidence, Schedule, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart,
+};
+use std::time::Duration;
 
 fn strings(items: &[&str]) -> Vec<String> {
     items.iter().map(|item| item.to_string()).collect()
@@ -51,7 +54,12 @@ fn good_run() -> Evidence {
         }],
         stored_starts: vec![stored_start("x", 0), stored_start("y", 10), stored_start("z", 1000)],
         seen_starts: vec![SeenStart { name: "x".to_owned(), attempt: 1, at_ms: 20 }],
+        standstills: vec![standstill(9, &[]), standstill(11, &["failing", "stalled"])],
     }
+}
+
+fn standstill(seconds: u64, problems: &[&str]) -> Standstill {
+    Standstill { lasted: Duration::from_secs(seconds), problems: strings(problems) }
 }
 
 fn check_changed(change: impl FnOnce(&mut Evidence)) -> Violations {
@@ -245,4 +253,12 @@ fn a_job_is_held_back_only_if_it_waited_while_the_limit_was_spent() {
     assert_eq!(held_back(|_| ()), 1);
     assert_eq!(held_back(|run| run.stored_starts[2].enqueued_at_ms = 1000), 0);
     assert_eq!(held_back(|run| run.stored_starts[1].at_ms = 1000), 0);
+}
+
+#[test]
+fn a_long_standstill_that_no_problem_explains_is_found() {
+    let found =
+        check_changed(|it| it.standstills.extend([standstill(11, &[]), standstill(12, &["failing"])]));
+    let expected = strings(&["after 11s: []", "after 12s: [\"failing\"]"]);
+    assert_eq!(found, Violations { unreported_standstills: expected, ..none() });
 }

@@ -1,0 +1,136 @@
+//! Rows and tables that someone else has locked, and writes that the database refuses.
+
+use super::{WAITS, assert_all_succeed_at_once, assert_succeeds_at_once};
+use crate::support::sql::OpenTransaction;
+use crate::support::web::call;
+use crate::support::*;
+
+on_each_database!(
+    a_refused_result_is_one_jobs_problem_and_is_given_up,
+    a_refused_start_is_one_jobs_problem,
+    a_refused_enqueue_fails_only_its_own_request,
+    a_job_that_cannot_be_pruned_stops_no_other_chore,
+);
+on_each_database!(@servers a_held_row_costs_only_its_own_job a_locked_table_spends_no_attempt);
+
+fn a_held_row_costs_only_its_own_job(stores: Stores) {
+    let world = World::on(
+        stores,
+        &format!("jobs.long = {{ command = '{WAITS}', lease = '6s' }}\njobs.quick.command = 'true'"),
+    );
+    let _node = world.start(&[]);
+    let [held, neighbour] = [1, 2].map(|n| world.enqueue("long", json!(n)));
+    world.wait_for_lines("starts", 2);
+    let update = format!("UPDATE {}jobs SET priority = 1 WHERE id = {held}", world.prefix);
+    let transaction = OpenTransaction::after(&world.database_url(), &update).unwrap();
+    // By now its lease has run out, and it has been stopped.
+    let problem =
+        world.wait_for_problem("node", &["cannot save a result of long", &format!("job {held}"), "locked"]);
+    assert_eq!(problem["type"], "long");
+    assert_succeeds_at_once(&world, &world.enqueue("quick", json!(1)));
+    world.write("go", "");
+    assert_succeeds_at_once(&world, &neighbour);
+    drop(transaction);
+    assert_eq!(world.ended(&held)["state"], "succeeded");
+    world.wait_until_well();
+}
+
+fn a_locked_table_spends_no_attempt(stores: Stores) {
+    let world = World::on(
+        stores,
+        &format!("node.concurrency = 4\njobs.it = {{ command = '{WAITS}', max_attempts = 1 }}"),
+    );
+    let _node = world.start(&[]);
+    world.enqueue_all("it", (0..20).map(|n| json!(n)));
+    world.wait_for_lines("starts", 4);
+    let transaction = OpenTransaction::locking_jobs(&world.database_url(), &world.prefix).unwrap();
+    world.write("go", "");
+    world.wait_for_problem("node", &["cannot save a result", "locked"]);
+    world.wait_for_problem("node", &["cannot change job", "locked"]);
+    if world.database_url().starts_with("postgres") {
+        // A statement that the node had given up on, and that still waited, would commit after all.
+        let abandoned = "SELECT COUNT(*) FROM pg_locks WHERE relation = '@jobs'::regclass AND waitstart < now() - interval '5s'";
+        assert!(
+            world.number("SELECT current_setting('server_version_num')::bigint") < 140_000
+                || world.number(abandoned) == 0
+        );
+    }
+    drop(transaction);
+    assert_all_succeed_at_once(&world, 20);
+    assert_eq!(world.lines("starts").len(), 20);
+    world.wait_until_well();
+}
+
+fn a_refused_result_is_one_jobs_problem_and_is_given_up(stores: Stores) {
+    let world = World::on(stores, &format!("jobs.it = {{ command = '{WAITS}', lock_key = '{{n}}' }}"));
+    let _node = world.start(&[]);
+    let [refused, neighbour, same_key] = [1, 2, 1].map(|n| world.enqueue("it", json!({"n": n})));
+    world.wait_for_lines("starts", 2);
+    sql::refuse(
+        &world.database_url(),
+        &world.prefix,
+        "UPDATE",
+        &format!("NEW.id = {refused} AND NEW.status = 2"),
+    )
+    .unwrap();
+    world.write("go", "");
+    assert_succeeds_at_once(&world, &neighbour);
+    world.wait_for_problem("node", &[&format!("job {refused}"), "not this one"]);
+    assert_succeeds_at_once(&world, &world.enqueue("it", json!({"n": 2})));
+
+    let job = world.ended(&refused);
+    assert_eq!((&job["state"], &job["attempts"]), (&json!("failed"), &json!(1)));
+    assert!(job["detail"].as_str().unwrap().contains("its result (succeeded) could not be saved"), "{job}");
+    assert_succeeds_at_once(&world, &same_key);
+    world.wait_until_well();
+}
+
+fn a_refused_start_is_one_jobs_problem(stores: Stores) {
+    let world = World::on(stores, "jobs.it = { command = 'true', max_attempts = 1 }");
+    world.enqueue_all("it", (0..30).map(|n| json!(n)));
+    sql::refuse(&world.database_url(), &world.prefix, "UPDATE", "NEW.id = 2").unwrap();
+    let _node = world.start(&[]);
+    assert_all_succeed_at_once(&world, 29);
+    world.wait_for_problem("node", &["cannot change job 2", "not this one"]);
+    sql::stop_refusing(&world.database_url(), &world.prefix).unwrap();
+    assert_succeeds_at_once(&world, "2");
+    world.wait_until_well();
+}
+
+fn a_refused_enqueue_fails_only_its_own_request(stores: Stores) {
+    let world = World::on(stores, "jobs.it.command = 'true'\nnode.queues = ['none']");
+    let (_node, at) = world.serve();
+    sql::refuse(&world.database_url(), &world.prefix, "INSERT", "NEW.priority = 1").unwrap();
+    let post =
+        |n: usize| call(&at, "POST /v1/jobs", &[], &json!({"type": "it", "priority": n % 4}).to_string());
+    std::thread::scope(|scope| {
+        let requests: Vec<_> = (0..40).map(|n| scope.spawn(move || post(n))).collect();
+        for (n, answer) in requests.into_iter().map(|request| request.join().unwrap()).enumerate() {
+            assert_eq!(
+                (answer.status() == 201, answer.body.contains("not this one")),
+                (n % 4 != 1, n % 4 == 1)
+            );
+        }
+    });
+    assert_eq!(world.jobs("it").len(), 30);
+}
+
+fn a_job_that_cannot_be_pruned_stops_no_other_chore(stores: Stores) {
+    let config = "retention.succeeded = '1s'
+        jobs.it.command = 'true'
+        jobs.watched = { command = 'true', expect_success_within = '3s', on_failure = ['alert'] }
+        jobs.alert.command = 'echo >> alerts'";
+    let world = World::on(stores, config);
+    world.enqueue_all("it", (0..30).map(|n| json!(n)));
+    world.sql("CREATE TABLE @orders (job BIGINT, FOREIGN KEY (job) REFERENCES @jobs (id))");
+    world.sql("INSERT INTO @orders VALUES (2)");
+    let _node = world.start(&[]);
+    world.wait_for_problem("node", &["cannot prune history", "job 2 (it)"]);
+    wait_until("the others are pruned", || world.jobs("it").len() == 11);
+    world.wait_for_lines("alerts", 1);
+    world.sql("DELETE FROM @orders");
+    wait_until("only the overdue type is left", || {
+        world.problems().iter().all(|problem| problem["kind"] == "overdue")
+    });
+    assert_eq!(world.jobs("it").len(), 10);
+}
