@@ -2,10 +2,10 @@
 
 use super::error::AppError;
 use crate::config::Config;
-use crate::domain::{backoff::reconnect_pause, queue::wake::Wake};
+use crate::domain::{backoff::reconnect_pause, queue::wake::Wake, time::Time};
 use crate::redis::Redis;
 use crate::store::{Announcement, Store, Tables, WakeChannel};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 use tokio::sync::mpsc;
 
 pub struct Backend {
@@ -48,6 +48,24 @@ impl Backend {
             // The nodes poll anyway, so a slow Redis must not hold up a command.
             let _ = tokio::time::timeout(Duration::from_millis(500), self.publish_waiting(first)).await;
         }
+    }
+
+    /// Moves the cursors that are ahead of the clock back to it. Returns that clock's time, and where each stood.
+    pub async fn rewind(&self, dry_run: bool) -> Result<(Time, BTreeMap<String, Time>), AppError> {
+        let (store, redis_alone) =
+            (self.store.for_ops(), self.redis.as_ref().filter(|_| self.store.is_sqlite()));
+        let now = match redis_alone {
+            Some(redis) => redis.now().await?,
+            None => store.now().await?,
+        };
+        let ahead = store.cursors_ahead(now).await?;
+        if !dry_run {
+            if let Some(redis) = redis_alone {
+                redis.rewind_cursors(ahead.keys()).await?;
+            }
+            store.rewind(ahead.keys(), now).await?;
+        }
+        Ok((now, ahead))
     }
 
     pub async fn close(mut self) {

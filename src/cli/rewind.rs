@@ -7,11 +7,10 @@ use crate::config::Config;
 use crate::domain::time::Time;
 use crate::domain::words::{counted, printable};
 use serde_json::json;
-use std::collections::BTreeMap;
 
 pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
     let backend = Backend::open(&config, Tables::Require).await?;
-    let rewound = rewind(&config, &backend, dry_run).await;
+    let rewound = backend.rewind(dry_run).await;
     backend.close().await;
     let (now, ahead) = rewound?;
     if format.json {
@@ -32,22 +31,4 @@ pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
         now.local(&config.timezone),
         ahead.iter().map(line).collect::<String>()
     ))
-}
-
-/// Returns the time by which ticks are judged, and where each cursor stood that was ahead of it.
-async fn rewind(config: &Config, backend: &Backend, dry_run: bool) -> Result<(Time, BTreeMap<String, Time>)> {
-    let (store, redis) =
-        (backend.store.for_ops(), backend.redis.as_ref().filter(|_| config.is_redis_alone()));
-    let now = match redis {
-        Some(redis) => redis.now().await?,
-        None => store.now().await?,
-    };
-    let ahead = store.cursors_ahead(now).await?;
-    if !dry_run {
-        if let Some(redis) = redis {
-            redis.rewind_cursors(ahead.keys()).await?;
-        }
-        store.rewind(ahead.keys(), now).await?;
-    }
-    Ok((now, ahead))
 }

@@ -1,6 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
 use crate::ops::OpsError;
+use crate::store::StoreError;
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, ResponseError, web};
 use serde::Serialize;
@@ -49,6 +50,7 @@ impl From<OpsError> for ProblemDocument {
             OpsError::Invalid(_) => StatusCode::BAD_REQUEST,
             OpsError::NotFound(_) => StatusCode::NOT_FOUND,
             OpsError::Refused(_) => StatusCode::CONFLICT,
+            OpsError::Store(StoreError::WouldStarveLeases(_)) => StatusCode::PAYLOAD_TOO_LARGE,
             OpsError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)

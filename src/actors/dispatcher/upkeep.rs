@@ -2,13 +2,17 @@
 
 use super::state::Dispatcher;
 use crate::actors::support::{Driven, in_background};
-use crate::domain::{queue::index::Claimable, uptime::Uptime};
+use crate::domain::queue::{head::Head, index::Claimable};
+use crate::domain::{ids::JobId, job::state::Stage, uptime::Uptime};
 use crate::store::Result;
 use crate::telemetry::{Outage, Troubles};
 use actix::Context;
 use std::time::Duration;
 
 const MOST_TYPES_ADMITTED_AT_ONCE: usize = 32;
+/// An inserted row that waits for longer is one of the node's troubles.
+const ADMITTED_WITHIN: Duration = Duration::from_secs(10);
+const LONGEST_PAUSE_BETWEEN_POLLS: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 enum Task {
@@ -32,6 +36,8 @@ pub struct Upkeep {
     earliest_poll: Uptime,
     /// The task that goes first when several are due. It rotates, so that none starves the others.
     turn: usize,
+    /// The oldest inserted row that this node could admit, and since when polls have found it.
+    oldest_unadmitted: Option<(JobId, Uptime)>,
 }
 
 impl Upkeep {
@@ -51,6 +57,7 @@ impl Upkeep {
             next_poll: None,
             earliest_poll: Uptime::default(),
             turn: 0,
+            oldest_unadmitted: None,
         }
     }
 
@@ -125,9 +132,11 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     dispatcher.upkeep.next_poll = Some(Uptime::now() + dispatcher.upkeep.poll_interval);
     dispatcher.has_changed_queue = false;
     run_task(Task::Poll, dispatcher, ctx, async move { store.poll().await }, |dispatcher, poll, began| {
-        dispatcher.upkeep.earliest_poll = Uptime::now() + (began.elapsed() * 9).min(Duration::from_secs(1));
+        dispatcher.upkeep.earliest_poll =
+            Uptime::now() + (began.elapsed() * 9).min(LONGEST_PAUSE_BETWEEN_POLLS);
         dispatcher.clock.observe(poll.now, began);
         dispatcher.queue.set_paused(poll.paused);
+        watch_admission(dispatcher, &poll.heads);
         dispatcher.queue.add_heads(poll.heads);
         dispatcher.queue.note_gate_due(poll.gate_due);
         dispatcher.room.publish(dispatcher.queue.has_claimable(Claimable::All));
@@ -136,6 +145,25 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
             dispatcher.metrics.claiming.note();
         }
     });
+}
+
+/// Admission passes over a locked row without an error, and such a row has no time by which `status` could judge it.
+fn watch_admission(dispatcher: &mut Dispatcher, heads: &[Head]) {
+    let inserted =
+        heads.iter().filter(|head| head.stage == Stage::New && dispatcher.queue.defines(&head.job_type));
+    let (oldest, seen) = (inserted.map(|head| head.rank.id).min(), dispatcher.upkeep.oldest_unadmitted);
+    dispatcher.upkeep.oldest_unadmitted =
+        seen.filter(|(id, _)| Some(*id) == oldest).or(oldest.map(|id| (id, Uptime::now())));
+    if let Some((id, _)) =
+        dispatcher.upkeep.oldest_unadmitted.filter(|(_, since)| since.elapsed() > ADMITTED_WITHIN)
+    {
+        let cause = format!("job {id} is passed over; another transaction may have locked its row");
+        dispatcher.metrics.troubles.report_for(
+            2 * LONGEST_PAUSE_BETWEEN_POLLS,
+            "admit an inserted row",
+            cause,
+        );
+    }
 }
 
 /// An activity that has nothing left to do would never succeed, and so never end its outage.

@@ -36,6 +36,8 @@ pub struct LockKeeper {
     /// `None` while a check is under way.
     next_redis_check: Option<Uptime>,
     database_outage: Outage,
+    /// For the renewals that fail over a row of their own, while the others pass.
+    row_outage: Outage,
     /// Any failure begins it. Only a check ends it, since Redis may serve some scripts and refuse others.
     redis_outage: Outage,
     alarm: Alarm,
@@ -47,6 +49,7 @@ impl LockKeeper {
             locks,
             holder,
             database_outage: Outage::new("renew leases", &metrics.troubles),
+            row_outage: Outage::new("renew a lease", &metrics.troubles),
             redis_outage: Outage::new("hold locks in Redis", &metrics.troubles),
             metrics,
             watchdog: Watchdog::default(),
@@ -66,7 +69,7 @@ impl LockKeeper {
             let in_redis = self.locks.redis_for(&holding).is_some();
             self.watchdog.watch(holding, since, self.locks.store.is_some(), in_redis);
         }
-        self.publish_gauges();
+        self.publish_state();
     }
 
     fn renew_if_due(&mut self, store: StoredIn, now: Uptime, ctx: &mut Context<Self>) {
@@ -108,7 +111,7 @@ impl LockKeeper {
             match &answer {
                 Some(NotRenewed { lost, .. }) if lost.contains(&token) => self.lose(token),
                 Some(NotRenewed { held_up, .. }) if held_up.contains(&token) => {
-                    self.watchdog.failed(token, renewal.store, now)
+                    self.watchdog.held_up(token, now)
                 }
                 None => self.watchdog.failed(token, renewal.store, now),
                 Some(_) => {
@@ -120,6 +123,17 @@ impl LockKeeper {
             }
         }
         self.free_keys(to_free_again, ctx);
+        // A busy row is often locked for a moment, so the first try that meets it is not worth a word.
+        if renewal.is_repeat {
+            self.report_held_up();
+        }
+    }
+
+    fn report_held_up(&mut self) {
+        if let Some(job) = self.watchdog.first_held_up_job() {
+            let cause = "another transaction has locked a row of it, or the database refuses to change one";
+            self.row_outage.failed(&format_args!("job {job} is stopped when its lease ends: {cause}"));
+        }
     }
 
     fn lose(&mut self, token: Token) {
@@ -184,10 +198,13 @@ impl LockKeeper {
         });
     }
 
-    fn publish_gauges(&mut self) {
+    fn publish_state(&mut self) {
         // With no lease left, no renewal would ever end the outage.
         if self.watchdog.len() == 0 {
             self.database_outage.succeeded();
+        }
+        if self.row_outage.is_on() && self.watchdog.first_held_up_job().is_none() {
+            self.row_outage.succeeded();
         }
         self.metrics.lock_keeper.locks_held.set(self.watchdog.len());
         self.metrics.lock_keeper.backlog.set(self.renewals_in_flight + self.keys_to_free.len());
@@ -244,7 +261,7 @@ impl Driven for LockKeeper {
         }
         self.free_keys_if_due(ctx);
         self.check_redis_if_due(ctx);
-        self.publish_gauges();
+        self.publish_state();
     }
 }
 
@@ -304,7 +321,7 @@ impl Handler<StopRenewing> for LockKeeper {
         for token in tokens {
             self.watchdog.forget(token);
         }
-        self.publish_gauges();
+        self.publish_state();
     }
 }
 
@@ -334,7 +351,7 @@ impl Handler<ReleaseLock> for LockKeeper {
         _: &mut Context<Self>,
     ) -> Self::Result {
         self.watchdog.forget(holding.token);
-        self.publish_gauges();
+        self.publish_state();
         let locks = self.locks.clone();
         Box::pin(async move { locks.release(&holding, linger).await })
     }

@@ -2,8 +2,11 @@
 //! [`crate::domain::gate::lease`] has the model and its invariants.
 
 use crate::domain::gate::lease::Holding;
-use crate::domain::{ids::Token, uptime::Uptime};
-use std::collections::HashMap;
+use crate::domain::{ids::JobId, ids::Token, uptime::Uptime};
+use std::{collections::HashMap, time::Duration};
+
+/// However long the lease, a row that was locked is tried again this soon, since it is a trouble until then.
+const LONGEST_WAIT_FOR_ROW: Duration = Duration::from_secs(1);
 
 /// Where a lease is stored. One that is in both is renewed in each apart, and is as old as the older copy.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +22,8 @@ struct Watched {
     holding: Holding,
     /// By [`StoredIn`], for each that has the lease.
     copies: [Option<LeaseCopy>; 2],
+    /// Whether the last answer of the database was that a row of this lease is locked or refused.
+    is_held_up: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -60,7 +65,7 @@ impl Watchdog {
     pub fn watch(&mut self, holding: Holding, since: Uptime, in_database: bool, in_redis: bool) {
         let copies =
             [in_database, in_redis].map(|is_there| is_there.then(|| LeaseCopy::renewed(&holding, since)));
-        self.0.insert(holding.token, Watched { holding, copies });
+        self.0.insert(holding.token, Watched { holding, copies, is_held_up: false });
     }
 
     /// Returns whether the lease was being watched.
@@ -100,7 +105,7 @@ impl Watchdog {
             return None;
         }
         let mut renewal = Renewal { store, holdings: Vec::new(), sent: now, is_repeat: false };
-        for Watched { holding, copies } in self.0.values_mut() {
+        for Watched { holding, copies, .. } in self.0.values_mut() {
             let soon = now + holding.lease.renew_after() / 2;
             if let Some(copy) = copies[store as usize].as_mut().filter(|copy| copy.next_try <= soon) {
                 renewal.is_repeat |= copy.is_tried;
@@ -118,12 +123,28 @@ impl Watchdog {
         let watched = self.0.get_mut(&token).filter(|watched| watched.deadline() > now)?;
         let copy = watched.copies[renewal.store as usize].as_mut()?;
         *copy = LeaseCopy::renewed(&watched.holding, renewal.sent.max(copy.sent));
+        watched.is_held_up &= renewal.store != StoredIn::Database;
         Some(watched.deadline())
+    }
+
+    /// Like [`Self::failed`], when the database works but did not change one of this lease's rows.
+    pub fn held_up(&mut self, token: Token, now: Uptime) {
+        if let Some(Watched { holding, copies, is_held_up }) = self.0.get_mut(&token)
+            && let Some(copy) = copies[StoredIn::Database as usize].as_mut().filter(|copy| copy.is_tried)
+        {
+            *is_held_up = true;
+            copy.next_try = copy.next_try.min(now + holding.lease.retry_after().min(LONGEST_WAIT_FOR_ROW));
+        }
+    }
+
+    /// The lowest job among those whose renewal is held up.
+    pub fn first_held_up_job(&self) -> Option<JobId> {
+        self.0.values().filter(|watched| watched.is_held_up).filter_map(|watched| watched.holding.job).min()
     }
 
     /// Brings the next try forward, unless a later try has succeeded meanwhile.
     pub fn failed(&mut self, token: Token, store: StoredIn, now: Uptime) {
-        if let Some(Watched { holding, copies }) = self.0.get_mut(&token)
+        if let Some(Watched { holding, copies, .. }) = self.0.get_mut(&token)
             && let Some(copy) = copies[store as usize].as_mut().filter(|copy| copy.is_tried)
         {
             copy.next_try = copy.next_try.min(now + holding.lease.retry_after());
@@ -136,7 +157,6 @@ mod tests {
     use super::StoredIn::{Database, Redis};
     use super::*;
     use crate::domain::gate::lease::Lease;
-    use std::time::Duration;
 
     const TOKEN: Token = Token(1);
 

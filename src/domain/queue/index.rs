@@ -41,6 +41,10 @@ impl QueueIndex {
         }
     }
 
+    pub fn defines(&self, job_type: &str) -> bool {
+        self.types.contains_key(job_type)
+    }
+
     pub fn set_paused(&mut self, paused: HashSet<String>) {
         self.paused = paused;
     }

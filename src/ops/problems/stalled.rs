@@ -131,19 +131,23 @@ impl Suspect<'_> {
         }
         let slots: i64 =
             self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.concurrency).sum();
-        if let Some(cause) = self.why_no_slot() {
-            Some(cause)
-        } else if self.stands_still() {
-            let cause = format!(
+        let passed_over = || {
+            format!(
                 "a slot is free, but no node has claimed job {}; its row may be locked, or Redis away",
                 job.id
-            );
-            Some(cause).filter(|_| !self.rules.has_rate_limit)
-        } else {
-            let holders = self.what_takes_the_slots().map(|cause| format!("; {cause}")).unwrap_or_default();
-            (self.tally.count > slots)
-                .then(|| format!("a backlog of {} is due{holders}", counted(self.tally.count, "job")))
-        }
+            )
+        };
+        self.why_no_slot().or_else(|| {
+            if self.tally.count > slots && !self.stands_still() {
+                let holders =
+                    self.what_takes_the_slots().map(|cause| format!("; {cause}")).unwrap_or_default();
+                return Some(format!("a backlog of {} is due{holders}", counted(self.tally.count, "job")));
+            }
+            // The last job at a lock key passes through the queue too, with none left parked to show it.
+            let may_be_passing =
+                self.rules.has_rate_limit || (self.tally.stage == Stage::Gated && !self.stands_still());
+            (!may_be_passing).then(passed_over)
+        })
     }
 
     fn has_tick_waited_too_long(&self, job: &Sample) -> bool {

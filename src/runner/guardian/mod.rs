@@ -52,7 +52,9 @@ pub fn main() -> io::Result<()> {
     nix::unistd::setsid()?;
     nix::sys::prctl::set_child_subreaper(true)?;
     nix::sys::prctl::set_name(c"job-guardian")?;
-    setrlimit(Resource::RLIMIT_NOFILE, *open_files, getrlimit(Resource::RLIMIT_NOFILE)?.1)?;
+    // The hard limit may have been lowered since the node started.
+    let (_, hard_limit) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard_limit.min(*open_files), hard_limit)?;
     link.say_ready();
     while let Some(order) = link.next_order()? {
         // Any other order was meant for a command that has since ended.

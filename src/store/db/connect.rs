@@ -116,6 +116,9 @@ impl Connector {
 
     /// Tries one connection, and fails at once with the cause. sqlx's pool would hide that and keep trying.
     pub async fn probe(&self) -> Result<()> {
+        if let Some(file) = &self.file {
+            file.check_in_place().await?;
+        }
         match &self.options {
             DriverOptions::Sqlite(options) => probe(&self.name, options).await,
             DriverOptions::Postgres(options) => probe(&self.name, options).await,

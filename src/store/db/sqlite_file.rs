@@ -70,7 +70,7 @@ impl SqliteFile {
         if self.on_blocking_thread(|file| identity(&file.path).ok() == Some(file.identity)).await? {
             return Ok(());
         }
-        Err(cannot("write", &self.path, "it was deleted or replaced while in use; restart cronce"))
+        Err(cannot("use", &self.path, "it was deleted or replaced while in use; restart cronce"))
     }
 
     pub async fn disk_space(self: &Arc<Self>) -> Result<DiskSpace> {

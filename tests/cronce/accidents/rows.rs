@@ -11,7 +11,7 @@ on_each_database!(
     a_refused_enqueue_fails_only_its_own_request,
     a_job_that_cannot_be_pruned_stops_no_other_chore,
 );
-on_each_database!(@servers a_held_row_costs_only_its_own_job a_locked_table_spends_no_attempt);
+on_each_database!(@servers a_held_row_costs_only_its_own_job a_held_row_is_named_before_it_costs_anything a_locked_table_spends_no_attempt);
 
 fn a_held_row_costs_only_its_own_job(stores: Stores) {
     let world = World::on(
@@ -33,6 +33,31 @@ fn a_held_row_costs_only_its_own_job(stores: Stores) {
     drop(transaction);
     assert_eq!(world.ended(&held)["state"], "succeeded");
     world.wait_until_well();
+}
+
+fn a_held_row_is_named_before_it_costs_anything(stores: Stores) {
+    let config = format!(
+        "jobs.running = {{ command = '{WAITS}', lease = '45s' }}
+         jobs.busy = {{ schedule = '* * * * * *', overlap = 'allow', command = 'true', expect_start_within = '3s' }}"
+    );
+    let world = World::on(stores, &config);
+    let hold = |id: &str| {
+        let update = format!("UPDATE {}jobs SET priority = 0 WHERE id = {id}", world.prefix);
+        OpenTransaction::after(&world.database_url(), &update).unwrap()
+    };
+    let [ready, running] = ["busy", "running"].map(|name| world.enqueue(name, json!(1)));
+    world.sql("INSERT INTO @jobs (type) VALUES ('busy')");
+    let inserted = world.number("SELECT MAX(id) FROM @jobs").to_string();
+    let (waiting_rows, _node) = ([hold(&ready), hold(&inserted)], world.start(&[]));
+    world.wait_for_lines("starts", 1);
+    let running_row = hold(&running);
+    world.wait_for_problem("stalled", &[&format!("no node has claimed job {ready}")]);
+    world.wait_for_problem("node", &["cannot admit", &format!("job {inserted} ")]);
+    world.wait_for_problem("node", &["cannot renew a lease", &format!("job {running} ")]);
+    drop((waiting_rows, running_row));
+    world.wait_until_well();
+    world.write("go", "");
+    [ready, running, inserted].iter().for_each(|id| assert_succeeds_at_once(&world, id));
 }
 
 fn a_locked_table_spends_no_attempt(stores: Stores) {

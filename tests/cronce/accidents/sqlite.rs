@@ -40,6 +40,7 @@ fn a_deleted_file_acknowledges_nothing() {
     let answer = call(&at, "POST /v1/jobs", &[], r#"{"type": "it"}"#);
     assert!(answer.status() == 503 && answer.body.contains("cronce.db"), "{answer:?}");
     wait_until("the node is not ready", || call(&at, "GET /readyz", &[], "").status() == 503);
+    assert!(call(&at, "GET /v1/status", &[], "").body.contains("deleted or replaced"));
     assert!(store_files(&world).is_empty());
 }
 
