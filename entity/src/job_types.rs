@@ -19,8 +19,6 @@ pub struct Model {
     pub last_success: Option<i64>,
     /// The `last_success` for which an alert went out.
     pub alerted_for: Option<i64>,
-    /// Set while no live node defines the type: when a Reaper first saw that.
-    pub unloaded_since: Option<i64>,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

@@ -4,6 +4,8 @@
 //!
 //! - only adds, and is never edited once it is released;
 //! - changes an existing table only through [`live`], which does not hold up those nodes;
+//! - adds columns only to `jobs` and `cron_nodes`. Release 1 reads the other tables with `SELECT *`, and its prepared
+//!   statements would fail;
 //! - is safe to repeat, because outside SQLite it runs in no transaction and may be cut off.
 
 pub mod live;

@@ -25,7 +25,6 @@ impl MigrationTrait for Migration {
             let column = ColumnDef::new(column).custom(long_text).take();
             live::add_column(manager, &format!("{prefix}{table}"), column).await?;
         }
-        let unloaded_since = ColumnDef::new("unloaded_since").big_integer().take();
-        live::add_column(manager, &format!("{prefix}job_types"), unloaded_since).await
+        Ok(())
     }
 }

@@ -19,7 +19,12 @@ pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
         return print_json(&json!({ "now": now, "schedules": schedules, "dry_run": dry_run }));
     }
     if ahead.is_empty() {
-        return print("No schedule is ahead of the clock.\n");
+        let rest = if dry_run {
+            ""
+        } else {
+            " Any rate limit or last success that was ahead of it counts from now."
+        };
+        return print(format!("No schedule is ahead of the clock.{rest}\n"));
     }
     let line = |(name, at): (&String, &Time)| {
         format!("  {}, from {}\n", printable(name), at.local(&config.timezone))

@@ -126,6 +126,7 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
             on_failure: keys.on_failure.clone().unwrap_or_default(),
             expect_success_within: keys.expect_success_within,
             catch_up_window: is_scheduled.then_some(catch_up.window),
+            unloaded_since: None,
         },
     })
 }

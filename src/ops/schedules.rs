@@ -7,7 +7,7 @@ use crate::domain::schedule::{spec::ScheduleSpec, timetable::Timetable};
 use crate::domain::time::{Time, zone_name};
 use crate::domain::words::word_enum;
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 use utoipa::ToSchema;
 
@@ -58,6 +58,9 @@ pub struct HeldDefinition {
     pub definition: String,
     pub nodes: Vec<String>,
 }
+
+/// The schedules that are enabled, by type and by the host if they differ by host.
+pub type Enabled<'a> = HashMap<(&'a str, Option<&'a str>), &'a ScheduleStatus>;
 
 /// Nodes that must agree on a type, each with what it has loaded. The newest schedule is first.
 type Peers<'a> = Vec<(&'a Node, &'a LoadedType)>;
@@ -166,14 +169,17 @@ fn fires((node, loaded): &(&Node, &LoadedType)) -> bool {
 
 fn disagreements_among(job_type: &str, host: Option<&str>, peers: &Peers) -> Vec<Disagreement> {
     let firing = || peers.iter().filter(|peer| fires(peer));
-    let schedules = definitions(firing(), |loaded| Some(loaded.schedule.spec.to_string()));
-    let actions = definitions(peers.iter().filter(|(_, loaded)| loaded.runs), |loaded| {
-        Some(format!("the command or URL with digest {}", loaded.rules.as_ref()?.action))
-    });
+    let schedules = definitions(firing(), |loaded| Some(&loaded.schedule.spec), |spec, _| spec.to_string());
+    let running = peers.iter().filter(|(_, loaded)| loaded.runs);
+    let actions = definitions(
+        running,
+        |loaded| Some(loaded.rules.as_ref()?.action),
+        |_, n| format!("command or URL {n}"),
+    );
     // Different zones have different data anyway.
-    let zones = definitions(firing().filter(|_| schedules.len() == 1), |loaded| {
-        Some(format!("zone data with digest {}", loaded.rules.as_ref()?.zone?))
-    });
+    let in_one_zone = firing().filter(|_| schedules.len() == 1);
+    let zones =
+        definitions(in_one_zone, |loaded| loaded.rules.as_ref()?.zone, |_, n| format!("zone data {n}"));
     let all = [(Subject::Schedule, schedules), (Subject::Action, actions), (Subject::ZoneData, zones)];
     let disagreement = |(about, definitions)| Disagreement {
         job_type: job_type.to_owned(),
@@ -184,17 +190,21 @@ fn disagreements_among(job_type: &str, host: Option<&str>, peers: &Peers) -> Vec
     all.into_iter().filter(|(_, definitions)| definitions.len() > 1).map(disagreement).collect()
 }
 
-/// The distinct answers of `describe`, in the order of their first nodes.
-fn definitions<'a>(
+/// The distinct values that `of` gives, in the order of their first nodes. `describe` also gets each one's number.
+fn definitions<'a, T: PartialEq>(
     peers: impl Iterator<Item = &'a (&'a Node, &'a LoadedType)>,
-    describe: impl Fn(&LoadedType) -> Option<String>,
+    of: impl Fn(&'a LoadedType) -> Option<T>,
+    describe: impl Fn(T, usize) -> String,
 ) -> Vec<HeldDefinition> {
-    let mut held: Vec<HeldDefinition> = Vec::new();
-    for (node, definition) in peers.filter_map(|(node, loaded)| Some((node, describe(loaded)?))) {
-        match held.iter_mut().find(|it| it.definition == definition) {
-            Some(same) => same.nodes.push(node.name.clone()),
-            None => held.push(HeldDefinition { definition, nodes: vec![node.name.clone()] }),
+    let mut held: Vec<(T, Vec<String>)> = Vec::new();
+    for (node, value) in peers.filter_map(|(node, loaded)| Some((node, of(loaded)?))) {
+        match held.iter_mut().find(|(other, _)| *other == value) {
+            Some((_, nodes)) => nodes.push(node.name.clone()),
+            None => held.push((value, vec![node.name.clone()])),
         }
     }
-    held
+    let numbered = held.into_iter().zip(1..);
+    numbered
+        .map(|((value, nodes), number)| HeldDefinition { definition: describe(value, number), nodes })
+        .collect()
 }

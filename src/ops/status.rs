@@ -86,10 +86,12 @@ impl TypeStatus {
 
 impl Ops {
     pub async fn status(&self) -> Result<Status> {
-        let survey = self.survey().await?;
+        let survey = Survey::take(&self.store, self.patient(), &self.config, &self.counted).await?;
         let shares = survey.shares();
         let (schedules, disagreements) = survey.schedules(&shares);
-        let problems = problems::find(self, &survey, &shares, &schedules, &disagreements).await?;
+        let problems =
+            problems::find(&self.store, self.own_node.as_ref(), &survey, &shares, &schedules, &disagreements)
+                .await?;
         let types = type_statuses(&survey);
         let Survey { now, cluster, locks, .. } = survey;
         Ok(Status { now, problems, schedules, types, nodes: cluster.nodes, locks, disagreements })

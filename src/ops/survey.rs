@@ -1,15 +1,15 @@
 //! One look at the whole cluster, from which `status` and its problems are worked out.
 
-use super::{error::Result, operations::Ops};
+use super::{cache::Cached, error::Result};
 use crate::config::Config;
 use crate::domain::cluster::{Cluster, Identity, TypeRules};
 use crate::domain::job::{overdue::WatchedType, slots::RunningJob, slots::Slots, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::{health::Health, ids::NodeId, time::Time};
-use crate::store::{FailedAttempt, HeldLock, HostTally, SilentNode, Tally};
+use crate::store::{FailedAttempt, HeldLock, HostTally, OpsStore, SilentNode, Tally};
 use crate::telemetry::Troubles;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::{borrow::Cow, sync::Arc};
+use std::{borrow::Cow, rc::Rc, sync::Arc};
 
 /// The node that serves a request. It knows its troubles even when it cannot store them.
 #[derive(Clone)]
@@ -20,6 +20,8 @@ pub struct OwnNode {
 
 /// The part of a survey whose cost grows with the history, and which is therefore cached.
 pub struct Counted {
+    /// When the counting began. Waits that it shows are measured up to then, since the jobs may have started since.
+    pub at: Time,
     pub tallies: Vec<Tally>,
     pub by_host: Vec<HostTally>,
     pub failed_attempts: Vec<FailedAttempt>,
@@ -54,19 +56,24 @@ pub struct Share<'a> {
 
 pub type Shares<'a> = BTreeMap<(&'a str, Option<&'a str>), Share<'a>>;
 
-impl Ops {
-    pub(super) async fn survey(&self) -> Result<Survey> {
-        let (store, patient) = (&self.store, self.patient());
+impl Survey {
+    /// `patient` is `store` with a time limit fit for counting.
+    pub async fn take(
+        store: &OpsStore,
+        patient: OpsStore,
+        config: &Arc<Config>,
+        cache: &Rc<Cached<Arc<Counted>>>,
+    ) -> Result<Self> {
         let per_host: Vec<String> =
-            per_host_types(&store.cluster().await?, &self.config).map(str::to_owned).collect();
+            per_host_types(&store.cluster().await?, config).map(str::to_owned).collect();
         let counting = async move {
-            let failed_attempts = patient.failed_attempts().await?;
+            let (at, failed_attempts) = (patient.now().await?, patient.failed_attempts().await?);
             let (tallies, by_host) = (patient.tallies().await?, patient.host_tallies(&per_host).await?);
-            Ok(Arc::new(Counted { tallies, by_host, failed_attempts }))
+            Ok(Arc::new(Counted { at, tallies, by_host, failed_attempts }))
         };
         Ok(Survey {
-            config: self.config.clone(),
-            counted: self.counted.get(counting).await?,
+            config: config.clone(),
+            counted: cache.get(counting).await?,
             slots: store.slots().await?,
             locks: store.held_locks().await?,
             // Nodes are read after what they hold, so that one that has just started is not taken for silent.
@@ -80,9 +87,7 @@ impl Ops {
             now: store.now().await?,
         })
     }
-}
 
-impl Survey {
     /// Every type that a config defines or that has jobs.
     pub fn type_names(&self) -> BTreeSet<&str> {
         let defined =

@@ -1,8 +1,8 @@
 //! The store, and the part of it that each of its users gets. A part's methods stand beside their queries.
 
 use super::db::database::Database;
+use super::db::disk::check_room_for_jobs;
 use super::db::error::Result;
-use super::db::limits::check_room_for_jobs;
 use super::db::migrate::{Tables, prepare_tables};
 use super::db::notify::{Announcement, WakeChannel};
 use crate::domain::{settings::DatabaseSettings, time::Time};

@@ -44,10 +44,10 @@ impl Dispatcher {
         let is_hopeless = |attempt: &FinishedAttempt| {
             let patience =
                 if self.is_interrupted { LAST_EFFORT } else { attempt.job.job_type.lease.length() };
-            attempt.finished.elapsed() > patience || self.apart.given_up.contains(&attempt.job.token)
+            attempt.finished.elapsed() > patience || self.apart.failed.get(&attempt.job.token) == Some(&true)
         };
         (self.unsaved.is_empty() || self.claiming.outage.is_on())
-            && (self.apart.results.is_empty() || self.apart.has_failed())
+            && self.apart.results.iter().all(|attempt| self.apart.failed.contains_key(&attempt.job.token))
             && self.unsaved.iter().chain(&self.apart.results).all(is_hopeless)
     }
 
@@ -115,9 +115,7 @@ impl Handler<SaveResult> for Dispatcher {
             self.peers.free_keys.do_send(FreeRedisKeys(vec![attempt.job.holding()]));
         }
         self.room.end(&attempt);
-        if let Some(cause) = attempt.result.error.as_ref().filter(|_| attempt.result.is_shortage()) {
-            self.room.note_shortage(cause);
-        }
+        self.short_types.end(&attempt);
         self.unsaved.push(attempt);
         claiming::run_if_due(self, ctx);
     }

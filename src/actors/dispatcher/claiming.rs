@@ -1,15 +1,13 @@
 //! Saves the waiting results and claims plain jobs for the free slots, in one commit.
 
 use super::gated;
-use super::room::MOST_JOBS_AT_ONCE;
+use super::room::fitting_results;
 use super::state::Dispatcher;
 use crate::actors::messages::StopRenewing;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::{Claimer, Identity};
 use crate::domain::job::attempt::FinishedAttempt;
-use crate::domain::queue::{
-    claim_plan::CLAIM_BYTES, claim_plan::ClaimPlan, head::TypedHead, index::Claimable,
-};
+use crate::domain::queue::{claim_plan::ClaimPlan, head::TypedHead, index::Claimable};
 use crate::domain::{ids::ClaimId, uptime::Uptime};
 use crate::store::{Claimed, DispatcherStore, Result, StoreError};
 use actix::Context;
@@ -38,6 +36,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     if dispatcher.claiming.is_busy {
         return;
     }
+    dispatcher.queue.add_heads(dispatcher.short_types.take_freed());
     let which = if dispatcher.gated.is_busy || !dispatcher.gated.outage.retry_at().has_passed() {
         Claimable::PlainOnly
     } else {
@@ -53,11 +52,13 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     }
 
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
+    let mut heads = dispatcher.queue.take_claimable(head_count, which);
+    let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
     let is_wary = dispatcher.claiming.is_wary && slots > 0;
     let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
-        heads: dispatcher.queue.take_claimable(head_count, which),
+        heads,
         slots,
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
         is_wary,
@@ -82,17 +83,6 @@ fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
         return 0;
     }
     dispatcher.room.slots_to_fill()
-}
-
-/// How many of the first results one commit saves. Their output is bounded like the payloads of a claim.
-fn fitting_results(results: &[FinishedAttempt]) -> usize {
-    let mut bytes = 0;
-    let has_room = |attempt: &&FinishedAttempt| {
-        let had_room = bytes < CLAIM_BYTES;
-        bytes += attempt.result.output.as_ref().map_or(0, |output| output.kept().len());
-        had_room
-    };
-    results.iter().take(MOST_JOBS_AT_ONCE).take_while(has_room).count()
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {

@@ -13,7 +13,9 @@ mod apart;
 mod claiming;
 mod gated;
 mod room;
+mod short_types;
 mod state;
+mod tasks;
 mod unconfirmed;
 mod upkeep;
 

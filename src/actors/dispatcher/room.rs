@@ -1,12 +1,12 @@
-//! How much more work the node can take on: by slots, by payload bytes, and by what it has lately run short of.
+//! How much more work the node can take on: by slots, by descriptors, and by payload bytes.
 
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::{queue::claim_plan::CLAIM_BYTES, uptime::Uptime};
+use crate::domain::queue::claim_plan::CLAIM_BYTES;
 use crate::runner::Descriptors;
 use crate::telemetry::Metrics;
 use std::{sync::Arc, time::Duration};
 
-pub const MOST_JOBS_AT_ONCE: usize = 1024;
+const MOST_JOBS_AT_ONCE: usize = 1024;
 /// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
 /// serves the other. Below it, the second commit costs more than that gains.
 const HALVED_FROM: usize = 128;
@@ -25,8 +25,6 @@ pub struct Room {
     bytes_in_flight: usize,
     /// After a claim that its payloads filled, the next asks for fewer jobs, so that it locks few that it leaves.
     most_in_next_claim: usize,
-    /// When an attempt last could not start, and how many were running then.
-    shortage: Option<(Uptime, usize)>,
 }
 
 impl Room {
@@ -40,7 +38,6 @@ impl Room {
             running: 0,
             bytes_in_flight: 0,
             most_in_next_claim,
-            shortage: None,
         }
     }
 
@@ -67,12 +64,9 @@ impl Room {
         self.busy_slots -= 1;
         self.running -= 1;
         self.bytes_in_flight -= attempt.job.payload_bytes;
-    }
-
-    /// For an attempt that could not start. The node keeps to the number that do run, and tries for more bit by bit.
-    pub fn note_shortage(&mut self, cause: &str) {
-        self.shortage = Some((Uptime::now(), self.running));
-        self.report(cause);
+        if let Some(cause) = attempt.result.error.as_ref().filter(|_| attempt.result.is_shortage()) {
+            self.report(&format!("job {} ({}): {cause}", attempt.job.id, attempt.job.job_type.name));
+        }
     }
 
     /// Tells the cluster if fewer slots can be filled than `concurrency` says.
@@ -90,9 +84,7 @@ impl Room {
     }
 
     fn usable_slots(&self) -> usize {
-        let after_shortage =
-            self.shortage.map(|(at, running)| running + (1 << at.elapsed().as_secs().min(30)) - 1);
-        self.concurrency.min(self.descriptors.attempts).min(after_shortage.unwrap_or(usize::MAX))
+        self.concurrency.min(self.descriptors.attempts)
     }
 
     fn report(&self, cause: &str) {
@@ -100,4 +92,15 @@ impl Room {
             tracing::warn!(error = cause, "cannot start more jobs; they wait, and spend no attempt");
         }
     }
+}
+
+/// How many of the first results one commit saves. Their output is bounded like the payloads of a claim.
+pub fn fitting_results(results: &[FinishedAttempt]) -> usize {
+    let mut bytes = 0;
+    let has_room = |attempt: &&FinishedAttempt| {
+        let had_room = bytes < CLAIM_BYTES;
+        bytes += attempt.result.output.as_ref().map_or(0, |output| output.kept().len());
+        had_room
+    };
+    results.iter().take(MOST_JOBS_AT_ONCE).take_while(has_room).count()
 }

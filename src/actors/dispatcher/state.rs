@@ -1,16 +1,16 @@
 //! What the Dispatcher's activities share.
 
-use super::{apart::Apart, room::Room, unconfirmed::UnconfirmedClaims, upkeep::Upkeep};
+use super::{room::Room, short_types::ShortTypes, tasks::Upkeep, unconfirmed::UnconfirmedClaims};
 use crate::actors::messages::{FreeRedisKeys, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::index::QueueIndex;
-use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, uptime::Uptime};
+use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, ids::Token, uptime::Uptime};
 use crate::runner::Descriptors;
 use crate::store::DispatcherStore;
 use crate::telemetry::{Metrics, Outage};
 use actix::Recipient;
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 #[derive(Clone)]
 pub struct DispatcherPeers {
@@ -31,6 +31,7 @@ pub struct Dispatcher {
     pub(super) clock: Clock,
     pub(super) unsaved: Vec<FinishedAttempt>,
     pub(super) room: Room,
+    pub(super) short_types: ShortTypes,
     pub(super) unconfirmed: UnconfirmedClaims,
     pub(super) upkeep: Upkeep,
     pub(super) claiming: Claiming,
@@ -59,6 +60,16 @@ pub(super) struct GatedClaiming {
     pub last_parked_a_job: bool,
 }
 
+#[derive(Default)]
+pub(super) struct Apart {
+    /// In the order in which they are tried.
+    pub results: Vec<FinishedAttempt>,
+    pub is_busy: bool,
+    /// The results that have failed here too. Those that are `true` are given up: their leases are left to run out.
+    pub failed: HashMap<Token, bool>,
+    pub retry_at: Uptime,
+}
+
 impl Dispatcher {
     /// `poll_interval` is the longest pause between two polls of the queue.
     pub fn new(
@@ -72,6 +83,7 @@ impl Dispatcher {
         let outage = |activity| Outage::new(activity, &metrics.troubles);
         Self {
             queue: QueueIndex::new(node.clone(), Arc::default()),
+            short_types: ShortTypes::new(node.concurrency),
             room: Room::new(node.concurrency, descriptors, metrics.clone()),
             store,
             node,
@@ -118,6 +130,7 @@ impl Dispatcher {
             return self.unconfirmed.add(claim);
         }
         self.room.start(&jobs);
+        self.short_types.start(&jobs);
         let now = self.clock.now();
         for job in &jobs {
             self.metrics.by_type.record_wait(&job.job_type.name, now.since(job.due_at));

@@ -1,71 +1,19 @@
 //! Finds work and moves it into the queue, one task at a time.
 
 use super::state::Dispatcher;
+use super::tasks::{TASKS, Task};
 use crate::actors::support::{Driven, in_background};
 use crate::domain::queue::{head::Head, index::Claimable};
-use crate::domain::{ids::JobId, job::state::Stage, uptime::Uptime};
+use crate::domain::{job::state::Stage, uptime::Uptime};
 use crate::store::Result;
-use crate::telemetry::{Outage, Troubles};
 use actix::Context;
 use std::time::Duration;
 
 const MOST_TYPES_ADMITTED_AT_ONCE: usize = 32;
 /// An inserted row that waits for longer is one of the node's troubles.
 const ADMITTED_WITHIN: Duration = Duration::from_secs(10);
-const LONGEST_PAUSE_BETWEEN_POLLS: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy)]
-enum Task {
-    ReleaseUnconfirmed,
-    Poll,
-    Admit,
-    Promote,
-    Unpark,
-}
-
-const TASKS: [Task; 5] = [Task::ReleaseUnconfirmed, Task::Poll, Task::Admit, Task::Promote, Task::Unpark];
-
-pub struct Upkeep {
-    pub is_busy: bool,
-    /// One for each of [`TASKS`], so that a task that works does not hide one that fails.
-    outages: [Outage; TASKS.len()],
-    poll_interval: Duration,
-    /// `None` if a poll has been asked for.
-    pub next_poll: Option<Uptime>,
-    /// No poll starts before this, so that polls take a tenth of the time at most, however many are asked for.
-    earliest_poll: Uptime,
-    /// The task that goes first when several are due. It rotates, so that none starves the others.
-    turn: usize,
-    /// The oldest inserted row that this node could admit, and since when polls have found it.
-    oldest_unadmitted: Option<(JobId, Uptime)>,
-}
-
-impl Upkeep {
-    pub fn new(poll_interval: Duration, troubles: &Troubles) -> Self {
-        let activity = |task| match task {
-            Task::ReleaseUnconfirmed => "give back jobs that it did not start",
-            Task::Poll => "read the queue",
-            Task::Admit => "admit inserted rows",
-            Task::Promote => "queue delayed jobs",
-            Task::Unpark => "queue jobs that waited for a lock or limit",
-        };
-        let outages = TASKS.map(|task| Outage::new(activity(task), troubles));
-        Self {
-            is_busy: false,
-            outages,
-            poll_interval,
-            next_poll: None,
-            earliest_poll: Uptime::default(),
-            turn: 0,
-            oldest_unadmitted: None,
-        }
-    }
-
-    /// How long the task that has failed for longest has done so. It is zero if none fails.
-    pub fn longest_outage(&self) -> Duration {
-        self.outages.iter().map(Outage::length).max().unwrap_or_default()
-    }
-}
+/// Each poll reports such a row again, and polls are at most a second apart.
+const UNADMITTED_LASTS: Duration = Duration::from_secs(3);
 
 pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     if dispatcher.upkeep.is_busy {
@@ -132,8 +80,7 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     dispatcher.upkeep.next_poll = Some(Uptime::now() + dispatcher.upkeep.poll_interval);
     dispatcher.has_changed_queue = false;
     run_task(Task::Poll, dispatcher, ctx, async move { store.poll().await }, |dispatcher, poll, began| {
-        dispatcher.upkeep.earliest_poll =
-            Uptime::now() + (began.elapsed() * 9).min(LONGEST_PAUSE_BETWEEN_POLLS);
+        dispatcher.upkeep.earliest_poll = Uptime::now() + (began.elapsed() * 9).min(Duration::from_secs(1));
         dispatcher.clock.observe(poll.now, began);
         dispatcher.queue.set_paused(poll.paused);
         watch_admission(dispatcher, &poll.heads);
@@ -158,11 +105,7 @@ fn watch_admission(dispatcher: &mut Dispatcher, heads: &[Head]) {
         dispatcher.upkeep.oldest_unadmitted.filter(|(_, since)| since.elapsed() > ADMITTED_WITHIN)
     {
         let cause = format!("job {id} is passed over; another transaction may have locked its row");
-        dispatcher.metrics.troubles.report_for(
-            2 * LONGEST_PAUSE_BETWEEN_POLLS,
-            "admit an inserted row",
-            cause,
-        );
+        dispatcher.metrics.troubles.report_for(UNADMITTED_LASTS, "admit an inserted row", cause);
     }
 }
 

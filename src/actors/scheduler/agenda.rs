@@ -1,7 +1,7 @@
 //! When each of this node's cursors next needs attention.
 
 use crate::domain::schedule::cursor::{Cursor, CursorProgress};
-use crate::domain::time::Time;
+use crate::domain::time::{Time, earliest};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
@@ -16,6 +16,10 @@ pub struct Agenda {
     due: BTreeSet<(Time, String)>,
     /// Cursors on which another node's newer version is in force.
     yielded: Vec<String>,
+    /// Cursors that the database refused, and when to try them again. They are fired apart from the others, which
+    /// would otherwise wait for their rows each time.
+    refused: Vec<String>,
+    retry_refused_at: Option<Time>,
 }
 
 impl Agenda {
@@ -29,7 +33,7 @@ impl Agenda {
     }
 
     pub fn next(&self) -> Option<Time> {
-        self.due.first().map(|(at, _)| *at)
+        earliest(self.due.first().map(|(at, _)| *at), self.retry_refused_at)
     }
 
     pub fn count_due(&self, now: Time) -> usize {
@@ -45,6 +49,16 @@ impl Agenda {
         names.filter_map(|(_, name)| self.cursors.get(&name).cloned()).collect()
     }
 
+    /// The refused cursors, if their turn has come. Cursors that are due go first.
+    pub fn take_refused(&mut self, now: Time) -> Option<Vec<Cursor>> {
+        if self.retry_refused_at.is_none_or(|at| at > now) || self.count_due(now) > 0 {
+            return None;
+        }
+        let names: BTreeSet<String> = self.refused.drain(..self.refused.len().min(MOST_AT_ONCE)).collect();
+        self.retry_refused_at.take_if(|_| self.refused.is_empty());
+        Some(names.iter().filter_map(|name| self.cursors.get(name).cloned()).collect())
+    }
+
     pub fn make_due(&mut self, names: Vec<String>) {
         self.due.extend(names.into_iter().map(|name| (AT_ONCE, name)));
     }
@@ -52,7 +66,10 @@ impl Agenda {
     pub fn reschedule(&mut self, name: String, progress: CursorProgress, now: Time) {
         let next = match progress {
             CursorProgress::Yielded => return self.yielded.push(name),
-            CursorProgress::Refused => Some(now + WAIT_AFTER_REFUSAL),
+            CursorProgress::Refused => {
+                self.retry_refused_at = Some(now + WAIT_AFTER_REFUSAL);
+                return self.refused.push(name);
+            }
             CursorProgress::BehindEdit => Some(AT_ONCE),
             CursorProgress::HandledUntil(time) => {
                 self.cursors.get(&name).and_then(|cursor| cursor.timetable()?.next(time))
@@ -69,6 +86,8 @@ impl Agenda {
 
     pub fn make_all_due(&mut self) {
         self.yielded.clear();
+        self.refused.clear();
+        self.retry_refused_at = None;
         self.due = self.cursors.keys().map(|name| (AT_ONCE, name.clone())).collect();
     }
 }

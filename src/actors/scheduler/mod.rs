@@ -3,6 +3,8 @@
 //! It has two activities, with one call to the stores each at a time. [`registering`] loads configs and sends
 //! heartbeats. [`firing`] moves cursors, so a firing that hangs never keeps the node from saying that it does.
 
+mod activities;
+mod actor;
 mod agenda;
 mod firing;
 mod registering;

@@ -1,76 +1,21 @@
 //! Tells the cluster what this node holds and how it is: loads configs, and sends heartbeats.
 
+use super::activities::Call;
 use super::agenda::Agenda;
 use super::setup::Loaded;
 use super::state::Scheduler;
-use crate::actors::messages::{Load, WorkError};
+use crate::actors::messages::WorkError;
 use crate::actors::support::Driven;
 use crate::domain::cluster::{Phase, Registration};
 use crate::domain::health::{Health, Trouble};
-use crate::domain::job::job_type::JobTypes;
 use crate::domain::{uptime::Uptime, words::counted};
-use crate::telemetry::{Outage, Troubles};
 use actix::Context;
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 /// The time between heartbeats. It is also how soon the node notices that the clock was set, or that another
 /// node has edited a schedule.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const RESTORE_POLICIES_EVERY: Duration = Duration::from_secs(30);
-
-pub struct Registering {
-    /// A config that is still to be loaded, and when it arrived.
-    pub to_load: Option<(Load, Uptime)>,
-    pub next_heartbeat: Uptime,
-    busy_with: Option<Call>,
-    /// What heartbeats announce while a load has got no further than the types.
-    stand_in: Option<Registration>,
-    /// The types of the last load, and when to look whether their stored policies are still these.
-    policies: Option<(Arc<JobTypes>, Uptime)>,
-    /// The store's count of edits at the last heartbeat.
-    schedule_edits: Option<i64>,
-    tick_clock_lead_ms: i64,
-    loading: Outage,
-    beating: Outage,
-    restoring: Outage,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Call {
-    Load,
-    Heartbeat,
-    RestorePolicies,
-}
-
-impl Registering {
-    pub fn new(troubles: &Troubles) -> Self {
-        Self {
-            to_load: None,
-            next_heartbeat: Uptime::default(),
-            busy_with: None,
-            stand_in: None,
-            policies: None,
-            schedule_edits: None,
-            tick_clock_lead_ms: 0,
-            loading: Outage::new("load its job types and schedules", troubles),
-            beating: Outage::new("register this node", troubles),
-            restoring: Outage::new("store the rules of its job types", troubles),
-        }
-    }
-
-    pub fn has_loaded_all(&self) -> bool {
-        self.to_load.is_none() && self.busy_with != Some(Call::Load)
-    }
-
-    /// A load never crosses a firing, which might undo its edits.
-    pub fn holds_up_firing(&self) -> bool {
-        self.busy_with == Some(Call::Load) || (self.to_load.is_some() && !self.loading.is_on())
-    }
-
-    pub fn is_failing(&self) -> bool {
-        self.loading.is_on() || self.beating.is_on()
-    }
-}
 
 pub fn run_if_due(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
     let state = &scheduler.registering;
@@ -101,9 +46,10 @@ fn load(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
     let Some((config, asked)) = scheduler.registering.to_load.take() else { return };
     scheduler.registering.busy_with = Some(Call::Load);
     let (setup, loading, health) = (scheduler.setup.clone(), config.clone(), health(scheduler));
+    let stand_in = scheduler.registering.stand_in.clone();
     scheduler.call(
         ctx,
-        async move { setup.load(&loading, asked, health).await },
+        async move { setup.load(&loading, asked, health, stand_in).await },
         move |scheduler, result, began| {
             let state = &mut scheduler.registering;
             state.busy_with = None;

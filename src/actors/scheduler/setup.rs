@@ -51,14 +51,25 @@ pub struct HeartbeatReply {
 
 impl SchedulerSetup {
     /// Tells the cluster what this node holds, before it fires any of it. New schedules count from `asked`,
-    /// even if a store was away then.
-    pub async fn load(&self, config: &Load, asked: Uptime, health: Health) -> Result<Loaded, BackendError> {
+    /// even if a store was away then. `stand_in` is what the last try announced, if it got no further than the types.
+    pub async fn load(
+        &self,
+        config: &Load,
+        asked: Uptime,
+        health: Health,
+        stand_in: Option<Registration>,
+    ) -> Result<Loaded, BackendError> {
         self.store.save_policies(&config.types, &self.registration.identity).await?;
         let cluster = self.store.cluster().await?;
         let clock = match self.tick_clock(self.store.now().await?).await {
             Ok(clock) => clock,
             Err(error) => {
-                let registration = self.register(self.types_without_new_schedules(config), &health).await?;
+                let types = self.types_without_new_schedules(config);
+                // A new revision would make every node read all the types again.
+                let registration = match stand_in.filter(|it| *it.types == types) {
+                    Some(unchanged) => unchanged,
+                    None => self.register(types, &health).await?,
+                };
                 return Ok(Loaded::TypesOnly { registration, error });
             }
         };
@@ -87,11 +98,18 @@ impl SchedulerSetup {
         })
     }
 
-    pub async fn fire(&self, mut cursors: Vec<Cursor>) -> Result<Fired, BackendError> {
+    /// `were_refused` says that the last firing of these cursors failed over their rows.
+    pub async fn fire(&self, mut cursors: Vec<Cursor>, were_refused: bool) -> Result<Fired, BackendError> {
         let host = &self.registration.identity.host;
-        let Some(redis) = &self.redis else { return Ok(self.store.fire(&cursors, host).await?) };
-        let now = self.win_ticks(redis, &mut cursors).await?;
-        Ok(Fired { now, ..self.store.fire(&cursors, host).await? })
+        let redis_now = match &self.redis {
+            Some(redis) => Some(self.win_ticks(redis, &mut cursors).await?),
+            None => None,
+        };
+        let fired = match were_refused {
+            true => self.store.fire_apart(&cursors, host).await?,
+            false => self.store.fire(&cursors, host).await?,
+        };
+        Ok(Fired { now: redis_now.unwrap_or(fired.now), ..fired })
     }
 
     fn loaded_type(

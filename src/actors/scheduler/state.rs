@@ -1,10 +1,9 @@
-//! What the Scheduler's activities share, and its messages.
+//! What the Scheduler's activities share.
 
-use super::firing::{self, Firing};
-use super::registering::{self, Registering};
+use super::activities::{Firing, Registering};
 use super::{agenda::Agenda, setup::SchedulerSetup};
-use crate::actors::messages::{Done, Drain, Finish, Load, WorkError};
-use crate::actors::support::{Alarm, Driven, Waiters, end_process, in_background};
+use crate::actors::messages::WorkError;
+use crate::actors::support::{Alarm, Driven, Waiters, in_background};
 use crate::domain::{clock::Clock, cluster::Phase, time::Time, uptime::Uptime};
 use crate::locks::BackendError;
 use crate::telemetry::Metrics;
@@ -21,8 +20,8 @@ pub struct Scheduler {
     pub(super) firing: Firing,
     /// `Load` is answered once the ticks up to here are handled.
     pub(super) loaded_at: Time,
-    loaded: Waiters,
-    alarm: Alarm,
+    pub(super) loaded: Waiters,
+    pub(super) alarm: Alarm,
 }
 
 impl Scheduler {
@@ -69,65 +68,5 @@ impl Scheduler {
     /// `None` if there is none, or the node fires no more.
     pub(super) fn next_tick(&self) -> Option<Time> {
         self.agenda.next().filter(|_| self.setup.registration.phase == Phase::Active)
-    }
-
-    /// A node never goes back to an earlier phase. The other nodes hear of the new one at once.
-    fn enter(&mut self, phase: Phase, ctx: &mut Context<Self>) -> Done {
-        self.setup.registration.phase = phase.max(self.setup.registration.phase);
-        self.registering.next_heartbeat = Uptime::default();
-        self.advance(ctx);
-        Ok(())
-    }
-}
-
-impl Actor for Scheduler {
-    type Context = Context<Self>;
-
-    fn stopped(&mut self, _: &mut Context<Self>) {
-        end_process("Scheduler");
-    }
-}
-
-impl Driven for Scheduler {
-    fn alarm(&mut self) -> &mut Alarm {
-        &mut self.alarm
-    }
-
-    fn advance(&mut self, ctx: &mut Context<Self>) {
-        self.metrics.scheduler.backlog.set(self.agenda.count_due(self.clock.now()));
-        let is_caught_up =
-            !self.firing.is_busy() && self.next_tick().is_none_or(|tick| tick > self.loaded_at);
-        if is_caught_up && self.registering.has_loaded_all() {
-            self.loaded.answer(self.firing.refusal.take().map_or(Ok(()), Err));
-        }
-        registering::run_if_due(self, ctx);
-        firing::run_if_due(self, ctx);
-    }
-}
-
-impl Handler<Load> for Scheduler {
-    type Result = ResponseFuture<Done>;
-
-    fn handle(&mut self, config: Load, ctx: &mut Context<Self>) -> Self::Result {
-        self.registering.to_load = Some((config, Uptime::now()));
-        let loaded = self.loaded.join();
-        self.advance(ctx);
-        loaded
-    }
-}
-
-impl Handler<Finish> for Scheduler {
-    type Result = Done;
-
-    fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) -> Done {
-        self.enter(Phase::Finishing, ctx)
-    }
-}
-
-impl Handler<Drain> for Scheduler {
-    type Result = Done;
-
-    fn handle(&mut self, _: Drain, ctx: &mut Context<Self>) -> Done {
-        self.enter(Phase::Draining, ctx)
     }
 }

@@ -4,7 +4,7 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{digest::Digest, secret::Secret, words::word_enum};
+use crate::domain::{digest::Digest, secret::Secret, time::Time, words::word_enum};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
@@ -52,6 +52,10 @@ pub struct Policy {
     /// Set for a scheduled type. Its cursor must be kept for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub catch_up_window: Option<Duration>,
+    /// Set only in the stored policy: when a Reaper first saw that no live node defines the type. A node that
+    /// loads the type stores its own policy, and so clears this.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unloaded_since: Option<Time>,
 }
 
 /// The part of a policy that decides what follows a lost attempt. It is written on the job's row at each start,

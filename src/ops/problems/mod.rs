@@ -4,56 +4,22 @@
 //! so every node and the command line give the same list.
 
 mod nodes;
+mod problem;
 mod results;
 mod stalled;
 mod ticks;
 
-use super::schedules::{Disagreement, ScheduleStatus, Subject};
-use super::survey::{Share, Shares, Survey};
-use super::{error::Result, operations::Ops};
-use crate::domain::words::{on_host, word_enum};
-use serde::Serialize;
-use std::collections::HashMap;
-use utoipa::ToSchema;
+pub use problem::{Problem, ProblemKind};
 
-word_enum! {
-    /// In the order in which problems are listed: causes before their effects.
-    ProblemKind {
-        NoNode = "no_node",
-        Node = "node",
-        Stalled = "stalled",
-        Failing = "failing",
-        Retrying = "retrying",
-        Overdue = "overdue",
-        Slow = "slow",
-        Disagreement = "disagreement",
-    }
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Problem {
-    pub kind: ProblemKind,
-    #[serde(rename = "type")]
-    pub job_type: Option<String>,
-    pub host: Option<String>,
-    pub detail: String,
-}
-
-/// The schedules that are enabled, by type and by the host if they differ by host.
-type Enabled<'a> = HashMap<(&'a str, Option<&'a str>), &'a ScheduleStatus>;
-
-impl Problem {
-    fn new(kind: ProblemKind, job_type: Option<&str>, host: Option<&str>, detail: String) -> Self {
-        Self { kind, job_type: job_type.map(str::to_owned), host: host.map(str::to_owned), detail }
-    }
-
-    fn of(kind: ProblemKind, share: &Share, detail: String) -> Self {
-        Self::new(kind, Some(share.job_type), share.host, detail)
-    }
-}
+use super::error::Result;
+use super::schedules::{Disagreement, Enabled, ScheduleStatus, Subject};
+use super::survey::{OwnNode, Shares, Survey};
+use crate::domain::words::on_host;
+use crate::store::OpsStore;
 
 pub async fn find(
-    ops: &Ops,
+    store: &OpsStore,
+    own_node: Option<&OwnNode>,
     survey: &Survey,
     shares: &Shares<'_>,
     schedules: &[ScheduleStatus],
@@ -65,11 +31,11 @@ pub async fn find(
         enabled.entry((&schedule.job_type, None)).or_insert(schedule);
     }
     let mut problems = nodes::missing(survey, shares, &enabled);
-    problems.extend(nodes::troubled(survey, ops.own_node.as_ref()));
+    problems.extend(nodes::troubled(survey, own_node));
     problems.extend(nodes::silent(survey));
     problems.extend(ticks::held_back(survey, schedules));
     problems.extend(ticks::not_fired(survey));
-    problems.extend(stalled::find(&ops.store, survey, shares, &enabled).await?);
+    problems.extend(stalled::find(store, survey, shares, &enabled).await?);
     problems.extend(results::find(survey, shares));
     problems.extend(disagreements.iter().map(disagreement));
     problems.sort_by_key(|problem| problem.kind);

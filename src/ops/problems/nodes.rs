@@ -1,10 +1,11 @@
 //! Nodes that are missing, that cannot do part of their work, or that have gone silent.
 
-use super::{Enabled, Problem, ProblemKind};
+use super::problem::{Problem, ProblemKind};
 use crate::domain::health::Trouble;
 use crate::domain::job::state::Stage;
 use crate::domain::time::brief;
 use crate::domain::words::{counted, on_host};
+use crate::ops::schedules::Enabled;
 use crate::ops::survey::{OwnNode, Share, Shares, Survey};
 use std::collections::BTreeSet;
 

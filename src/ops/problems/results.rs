@@ -1,6 +1,6 @@
 //! Jobs that run, but fail or take too long.
 
-use super::{Problem, ProblemKind};
+use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::{TypeRules, scoped_name};
 use crate::domain::job::{overdue::WatchedType, overdue::to_judge, state::Stage};
 use crate::domain::schedule::cursor::CursorState;

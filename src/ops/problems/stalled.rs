@@ -2,7 +2,7 @@
 //!
 //! The counts show which groups of jobs may have waited too long. One job of each is then read, to see why.
 
-use super::{Enabled, Problem, ProblemKind};
+use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::TypeRules;
 use crate::domain::gate::state::Gates;
 use crate::domain::job::slots::{RunningJob, by_type};
@@ -11,6 +11,7 @@ use crate::domain::job::wait::what_opens;
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, on_host};
+use crate::ops::schedules::Enabled;
 use crate::ops::survey::{Share, Shares, Survey};
 use crate::store::{JobGroup, OpsStore, Result, Sample, Tally};
 use std::{borrow::Cow, time::Duration};
@@ -99,7 +100,7 @@ impl Suspect<'_> {
         let waited = self.waited_since(self.tally.earliest.max(created_at.unwrap_or_default()));
         let is_late = waited > self.rules.expect_start_within();
         let cause = match self.tally.stage {
-            Stage::Delayed if is_late => {
+            Stage::Delayed if is_late && job.ready_at == Some(self.tally.earliest) => {
                 format!("no node has queued job {}, whose row may be locked", job.id)
             }
             Stage::Parked if is_late => self.why_gate_is_stuck(job, gates)?,
@@ -181,7 +182,7 @@ impl Suspect<'_> {
 
     /// Whether no job of the share has started or ended within `expect_start_within`.
     fn stands_still(&self) -> bool {
-        self.last_progress().is_none_or(|at| at + self.rules.expect_start_within() < self.survey.now)
+        self.last_progress().is_none_or(|at| at + self.rules.expect_start_within() < self.survey.counted.at)
     }
 
     fn last_progress(&self) -> Option<Time> {
@@ -197,7 +198,8 @@ impl Suspect<'_> {
     /// The time spent paused does not count.
     fn waited_since(&self, due: Time) -> Duration {
         self.survey
-            .now
+            .counted
+            .at
             .since(due.max(self.survey.resumes.get(self.share.job_type).copied().unwrap_or_default()))
     }
 }

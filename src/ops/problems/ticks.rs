@@ -1,6 +1,6 @@
 //! Schedules whose ticks are not being fired.
 
-use super::{Problem, ProblemKind};
+use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::split_scoped_name;
 use crate::domain::time::brief;
 use crate::domain::words::{counted, on_host};

@@ -4,9 +4,9 @@
 //! must also have lain unused for as long as history is kept.
 
 use super::nodes::live_nodes;
-use super::types::TypeRow;
+use super::types::{TypeRow, create_and_lock_types};
 use crate::domain::cluster::{Cluster, split_scoped_name};
-use crate::domain::job::state::Stage;
+use crate::domain::job::{job_type::Policy, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::{ids::NodeId, settings::Retention, time::Time};
 use crate::store::db::batch::update_each;
@@ -17,10 +17,8 @@ use crate::store::parts::ReaperStore;
 use crate::store::schedules::cursors::all_cursors;
 use entity::{Flag, absorbed_keys, job_types, jobs, schedules};
 use sea_orm::sea_query::{Expr, ExprTrait};
-use sea_orm::{
-    ActiveValue::Set, ColumnTrait, DerivePartialModel, EntityTrait, QueryFilter, QuerySelect, QueryTrait,
-};
-use std::collections::{HashMap, HashSet};
+use sea_orm::{ActiveValue::Set, ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
 #[derive(Default)]
@@ -33,20 +31,12 @@ pub struct Leftovers {
     pub kept_for: Duration,
 }
 
-#[derive(DerivePartialModel)]
-#[sea_orm(entity = "job_types::Entity")]
-struct UnloadedRow {
-    name: BinaryText,
-    unloaded_since: Time,
-}
-
 /// What the store holds of types and hosts at one moment.
 struct Inventory {
     now: Time,
     history_kept_for: Duration,
     cluster: Cluster,
     rows: HashMap<String, TypeRow>,
-    unloaded: HashMap<String, Time>,
     cursors: HashMap<String, CursorState>,
 }
 
@@ -60,21 +50,20 @@ impl ReaperStore {
         let cursors: Vec<String> = stock.cursors.keys().cloned().collect();
         let abandoned: Vec<&String> = cursors.iter().filter(|name| stock.is_abandoned_cursor(name)).collect();
         self.delete_named(schedules::Entity, schedules::Column::Name, &abandoned).await?;
-        stock.cursors.retain(|name, _| !abandoned.contains(&name));
-
-        for is_unloaded in [true, false] {
-            let is_news = |name: &&String| {
-                stock.is_loaded(name) != is_unloaded && stock.unloaded.contains_key(*name) != is_unloaded
-            };
-            let names: Vec<&String> = stock.rows.keys().filter(is_news).collect();
-            if !names.is_empty() {
-                let since = is_unloaded.then_some(stock.now);
-                self.db.write(async |tx| mark_unloaded(tx, names.iter().copied(), since).await).await?;
-            }
+        for name in abandoned {
+            stock.cursors.remove(name);
         }
 
-        let forgotten_types: HashSet<String> =
-            stock.rows.keys().filter(|name| stock.is_forgotten(name)).cloned().collect();
+        let is_unmarked = |row: &TypeRow| row.policy().is_some_and(|policy| policy.unloaded_since.is_none());
+        let unloaded = stock.rows.iter().filter(|(name, row)| !stock.is_loaded(name) && is_unmarked(row));
+        for names in Vec::from_iter(unloaded.map(|(name, _)| name.as_str())).chunks(MOST_LISTED) {
+            self.db
+                .impatient()
+                .write(async |tx| mark_unloaded(tx, names.iter().copied().collect()).await)
+                .await?;
+        }
+
+        let forgotten_types = stock.forgotten_types();
         if !forgotten_types.is_empty() {
             let heads =
                 self.db.read(async |db| heads_of_stages(db, Stage::New..=Stage::Skipped).await).await?;
@@ -127,7 +116,6 @@ impl Inventory {
             history_kept_for: retention.succeeded.max(retention.failed),
             cluster: live_nodes(db).await?,
             rows: rows.into_iter().map(|row| (row.name.0.clone(), row)).collect(),
-            unloaded: unloaded_types(db).await?,
             cursors: all_cursors(db).await?,
         })
     }
@@ -154,28 +142,33 @@ impl Inventory {
     }
 
     /// A pause is someone's choice, and stays until it is lifted.
-    fn is_forgotten(&self, name: &str) -> bool {
-        let has_cursor =
-            || self.cursors.keys().any(|cursor| cursor == name || split_scoped_name(cursor).0 == name);
-        self.unloaded.get(name).is_some_and(|since| !self.is_loaded(name) && self.is_long_ago(name, *since))
-            && self.rows.get(name).is_some_and(|row| row.paused == Flag::No)
-            && !has_cursor()
+    fn forgotten_types(&self) -> HashSet<String> {
+        let with_cursor: HashSet<&str> =
+            self.cursors.keys().flat_map(|cursor| [cursor.as_str(), split_scoped_name(cursor).0]).collect();
+        // A row for one host has no policy to mark.
+        let unused_since = |row: &TypeRow| match row.policy() {
+            Some(policy) => policy.unloaded_since,
+            None => Some(row.last_success.max(row.resumed_at).unwrap_or_default()),
+        };
+        let is_forgotten = |(name, row): &(&String, &TypeRow)| {
+            !self.is_loaded(name)
+                && !with_cursor.contains(name.as_str())
+                && row.paused == Flag::No
+                && unused_since(row).is_some_and(|since| self.is_long_ago(name, since))
+        };
+        self.rows.iter().filter(is_forgotten).map(|(name, _)| name.clone()).collect()
     }
 }
 
-/// The rows that are marked as unloaded, each with since when.
-pub async fn unloaded_types(db: &Session) -> Result<HashMap<String, Time>> {
-    let marked = db.select(job_types::Entity).filter(job_types::Column::UnloadedSince.is_not_null());
-    Ok(db
-        .rows::<UnloadedRow>(marked)
-        .await?
-        .into_iter()
-        .map(|row| (row.name.0, row.unloaded_since))
-        .collect())
-}
-
-pub async fn mark_unloaded(tx: &Tx, names: impl Iterator<Item = &String>, since: Option<Time>) -> Result<()> {
-    let change =
-        || job_types::ActiveModel { unloaded_since: Set(since.map(|at| at.0)), ..Default::default() };
-    update_each(tx, job_types::Column::Name, names.map(|name| (name.as_bytes(), change()))).await
+async fn mark_unloaded(tx: &Tx, names: BTreeSet<&str>) -> Result<()> {
+    let mut changes = Vec::new();
+    for (name, row) in create_and_lock_types(tx, names).await? {
+        let Some(policy) = row.policy() else { continue };
+        let marked = serde_json::to_string(&Policy { unloaded_since: Some(tx.now), ..policy })?;
+        changes.push((
+            name.into_bytes(),
+            job_types::ActiveModel { policy: Set(Some(marked)), ..Default::default() },
+        ));
+    }
+    update_each(tx, job_types::Column::Name, changes).await
 }

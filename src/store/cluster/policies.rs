@@ -1,6 +1,5 @@
 //! Stores the policies of a node's types, so that any node can end their jobs.
 
-use super::leftovers::{mark_unloaded, unloaded_types};
 use super::nodes::live_nodes;
 use super::types::{create_and_lock_types, read_types, stored_policies};
 use crate::domain::cluster::{Identity, scoped_name};
@@ -20,11 +19,6 @@ const BATCH: usize = 1024;
 impl SchedulerStore {
     /// For a node that has just loaded `types`.
     pub async fn save_policies(&self, types: &JobTypes, node: &Identity) -> Result<()> {
-        let mut back_again = self.db.read(unloaded_types).await?;
-        back_again.retain(|name, _| types.contains_key(name));
-        if !back_again.is_empty() {
-            self.db.write(async |tx| mark_unloaded(tx, back_again.keys(), None).await).await?;
-        }
         self.save_changed(types, |_| true).await?;
         self.watch_host(types, node).await
     }
@@ -52,7 +46,7 @@ impl SchedulerStore {
                 self.db.read(async |db| read_types(db, names.iter().map(String::as_str)).await).await?;
             names.retain(|name| rows.get(name).is_some_and(|row| row.last_success.is_some()) != is_watched);
             for batch in names.chunks(BATCH) {
-                self.db.write(async |tx| set_watched(tx, batch, is_watched).await).await?;
+                self.db.impatient().write(async |tx| set_watched(tx, batch, is_watched).await).await?;
             }
         }
         Ok(())
@@ -67,7 +61,7 @@ impl SchedulerStore {
             .filter(|it: &&JobType| stored.get(&it.name) != Some(&it.policy) && may_save(it))
             .collect();
         for batch in changed.chunks(BATCH) {
-            self.db.write(async |tx| write_policies(tx, batch).await).await?;
+            self.db.impatient().write(async |tx| write_policies(tx, batch).await).await?;
         }
         for job_type in changed {
             if stored.get(&job_type.name).is_some_and(|before| !before.has_same_gates(&job_type.policy)) {

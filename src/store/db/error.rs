@@ -142,10 +142,10 @@ fn mysql_error_kind(number: u16, sql_state: &str) -> ErrorKind {
         1205 => ErrorKind::Locked,
         // Shutdown, killed, idle too long.
         1053 | 1927 | 4031 => ErrorKind::Disconnected,
-        // A bad string, a trigger's own error, a check.
-        1366 | 1644 | 3819 => ErrorKind::Refused,
-        // Bad data, a constraint.
-        _ if matches!(sql_state.get(..2), Some("21" | "22" | "23")) => ErrorKind::Refused,
+        // A bad string, a trigger's own errors, a check.
+        1366 | 1442 | 1644 | 3819 => ErrorKind::Refused,
+        // Bad data, a constraint, and a missing table or right, which may be one that only a trigger needs.
+        _ if matches!(sql_state.get(..2), Some("21" | "22" | "23" | "42")) => ErrorKind::Refused,
         _ => ErrorKind::Other,
     }
 }
@@ -155,8 +155,8 @@ fn sqlite_error_kind(extended_code: u32) -> ErrorKind {
         // Busy, locked.
         5 | 6 => ErrorKind::Conflict,
         13 => ErrorKind::DiskFull,
-        // Too big, a constraint or a trigger, a wrong type.
-        18..=20 => ErrorKind::Refused,
+        // An error in SQL, which may be a trigger's; too big; a constraint; a wrong type.
+        1 | 18..=20 => ErrorKind::Refused,
         _ => ErrorKind::Other,
     }
 }
@@ -171,8 +171,8 @@ fn postgres_error_kind(sql_state: &str) -> ErrorKind {
         "55P03" => ErrorKind::Locked,
         // Shutdown, crash, idle too long.
         "57P01" | "57P02" | "57P05" | "25P03" => ErrorKind::Disconnected,
-        // No such table, no right to it, a pooler's prepared statement.
-        "42P01" | "42501" | "42P05" => ErrorKind::Other,
+        // A pooler's prepared statement.
+        "42P05" => ErrorKind::Other,
         _ if SERVER_CLASSES.iter().any(|class| sql_state.starts_with(class)) => ErrorKind::Other,
         _ => ErrorKind::Refused,
     }

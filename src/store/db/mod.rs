@@ -3,10 +3,11 @@
 
 pub mod batch;
 pub mod connect;
+pub mod culprit;
 pub mod database;
 pub mod dialect;
+pub mod disk;
 pub mod error;
-pub mod limits;
 pub mod meta;
 pub mod migrate;
 pub mod notify;
@@ -17,3 +18,4 @@ pub mod sift;
 pub mod sqlite_file;
 pub mod transaction;
 pub mod values;
+pub mod warnings;

@@ -174,8 +174,15 @@ pub fn overwrite_history() -> OnConflict {
     overwrite
 }
 
+/// The rules go too, or they would be taken for those of a later attempt that an older node starts.
 fn without_lease() -> jobs::ActiveModel {
-    jobs::ActiveModel { token: Set(None), locked_until: Set(None), node_id: Set(None), ..Default::default() }
+    jobs::ActiveModel {
+        token: Set(None),
+        locked_until: Set(None),
+        node_id: Set(None),
+        started_under: Set(None),
+        ..Default::default()
+    }
 }
 
 /// Clears a job's row of its last attempt, once that is in the history.

@@ -14,7 +14,9 @@ use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, tr
 use crate::store::parts::OpsStore;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
-use sea_orm::{ActiveValue::Set, ColumnTrait, DbErr, QueryFilter, QuerySelect, QueryTrait};
+use sea_orm::{
+    ActiveValue::NotSet, ActiveValue::Set, ColumnTrait, DbErr, QueryFilter, QuerySelect, QueryTrait,
+};
 use std::collections::HashMap;
 
 #[derive(Debug, Default)]
@@ -112,6 +114,8 @@ async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
             reason: Set(None),
             detail: Set(None),
             unique_slot: Set(row.unique_key.clone()),
+            // A command may run on tables that do not have this column yet.
+            started_under: NotSet,
             ..without_attempt()
         };
         match row.ready_at {

@@ -8,7 +8,7 @@ use crate::domain::job::new_job::NewJob;
 use crate::domain::queue::placement::place_new_jobs;
 use crate::domain::{ids::JobId, time::Time, uptime::Uptime};
 use crate::store::db::error::{Result, StoreError};
-use crate::store::db::{dialect::Dialect, limits::check_room_for_jobs, transaction::Tx};
+use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction::Tx};
 use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::OpsStore;
 use entity::jobs;

@@ -17,6 +17,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 const BATCH: usize = 1024;
+/// A batch that fails is sifted only at this size, since each job in it may cost two transactions.
+const SMALL_BATCH: usize = 16;
 /// The newest jobs of each type stay whatever their age, so that a rare job keeps some history.
 const ALWAYS_KEPT: usize = 10;
 /// Jobs end in nearly the order of their ids, so the newest are among this many that ended last.
@@ -31,6 +33,8 @@ pub struct ExpiredHistory {
     to_prune: Vec<ExpiredStage>,
     /// The jobs from this id on stay. It is looked up when the type's turn comes.
     kept_from: Option<JobId>,
+    /// Set after a batch has failed. It doubles with each that passes.
+    reduced_batch: Option<usize>,
 }
 
 struct ExpiredStage {
@@ -85,17 +89,34 @@ impl ReaperStore {
             history.to_prune.clear();
             return Ok(PrunedBatch::default());
         };
-        let found = self.db.read(async |db| oldest_expired(db, expired, kept_from).await).await?;
+        let size = history.reduced_batch.unwrap_or(BATCH);
+        let found = self.db.read(async |db| oldest_expired(db, expired, kept_from, size).await).await?;
         let db = self.db.impatient();
         let delete = async |jobs: &[RankRow]| {
             db.write(async |tx| delete_if_still_expired(tx, jobs, expired).await).await
         };
-        let sifted = sift(&found, delete).await.unless_outage()?;
-        let batch = PrunedBatch {
-            deleted: sifted.done.iter().map(|(_, count)| count).sum(),
-            refused: sifted.failed.iter().find_map(|(jobs, error)| Some((jobs.first()?.id, error.clone()))),
+        let batch = if found.len() <= SMALL_BATCH {
+            let sifted = sift(&found, delete).await.unless_outage()?;
+            PrunedBatch {
+                deleted: sifted.done.iter().map(|(_, count)| count).sum(),
+                refused: sifted
+                    .failed
+                    .iter()
+                    .find_map(|(jobs, error)| Some((jobs.first()?.id, error.clone()))),
+            }
+        } else {
+            match delete(&found).await {
+                Err(error) if error.concerns_rows() => {
+                    history.reduced_batch = Some(SMALL_BATCH);
+                    return Ok(PrunedBatch::default());
+                }
+                deleted => PrunedBatch { deleted: deleted?, refused: None },
+            }
         };
-        match found.get(BATCH - 1) {
+        if batch.refused.is_none() {
+            history.reduced_batch = Some(2 * size).filter(|doubled| *doubled < BATCH);
+        }
+        match found.get(size - 1) {
             Some(last) => expired.head.rank = last.rank().next(),
             None => drop(history.to_prune.pop()),
         }
@@ -118,7 +139,12 @@ async fn oldest_always_kept(db: &Session, history: &ExpiredHistory) -> Result<Op
     Ok((newest.len() > ALWAYS_KEPT).then(|| newest[ALWAYS_KEPT - 1]))
 }
 
-async fn oldest_expired(db: &Session, expired: &ExpiredStage, kept_from: JobId) -> Result<Vec<RankRow>> {
+async fn oldest_expired(
+    db: &Session,
+    expired: &ExpiredStage,
+    kept_from: JobId,
+    size: usize,
+) -> Result<Vec<RankRow>> {
     let ExpiredStage { head, ended_before } = expired;
     // The read starts at the head on SQLite too, to get past the jobs that could not be deleted.
     let rank = [Column::Place.into_expr(), Column::Id.into_expr()];
@@ -126,7 +152,7 @@ async fn oldest_expired(db: &Session, expired: &ExpiredStage, kept_from: JobId) 
         .filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
         .filter(Column::Place.lt(*ended_before))
         .filter(unindexed(Column::Id).lt(kept_from));
-    db.rows(oldest.limit(BATCH as u64)).await
+    db.rows(oldest.limit(size as u64)).await
 }
 
 async fn delete_if_still_expired(tx: &Tx, found: &[RankRow], expired: &ExpiredStage) -> Result<usize> {

@@ -147,13 +147,14 @@ pub async fn lock_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<
     rows_in_id_order(tx, tx.select_via_primary_key(Jobs).lock_exclusive(), ids).await
 }
 
-/// Locks the jobs that exist, that no other transaction is working on, and that are not set aside.
+/// Locks the jobs that exist, that no other transaction is working on, and that are not set aside. It is
+/// for jobs that the transaction has picked itself: if it fails, one of them may be set aside.
 pub async fn lock_or_skip_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
-    lock_free_jobs(tx, tx.choose(ids)).await
+    lock_or_skip_given_jobs(tx, tx.choose(ids)).await
 }
 
-/// Like [`lock_or_skip_jobs`], but also takes jobs that are set aside.
-pub async fn lock_free_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+/// Like [`lock_or_skip_jobs`], for jobs that the caller was given and must deal with, even if they are set aside.
+pub async fn lock_or_skip_given_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
     rows_in_id_order(tx, tx.dialect.lock_or_skip(tx.select_via_primary_key(Jobs)), ids).await
 }
 

@@ -1,7 +1,7 @@
 //! Saves results whose shared commit failed, so that a locked or refused row holds up only its own job.
 
 use super::complete::{Completion, LockedAttempt, end_attempts};
-use super::rows::{IdRow, lock_free_jobs};
+use super::rows::{IdRow, lock_or_skip_given_jobs};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{FinishedAttempt, GIVE_UP_RESULT_AFTER};
 use crate::domain::job::job_type::Policy;
@@ -49,7 +49,8 @@ impl DispatcherStore {
     async fn save_less(&self, attempt: &FinishedAttempt, refusal: &Arc<StoreError>) -> Result<()> {
         for (result, policy) in &lesser_results(attempt, refusal) {
             let saving = async |tx: &Tx| {
-                let row = lock_free_jobs(tx, [attempt.job.id]).await?.pop().ok_or(StoreError::RowHeld)?;
+                let row =
+                    lock_or_skip_given_jobs(tx, [attempt.job.id]).await?.pop().ok_or(StoreError::RowHeld)?;
                 let locked = LockedAttempt { row: &row, result, policy, finished_at: tx.now };
                 end_attempts(tx, Vec::from_iter((row.token == Some(attempt.job.token)).then_some(locked)))
                     .await
@@ -70,7 +71,7 @@ impl DispatcherStore {
 /// Returns the tokens of the jobs whose rows another transaction has locked.
 async fn save_unless_held(tx: &Tx, finished: &[FinishedAttempt]) -> Result<Vec<Token>> {
     let ids = || finished.iter().map(|attempt| attempt.job.id);
-    let locked: HashSet<JobId> = lock_free_jobs(tx, ids()).await?.iter().map(|row| row.id).collect();
+    let locked: HashSet<JobId> = lock_or_skip_given_jobs(tx, ids()).await?.iter().map(|row| row.id).collect();
     Completion::new(finished.iter().filter(|attempt| locked.contains(&attempt.job.id))).save(tx).await?;
     // A row that could not be locked may also have been deleted.
     let missed = ids().filter(|id| !locked.contains(id));

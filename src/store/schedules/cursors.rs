@@ -8,7 +8,7 @@ use crate::store::db::{error::Result, session::Session, transaction::Tx, values:
 use crate::store::parts::{OpsStore, SchedulerStore};
 use entity::schedules::{self, Column, Entity as Cursors};
 use sea_orm::{ActiveValue::Set, DerivePartialModel, QueryOrder, QuerySelect, Select};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct StoredCursor {
     pub state: CursorState,
@@ -80,6 +80,15 @@ pub async fn create_and_lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<Hash
     });
     insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await?;
     lock().await
+}
+
+/// The names of those of these cursors whose rows another transaction has locked.
+pub async fn held_cursors(db: &Session, cursors: &[Cursor]) -> Result<HashSet<String>> {
+    let names = || cursors.iter().map(|cursor| &*cursor.name);
+    let stored = read_cursors(db, names()).await?;
+    let free =
+        cursors_among(db, db.dialect.lock_or_skip(db.select_via_primary_key(Cursors)), names()).await?;
+    Ok(stored.into_keys().filter(|name| !free.contains_key(name)).collect())
 }
 
 pub async fn save_cursors(tx: &Tx, cursors: impl Iterator<Item = (&str, StoredCursor)>) -> Result<()> {

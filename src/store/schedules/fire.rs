@@ -1,6 +1,6 @@
 //! Fires cursors: writes a job or a skip record for each due tick, and moves the cursors, in one transaction.
 
-use super::cursors::{SkipRecord, StoredCursor, create_and_lock_cursors, save_cursors};
+use super::cursors::{SkipRecord, StoredCursor, create_and_lock_cursors, held_cursors, save_cursors};
 use super::overlap::skip_overlapping_ticks;
 use crate::domain::cluster::Cluster;
 use crate::domain::gate::name::GateName;
@@ -14,13 +14,13 @@ use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{meta::set_meta, sift::sift, transaction::Tx};
 use crate::store::gates::parking::make_gates_due;
 use crate::store::jobs::end::{ended_at, final_columns};
-use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs, rows::lock_free_jobs};
+use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs, rows::lock_or_skip_given_jobs};
 use crate::store::parts::SchedulerStore;
 use entity::jobs::{self, Entity as Jobs};
 use entity::meta::{self, MetaKey};
 use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
-use std::{collections::BTreeSet, collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, collections::HashMap, collections::HashSet, sync::Arc, time::Duration};
 
 #[derive(Debug, Default)]
 pub struct Fired {
@@ -46,9 +46,25 @@ struct MovingCursor<'a> {
 impl SchedulerStore {
     /// `host` is that of the node that fires. A cursor that the database refuses does not stop the others.
     pub async fn fire(&self, cursors: &[Cursor], host: &str) -> Result<Fired> {
+        match self.fire_together(cursors, host).await {
+            Err(error) if error.concerns_rows() => self.fire_apart(cursors, host).await,
+            fired => fired,
+        }
+    }
+
+    /// For cursors of which some may be locked or refused. It waits for no cursor's row.
+    pub async fn fire_apart(&self, cursors: &[Cursor], host: &str) -> Result<Fired> {
+        let held = match self.db.impatient().read(async |db| held_cursors(db, cursors).await).await {
+            // MySQL 5.7 cannot tell without waiting, so there the sifting has to find them.
+            Err(error) if error.concerns_rows() => HashSet::new(),
+            held => held?,
+        };
+        let (held, free): (Vec<Cursor>, Vec<Cursor>) =
+            cursors.iter().cloned().partition(|it| held.contains(&it.name));
         let sifted =
-            sift(cursors, async |group| self.fire_together(group, host).await).await.unless_outage()?;
+            sift(&free, async |group| self.fire_together(group, host).await).await.unless_outage()?;
         let (mut all, mut progress) = (Fired::default(), HashMap::new());
+        all.refusals.extend(held.into_iter().map(|cursor| (cursor.type_name, StoreError::RowHeld.into())));
         // The clock is read if no firing has, since the Scheduler sets its own by it.
         all.now = match sifted.done.last() {
             Some((_, fired)) => fired.now,
@@ -193,7 +209,7 @@ async fn record_skip(
             .col_expr(jobs::Column::Ticks, jobs::Column::Ticks.into_expr().add(ticks.count))
             .filter(jobs::Column::Id.eq(record.id));
         // The record may have been pruned, or someone may have locked it.
-        if !lock_free_jobs(tx, [record.id]).await?.is_empty() && tx.run(extend).await? == 1 {
+        if !lock_or_skip_given_jobs(tx, [record.id]).await?.is_empty() && tx.run(extend).await? == 1 {
             return Ok(());
         }
     }

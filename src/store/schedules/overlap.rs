@@ -11,7 +11,7 @@ use crate::domain::schedule::skip::SkipReason;
 use crate::domain::time::Time;
 use crate::store::db::{dialect::literal, error::Result, transaction::Tx};
 use crate::store::jobs::end::{EndingJob, end_jobs};
-use crate::store::jobs::rows::lock_free_jobs;
+use crate::store::jobs::rows::lock_or_skip_given_jobs;
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::Func;
@@ -90,7 +90,7 @@ pub async fn skip_overlapping_ticks(tx: &Tx, mut due: Vec<(&Cursor, &mut Vec<Tic
     }
     let giving_way = earlier.awaiting_retry.iter().filter(|(scope, _)| !earlier.blocked.contains_key(scope));
     // A job whose row is locked stays. The overlap lock still keeps it apart from the tick's job.
-    let rows = lock_free_jobs(tx, giving_way.map(|(_, id)| *id)).await?;
+    let rows = lock_or_skip_given_jobs(tx, giving_way.map(|(_, id)| *id)).await?;
     let still_pending = rows.iter().filter(|row| row.state() == State::Pending);
     end_jobs(tx, still_pending.map(|row| EndingJob::waiting(row, JobEnd::GaveWayToTick, tx.now)).collect())
         .await

@@ -39,13 +39,14 @@ async fn a_type_and_a_host_that_have_gone_are_pruned_with_their_history(database
 
     let it = before.peer(each).await;
     let pass_hours = async |hours: i64| {
-        for (table, column) in
-            [("job_schedules", "handled_until"), ("job_types", "unloaded_since"), ("jobs", "place")]
-        {
+        for (table, column) in [("job_schedules", "handled_until"), ("jobs", "place")] {
             it.sql(format!("UPDATE @{table} SET {column} = {column} - {}", hours * 3_600_000)).await;
         }
     };
     assert_eq!(prune(&it).await, [3, 3, 1]);
+    let year = it.now().await.to_string()[..4].to_owned();
+    it.sql(format!("UPDATE @job_types SET policy = REPLACE(policy, 'since\":\"{year}', 'since\":\"2000')"))
+        .await;
     // The retention is over, but not the day within which missed ticks are caught up.
     pass_hours(20).await;
     assert_eq!(prune(&it).await, [3, 3, 1]);

@@ -80,6 +80,25 @@ fn a_limit_on_processes_is_named_and_spends_no_attempt() {
 }
 
 #[test]
+#[ignore = "needs root; use tests/run"]
+fn a_type_whose_user_may_start_no_process_holds_up_no_other() {
+    let world = World::new(
+        "jobs.short = { command = 'true', user = 'daemon', cwd = '/' }\njobs.other.command = 'true'",
+    );
+    if !has_root_rights(&world) {
+        return;
+    }
+    let user = ["--reuid=daemon", "sleep", "600"];
+    let _others_of_that_user = [0, 1].map(|_| world.spawn(&mut world.program("setpriv", &user)));
+    // The limit does not bind root, but it binds the commands that become another user.
+    let _node = start_by(&world, &format!("exec prlimit --nproc=1 {CRONCE} run"));
+    world.enqueue_all("short", (0..50).map(|n| json!(n)));
+    world.wait_for_problem("node", &["cannot start more jobs", "(short)"]);
+    world.enqueue_all("other", (0..50).map(|n| json!(n)));
+    assert_all_succeed_at_once(&world, 50);
+}
+
+#[test]
 fn a_command_is_never_started_on_the_actors_thread() {
     let world = World::new(&format!("jobs.it.command = 'echo $PPID >> guardians; {WAITS}'"));
     let node = world.start(&[]);

@@ -8,10 +8,11 @@ use crate::support::*;
 on_each_database!(
     a_refused_result_is_one_jobs_problem_and_is_given_up,
     a_refused_start_is_one_jobs_problem,
+    a_type_whose_results_are_all_refused_is_held_back,
     a_refused_enqueue_fails_only_its_own_request,
     a_job_that_cannot_be_pruned_stops_no_other_chore,
 );
-on_each_database!(@servers a_held_row_costs_only_its_own_job a_held_row_is_named_before_it_costs_anything a_locked_table_spends_no_attempt);
+on_each_database!(@servers a_held_cursor_stops_only_its_own_schedule a_held_row_costs_only_its_own_job a_held_row_is_named_before_it_costs_anything a_locked_table_spends_no_attempt);
 
 fn a_held_row_costs_only_its_own_job(stores: Stores) {
     let world = World::on(
@@ -65,13 +66,15 @@ fn a_locked_table_spends_no_attempt(stores: Stores) {
         stores,
         &format!("node.concurrency = 4\njobs.it = {{ command = '{WAITS}', max_attempts = 1 }}"),
     );
-    let _node = world.start(&[]);
+    let node = world.start(&[]);
     world.enqueue_all("it", (0..20).map(|n| json!(n)));
     world.wait_for_lines("starts", 4);
     let transaction = OpenTransaction::locking_jobs(&world.database_url(), &world.prefix).unwrap();
     world.write("go", "");
     world.wait_for_problem("node", &["cannot save a result", "locked"]);
-    world.wait_for_problem("node", &["cannot change job", "locked"]);
+    wait_until("a claim has waited in vain", || {
+        !node.logs("cannot change a job").is_empty() || !node.logs("cannot claim").is_empty()
+    });
     if world.database_url().starts_with("postgres") {
         // A statement that the node had given up on, and that still waited, would commit after all.
         let abandoned = "SELECT COUNT(*) FROM pg_locks WHERE relation = '@jobs'::regclass AND waitstart < now() - interval '5s'";
@@ -108,6 +111,36 @@ fn a_refused_result_is_one_jobs_problem_and_is_given_up(stores: Stores) {
     assert!(job["detail"].as_str().unwrap().contains("its result (succeeded) could not be saved"), "{job}");
     assert_succeeds_at_once(&world, &same_key);
     world.wait_until_well();
+}
+
+fn a_held_cursor_stops_only_its_own_schedule(stores: Stores) {
+    let schedule = |n| format!("jobs.s{n} = {{ schedule = '* * * * * *', command = 'echo >> ticks-{n}' }}\n");
+    let world = World::on(stores, &(0..9).map(schedule).collect::<String>());
+    let _node = world.start(&[]);
+    world.wait_for_lines("ticks-0", 1);
+    let update =
+        format!("UPDATE {}job_schedules SET loaded_at = loaded_at + 1 WHERE name = 's0'", world.prefix);
+    let transaction = OpenTransaction::after(&world.database_url(), &update).unwrap();
+    world.wait_for_problem("node", &["cannot fire ticks of s0", "locked"]);
+    for file in (1..9).map(|n| format!("ticks-{n}")) {
+        world.wait_for_lines(&file, world.lines(&file).len() + 1);
+    }
+    wait_until("no other type is blamed", || world.problems().iter().all(|problem| problem["type"] == "s0"));
+    drop(transaction);
+    world.wait_until_well();
+}
+
+fn a_type_whose_results_are_all_refused_is_held_back(stores: Stores) {
+    let world = World::on(stores, "jobs.it.command = 'echo >> starts'\njobs.other.command = 'true'");
+    world.enqueue_all("it", (0..400).map(|n| json!(n)));
+    let other = world.enqueue("other", json!(1));
+    sql::refuse(&world.database_url(), &world.prefix, "UPDATE", "NEW.type = 'it' AND NEW.status > 1")
+        .unwrap();
+    let _node = world.start(&[]);
+    world.wait_for_problem("node", &["cannot save a result of it"]);
+    // It is last in the queue, so it starts only once the others are held back.
+    assert_succeeds_at_once(&world, &other);
+    assert!(world.lines("starts").len() < 400);
 }
 
 fn a_refused_start_is_one_jobs_problem(stores: Stores) {

@@ -14,6 +14,7 @@ const CONFIG: &str = "
     [jobs]
     plain.command = 'echo $CRONCE_NODE $CRONCE_JOB_ID >> plain'
     second = { schedule = '* * * * * *', catch_up = 'all', command = 'echo $CRONCE_NODE $CRONCE_TICK >> second' }
+    watched = { hosts = ['old'], command = 'true', expect_success_within = '1h' }
     after-long = { hosts = ['new'], lock_key = 'long', command = 'test -e go' }
     fill-old = { hosts = ['old'], command = 'echo >> filled-old; until [ -e free-old ]; do sleep 0.05; done' }
     fill-new = { hosts = ['new'], command = 'echo >> filled-new; until [ -e free-new ]; do sleep 0.05; done' }
@@ -43,6 +44,7 @@ fn nodes_of_both_releases_share_the_work(stores: Stores) {
 
     let mut new_node = new.start(&["--name", "new", "--host", "new"]);
     assert!(schema_version(&new) > 1);
+    assert_eq!(old.ended(&old.enqueue("watched", json!(null)))["state"], "succeeded");
     let lease_end = || select_number(&old, &format!("SELECT locked_until FROM @jobs WHERE id = {long}"));
     let lease_end_at_upgrade = lease_end();
     let after_long = new.enqueue("after-long", json!(null));
@@ -68,6 +70,13 @@ fn nodes_of_both_releases_share_the_work(stores: Stores) {
     for world in [&old, &new] {
         assert_sees_two_nodes_that_agree(world);
     }
+
+    // A statement that the upgrade had broken would have failed, or ended the driver's thread.
+    assert!(
+        old_node.logs("cannot").is_empty() && !old_node.output().contains("panicked"),
+        "{}",
+        old_node.output()
+    );
 
     wait_until("the old node has renewed its lease", || lease_end() > lease_end_at_upgrade);
     new.write("go", "");

@@ -1,0 +1,89 @@
+//! Holds back the types whose jobs this node cannot start or cannot finish, so that they leave the others alone.
+//!
+//! A shortage is judged by type, because it may be one type's alone: a limit on its user's processes does not touch
+//! other commands, and a limit on the node's does not touch `url` jobs.
+
+use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+use crate::domain::queue::head::{Head, TypedHead};
+use crate::domain::uptime::Uptime;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::Duration;
+
+/// By then the allowance has doubled past any concurrency.
+const SHORTAGE_FORGOTTEN_AFTER: Duration = Duration::from_secs(20);
+/// A type with this many results that cannot be saved, or one for each slot, would only add more.
+const MOST_UNSAVED: usize = 64;
+
+pub struct ShortTypes {
+    most_unsaved: usize,
+    running: HashMap<String, usize>,
+    /// When an attempt of the type last could not start, and how many of it were running then.
+    shortages: HashMap<String, (Uptime, usize)>,
+    with_unsaved: HashSet<String>,
+    held_back: BTreeSet<Head>,
+}
+
+impl ShortTypes {
+    pub fn new(concurrency: usize) -> Self {
+        Self {
+            most_unsaved: concurrency.max(MOST_UNSAVED),
+            running: HashMap::new(),
+            shortages: HashMap::new(),
+            with_unsaved: HashSet::new(),
+            held_back: BTreeSet::new(),
+        }
+    }
+
+    pub fn start(&mut self, jobs: &[ClaimedJob]) {
+        for alike in jobs.chunk_by(|a, b| a.job_type.name == b.job_type.name) {
+            *self.running.entry(alike[0].job_type.name.clone()).or_default() += alike.len();
+        }
+    }
+
+    pub fn end(&mut self, attempt: &FinishedAttempt) {
+        let name = &attempt.job.job_type.name;
+        let Some(running) = self.running.get_mut(name) else { return };
+        *running = running.saturating_sub(1);
+        if attempt.result.is_shortage() {
+            self.shortages.insert(name.clone(), (Uptime::now(), *running));
+        }
+    }
+
+    /// `results` are all that could not be saved.
+    pub fn note_unsaved(&mut self, results: &[FinishedAttempt]) {
+        let mut counts = HashMap::<&String, usize>::new();
+        for attempt in results {
+            *counts.entry(&attempt.job.job_type.name).or_default() += 1;
+        }
+        counts.retain(|_, count| *count >= self.most_unsaved);
+        self.with_unsaved = counts.into_keys().cloned().collect();
+    }
+
+    /// Keeps the heads of the types that may start no job now. Returns how many jobs a claim at the rest may take.
+    pub fn hold_back(&mut self, heads: &mut Vec<TypedHead>) -> usize {
+        let held: Vec<TypedHead> =
+            heads.extract_if(.., |typed| self.allowance(&typed.job_type.name) == 0).collect();
+        self.held_back.extend(held.into_iter().map(|typed| typed.head));
+        heads.iter().map(|typed| self.allowance(&typed.job_type.name)).min().unwrap_or(0)
+    }
+
+    /// Gives up the heads of the types that may start jobs again.
+    pub fn take_freed(&mut self) -> Vec<Head> {
+        self.shortages.retain(|_, (at, _)| at.elapsed() < SHORTAGE_FORGOTTEN_AFTER);
+        let heads = std::mem::take(&mut self.held_back).into_iter();
+        let (freed, held): (Vec<Head>, Vec<Head>) =
+            heads.partition(|head| self.allowance(&head.job_type) > 0);
+        self.held_back.extend(held);
+        freed
+    }
+
+    /// After a shortage a type keeps to the number of jobs that did run, and tries for more: 1, 3, 7 and so on.
+    fn allowance(&self, job_type: &str) -> usize {
+        if self.with_unsaved.contains(job_type) {
+            return 0;
+        }
+        let Some((at, running_then)) = self.shortages.get(job_type) else { return usize::MAX };
+        let allowed = running_then + (1 << at.elapsed().as_secs().min(30)) - 1;
+        allowed.saturating_sub(self.running.get(job_type).copied().unwrap_or(0))
+    }
+}

@@ -1,0 +1,39 @@
+//! One entry in the list of problems.
+
+use crate::domain::words::word_enum;
+use crate::ops::survey::Share;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+word_enum! {
+    /// In the order in which problems are listed: causes before their effects.
+    ProblemKind {
+        NoNode = "no_node",
+        Node = "node",
+        Stalled = "stalled",
+        Failing = "failing",
+        Retrying = "retrying",
+        Overdue = "overdue",
+        Slow = "slow",
+        Disagreement = "disagreement",
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    #[serde(rename = "type")]
+    pub job_type: Option<String>,
+    pub host: Option<String>,
+    pub detail: String,
+}
+
+impl Problem {
+    pub(super) fn new(kind: ProblemKind, job_type: Option<&str>, host: Option<&str>, detail: String) -> Self {
+        Self { kind, job_type: job_type.map(str::to_owned), host: host.map(str::to_owned), detail }
+    }
+
+    pub(super) fn of(kind: ProblemKind, share: &Share, detail: String) -> Self {
+        Self::new(kind, Some(share.job_type), share.host, detail)
+    }
+}
