@@ -5,8 +5,9 @@ use crate::domain::gate::lease::Holding;
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::job::job_type::JobTypes;
 use crate::domain::schedule::configured::Schedules;
-use crate::domain::{ids::Token, queue::wake::Wake, uptime::Uptime, words::counted};
+use crate::domain::{ids::JobId, ids::Token, queue::wake::Wake, uptime::Uptime, words::counted};
 use crate::locks::BackendError;
+use crate::store::StoreError;
 use std::{sync::Arc, time::Duration};
 
 macro_rules! messages {
@@ -24,6 +25,8 @@ pub enum WorkError {
     Backend(Arc<BackendError>),
     #[error("the database is away or refuses writes, with {} not saved", counted(*.unsaved_results, "result"))]
     DatabaseAway { unsaved_results: usize },
+    #[error("the result of job {job} is not saved: {cause}")]
+    ResultNotSaved { job: JobId, cause: Arc<StoreError> },
     #[error("an actor has stopped")]
     ActorStopped,
 }

@@ -37,6 +37,7 @@ pub struct Survey {
     pub cluster: Cluster,
     pub health: HashMap<NodeId, Health>,
     pub silent: Vec<SilentNode>,
+    pub is_read_only: bool,
     pub paused: HashSet<String>,
     pub resumes: HashMap<String, Time>,
     pub watched: Vec<WatchedType>,
@@ -74,12 +75,14 @@ impl Survey {
         Ok(Survey {
             config: config.clone(),
             counted: cache.get(counting).await?,
-            slots: store.slots().await?,
+            // Locks are read before jobs, so that a lasting lock whose holder is not among those is no job's.
             locks: store.held_locks().await?,
+            slots: store.slots().await?,
             // Nodes are read after what they hold, so that one that has just started is not taken for silent.
             cluster: store.cluster().await?,
             health: store.node_health().await?,
             silent: store.silent_nodes().await?,
+            is_read_only: store.is_read_only().await?,
             paused: store.paused().await?,
             resumes: store.resumes().await?,
             watched: store.watched_types().await?,

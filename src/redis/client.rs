@@ -154,5 +154,17 @@ fn failure(settings: &RedisSettings, error: &redis::RedisError) -> RedisError {
     let is_misconfiguration =
         matches!(error.kind(), ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig)
             || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
-    RedisError { server: settings.to_string(), cause: error.to_string(), is_misconfiguration }
+    RedisError { server: settings.to_string(), cause: explain(error.to_string()), is_misconfiguration }
+}
+
+/// Redis quotes the whole script where it does not know `EVAL`, and does not say which command an ACL forbids in one.
+fn explain(cause: String) -> String {
+    if cause.contains("unknown command") {
+        let refusal = cause.split(", with args").next().unwrap_or_default();
+        format!("{refusal}; `url` must name a primary, not a Sentinel")
+    } else if cause.contains("can't run this command") {
+        "its user may not run a command that cronce's scripts need, such as TIME".to_owned()
+    } else {
+        cause
+    }
 }

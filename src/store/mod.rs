@@ -17,6 +17,7 @@ pub use cluster::leftovers::Leftovers;
 pub use db::error::{Result, StoreError};
 pub use db::migrate::Tables;
 pub use db::notify::{Announcement, WakeChannel};
+pub use db::set_aside::RefusedJob;
 pub use gates::claim::{AnsweredCandidate, GatedClaim};
 pub use jobs::claim::Claimed;
 pub use jobs::control::Changed;

@@ -44,13 +44,18 @@ impl Outage {
     }
 
     pub fn succeeded(&mut self) {
+        if self.is_on() && self.logged >= Some(self.began) {
+            tracing::info!(outage = brief(self.began.elapsed()), "can {} again", self.activity);
+        }
+        self.forget();
+    }
+
+    /// For an activity that has nothing left to do. Nothing shows that it would work now, so nothing is logged.
+    pub fn forget(&mut self) {
         if !self.is_on() {
             return;
         }
         self.troubles.clear(self.activity, None);
-        if self.logged >= Some(self.began) {
-            tracing::info!(outage = brief(self.began.elapsed()), "can {} again", self.activity);
-        }
         self.failures = 0;
         self.retry_at = Uptime::default();
     }

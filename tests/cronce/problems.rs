@@ -5,6 +5,7 @@ use crate::support::*;
 
 on_each_database!(
     a_hung_job_that_holds_the_only_slot_stalls_the_ticks,
+    a_schedule_that_skips_every_tick_is_stalled,
     a_type_whose_attempts_all_fail_is_retrying_at_once,
     a_per_host_type_is_judged_on_each_host,
 );
@@ -34,6 +35,26 @@ fn a_hung_job_that_holds_the_only_slot_stalls_the_ticks(stores: Stores) {
     world.write("go", "");
     world.wait_until_well();
     assert_eq!(world.job(&hung)["state"], "succeeded");
+}
+
+fn a_schedule_that_skips_every_tick_is_stalled(stores: Stores) {
+    let config = format!(
+        "defaults.expect_start_within = '2s'
+         jobs.hung = {{ schedule = '* * * * * *', command = '{WAITS}', lock_key = 'k', priority = 9 }}
+         jobs.hasty = {{ schedule = '* * * * * *', command = 'true', lock_key = 'k', start_within = '500ms' }}
+         jobs.shy = {{ schedule = '* * * * * *', command = 'true', lock_key = 'k', on_locked = 'discard' }}"
+    );
+    let world = World::on(stores, &config);
+    let _node = world.start(&[]);
+    world.wait_for_problem("stalled", &["hung has skipped every tick", "is still running on"]);
+    for name in ["hasty", "shy"] {
+        world.wait_for_problem(
+            "stalled",
+            &[&format!("{name} has skipped every tick"), "lock \"k\" is held by", "(hung)"],
+        );
+    }
+    world.write("go", "");
+    world.wait_until_well();
 }
 
 #[test]

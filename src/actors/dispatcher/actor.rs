@@ -20,7 +20,7 @@ impl Dispatcher {
         }
         let unsaved_results = self.unsaved.len() + self.apart.results.len();
         if self.has_waited_enough_for_store() {
-            let error = WorkError::DatabaseAway { unsaved_results };
+            let error = self.why_one_is_unsaved().unwrap_or(WorkError::DatabaseAway { unsaved_results });
             self.drained.answer(if unsaved_results == 0 { Ok(()) } else { Err(error.clone()) });
             return self.finished.answer(Err(error));
         }
@@ -35,6 +35,14 @@ impl Dispatcher {
         }
     }
 
+    fn why_one_is_unsaved(&self) -> Option<WorkError> {
+        let job = &self.apart.results.first().filter(|_| self.unsaved.is_empty())?.job;
+        Some(WorkError::ResultNotSaved {
+            job: job.id,
+            cause: self.apart.failed.get(&job.token)?.cause.clone(),
+        })
+    }
+
     fn has_waited_enough_for_store(&self) -> bool {
         if self.unsaved.is_empty() && self.apart.results.is_empty() {
             let claiming = self.claiming.outage.length().max(self.gated.outage.length());
@@ -44,7 +52,8 @@ impl Dispatcher {
         let is_hopeless = |attempt: &FinishedAttempt| {
             let patience =
                 if self.is_interrupted { LAST_EFFORT } else { attempt.job.job_type.lease.length() };
-            attempt.finished.elapsed() > patience || self.apart.failed.get(&attempt.job.token) == Some(&true)
+            attempt.finished.elapsed() > patience
+                || self.apart.failed.get(&attempt.job.token).is_some_and(|it| it.is_given_up)
         };
         (self.unsaved.is_empty() || self.claiming.outage.is_on())
             && self.apart.results.iter().all(|attempt| self.apart.failed.contains_key(&attempt.job.token))

@@ -43,7 +43,7 @@ fn apply(dispatcher: &mut Dispatcher, results: Vec<FinishedAttempt>, unsaved: &H
         leases_over.extend(failure.is_none_or(|it| it.is_given_up).then_some(token));
         apart.failed.remove(&token);
         if let Some(failure) = failure {
-            apart.failed.insert(token, failure.is_given_up);
+            apart.failed.insert(token, failure.clone());
             apart.results.push(attempt);
         }
     }

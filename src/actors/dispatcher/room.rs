@@ -1,4 +1,4 @@
-//! How much more work the node can take on: by slots, by descriptors, and by payload bytes.
+//! How much more work the node can take on: by slots, by descriptors, and by the size of one claim.
 
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::claim_plan::CLAIM_BYTES;
@@ -10,8 +10,6 @@ const MOST_JOBS_AT_ONCE: usize = 1024;
 /// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
 /// serves the other. Below it, the second commit costs more than that gains.
 const HALVED_FROM: usize = 128;
-/// The node claims nothing more while the payloads of its running jobs come to this.
-const MOST_BYTES_IN_FLIGHT: usize = 128 << 20;
 /// A shortage that lasts is met again within this time, since the node keeps trying for more slots.
 const SHORTAGE_LASTS: Duration = Duration::from_secs(6);
 
@@ -22,7 +20,6 @@ pub struct Room {
     /// Slots taken by running attempts, and by claims on their way.
     pub busy_slots: usize,
     running: usize,
-    bytes_in_flight: usize,
     /// After a claim that its payloads filled, the next asks for fewer jobs, so that it locks few that it leaves.
     most_in_next_claim: usize,
 }
@@ -30,22 +27,11 @@ pub struct Room {
 impl Room {
     pub fn new(concurrency: usize, descriptors: Descriptors, metrics: Arc<Metrics>) -> Self {
         let most_in_next_claim = MOST_JOBS_AT_ONCE;
-        Self {
-            concurrency,
-            descriptors,
-            metrics,
-            busy_slots: 0,
-            running: 0,
-            bytes_in_flight: 0,
-            most_in_next_claim,
-        }
+        Self { concurrency, descriptors, metrics, busy_slots: 0, running: 0, most_in_next_claim }
     }
 
     /// How many jobs the next claim may ask for.
     pub fn slots_to_fill(&self) -> usize {
-        if self.bytes_in_flight >= MOST_BYTES_IN_FLIGHT {
-            return 0;
-        }
         let most =
             if self.concurrency < HALVED_FROM { self.concurrency } else { self.concurrency.div_ceil(2) };
         most.min(self.most_in_next_claim).min(self.usable_slots().saturating_sub(self.busy_slots))
@@ -55,7 +41,6 @@ impl Room {
         let bytes: usize = jobs.iter().map(|job| job.payload_bytes).sum();
         self.busy_slots += jobs.len();
         self.running += jobs.len();
-        self.bytes_in_flight += bytes;
         let base = if bytes >= CLAIM_BYTES { jobs.len() } else { self.most_in_next_claim };
         self.most_in_next_claim = (2 * base).min(MOST_JOBS_AT_ONCE);
     }
@@ -63,7 +48,6 @@ impl Room {
     pub fn end(&mut self, attempt: &FinishedAttempt) {
         self.busy_slots -= 1;
         self.running -= 1;
-        self.bytes_in_flight -= attempt.job.payload_bytes;
         if let Some(cause) = attempt.result.error.as_ref().filter(|_| attempt.result.is_shortage()) {
             self.report(&format!("job {} ({}): {cause}", attempt.job.id, attempt.job.job_type.name));
         }
@@ -71,8 +55,7 @@ impl Room {
 
     /// Tells the cluster if fewer slots can be filled than `concurrency` says.
     pub fn publish(&self, has_waiting_jobs: bool) {
-        let usable =
-            if self.bytes_in_flight >= MOST_BYTES_IN_FLIGHT { self.running } else { self.usable_slots() };
+        let usable = self.usable_slots();
         self.metrics.usable_slots.set(if usable < self.concurrency { usable.max(1) } else { 0 });
         let Descriptors { limit, attempts, .. } = self.descriptors;
         if has_waiting_jobs && attempts < self.concurrency && self.running >= attempts {
@@ -87,7 +70,7 @@ impl Room {
         self.concurrency.min(self.descriptors.attempts)
     }
 
-    fn report(&self, cause: &str) {
+    pub fn report(&self, cause: &str) {
         if self.metrics.troubles.report_for(SHORTAGE_LASTS, "start more jobs", cause) {
             tracing::warn!(error = cause, "cannot start more jobs; they wait, and spend no attempt");
         }

@@ -1,4 +1,4 @@
-//! Holds back the types whose jobs this node cannot start or cannot finish, so that they leave the others alone.
+//! Holds back the types whose jobs this node cannot start, hold in memory or finish, so that they leave the others alone.
 //!
 //! A shortage is judged by type, because it may be one type's alone: a limit on its user's processes does not touch
 //! other commands, and a limit on the node's does not touch `url` jobs.
@@ -13,10 +13,21 @@ use std::time::Duration;
 const SHORTAGE_FORGOTTEN_AFTER: Duration = Duration::from_secs(20);
 /// A type with this many results that cannot be saved, or one for each slot, would only add more.
 const MOST_UNSAVED: usize = 64;
+/// While the payloads of its running jobs come to this, a node claims no more of the types that have [`HEAVY_FROM`] of it.
+const MOST_PAYLOAD_BYTES: usize = 128 << 20;
+const HEAVY_FROM: usize = 1 << 20;
+
+/// The running jobs of one type.
+#[derive(Clone, Copy, Default)]
+struct Running {
+    jobs: usize,
+    payload_bytes: usize,
+}
 
 pub struct ShortTypes {
     most_unsaved: usize,
-    running: HashMap<String, usize>,
+    running: HashMap<String, Running>,
+    payload_bytes: usize,
     /// When an attempt of the type last could not start, and how many of it were running then.
     shortages: HashMap<String, (Uptime, usize)>,
     with_unsaved: HashSet<String>,
@@ -28,6 +39,7 @@ impl ShortTypes {
         Self {
             most_unsaved: concurrency.max(MOST_UNSAVED),
             running: HashMap::new(),
+            payload_bytes: 0,
             shortages: HashMap::new(),
             with_unsaved: HashSet::new(),
             held_back: BTreeSet::new(),
@@ -36,16 +48,22 @@ impl ShortTypes {
 
     pub fn start(&mut self, jobs: &[ClaimedJob]) {
         for alike in jobs.chunk_by(|a, b| a.job_type.name == b.job_type.name) {
-            *self.running.entry(alike[0].job_type.name.clone()).or_default() += alike.len();
+            let bytes: usize = alike.iter().map(|job| job.payload_bytes).sum();
+            let running = self.running.entry(alike[0].job_type.name.clone()).or_default();
+            running.jobs += alike.len();
+            running.payload_bytes += bytes;
+            self.payload_bytes += bytes;
         }
     }
 
     pub fn end(&mut self, attempt: &FinishedAttempt) {
         let name = &attempt.job.job_type.name;
         let Some(running) = self.running.get_mut(name) else { return };
-        *running = running.saturating_sub(1);
+        running.jobs -= 1;
+        running.payload_bytes -= attempt.job.payload_bytes;
+        self.payload_bytes -= attempt.job.payload_bytes;
         if attempt.result.is_shortage() {
-            self.shortages.insert(name.clone(), (Uptime::now(), *running));
+            self.shortages.insert(name.clone(), (Uptime::now(), running.jobs));
         }
     }
 
@@ -77,13 +95,29 @@ impl ShortTypes {
         freed
     }
 
+    pub fn why_payloads_hold_back(&self) -> Option<String> {
+        let name = self.held_back.iter().map(|head| &head.job_type).find(|name| self.is_too_heavy(name))?;
+        let limit = MOST_PAYLOAD_BYTES >> 20;
+        Some(format!(
+            "its running jobs have {limit} MiB of payloads, which is the limit, so jobs of {name} wait"
+        ))
+    }
+
+    fn is_too_heavy(&self, job_type: &str) -> bool {
+        self.payload_bytes >= MOST_PAYLOAD_BYTES && self.running_of(job_type).payload_bytes >= HEAVY_FROM
+    }
+
+    fn running_of(&self, job_type: &str) -> Running {
+        self.running.get(job_type).copied().unwrap_or_default()
+    }
+
     /// After a shortage a type keeps to the number of jobs that did run, and tries for more: 1, 3, 7 and so on.
     fn allowance(&self, job_type: &str) -> usize {
-        if self.with_unsaved.contains(job_type) {
+        if self.with_unsaved.contains(job_type) || self.is_too_heavy(job_type) {
             return 0;
         }
         let Some((at, running_then)) = self.shortages.get(job_type) else { return usize::MAX };
         let allowed = running_then + (1 << at.elapsed().as_secs().min(30)) - 1;
-        allowed.saturating_sub(self.running.get(job_type).copied().unwrap_or(0))
+        allowed.saturating_sub(self.running_of(job_type).jobs)
     }
 }

@@ -7,7 +7,7 @@ use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::index::QueueIndex;
 use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, ids::Token, uptime::Uptime};
 use crate::runner::Descriptors;
-use crate::store::DispatcherStore;
+use crate::store::{DispatcherStore, Unsaved};
 use crate::telemetry::{Metrics, Outage};
 use actix::Recipient;
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -65,8 +65,8 @@ pub(super) struct Apart {
     /// In the order in which they are tried.
     pub results: Vec<FinishedAttempt>,
     pub is_busy: bool,
-    /// The results that have failed here too. Those that are `true` are given up: their leases are left to run out.
-    pub failed: HashMap<Token, bool>,
+    /// The results that have failed here too.
+    pub failed: HashMap<Token, Unsaved>,
     pub retry_at: Uptime,
 }
 

@@ -4,7 +4,7 @@ use super::state::Dispatcher;
 use super::tasks::{TASKS, Task};
 use crate::actors::support::{Driven, in_background};
 use crate::domain::queue::{head::Head, index::Claimable};
-use crate::domain::{job::state::Stage, uptime::Uptime};
+use crate::domain::{gate::name::GateName, job::state::Stage, uptime::Uptime};
 use crate::store::Result;
 use actix::Context;
 use std::time::Duration;
@@ -84,6 +84,8 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         dispatcher.clock.observe(poll.now, began);
         dispatcher.queue.set_paused(poll.paused);
         watch_admission(dispatcher, &poll.heads);
+        report_held_gate(dispatcher, poll.held_gates.first());
+        report_heavy_type(dispatcher);
         dispatcher.queue.add_heads(poll.heads);
         dispatcher.queue.note_gate_due(poll.gate_due);
         dispatcher.room.publish(dispatcher.queue.has_claimable(Claimable::All));
@@ -109,18 +111,36 @@ fn watch_admission(dispatcher: &mut Dispatcher, heads: &[Head]) {
     }
 }
 
+fn report_held_gate(dispatcher: &Dispatcher, gate: Option<&GateName>) {
+    let (troubles, activity) = (&dispatcher.metrics.troubles, "use a lock or limit");
+    match gate {
+        Some(gate) => troubles.report(
+            activity,
+            None,
+            format_args!("another transaction has locked the row of {gate} in cron_locks"),
+        ),
+        None => troubles.clear(activity, None),
+    }
+}
+
+fn report_heavy_type(dispatcher: &Dispatcher) {
+    if let Some(cause) = dispatcher.short_types.why_payloads_hold_back() {
+        dispatcher.room.report(&cause);
+    }
+}
+
 /// An activity that has nothing left to do would never succeed, and so never end its outage.
 fn end_idle_outages(dispatcher: &mut Dispatcher) {
     for task in [Task::Admit, Task::Promote, Task::Unpark] {
         if !due_at(dispatcher, task).is_some_and(Uptime::has_passed) {
-            dispatcher.upkeep.outages[task as usize].succeeded();
+            dispatcher.upkeep.outages[task as usize].forget();
         }
     }
     let is_claiming = dispatcher.claiming.is_busy || dispatcher.gated.is_busy;
     let would_claim = dispatcher.queue.has_claimable(Claimable::All) && dispatcher.room.slots_to_fill() > 0;
     if !is_claiming && !would_claim && dispatcher.unsaved.is_empty() {
-        dispatcher.claiming.outage.succeeded();
-        dispatcher.gated.outage.succeeded();
+        dispatcher.claiming.outage.forget();
+        dispatcher.gated.outage.forget();
     }
 }
 

@@ -9,6 +9,7 @@ use crate::actors::support::Driven;
 use crate::domain::cluster::{Phase, Registration};
 use crate::domain::health::{Health, Trouble};
 use crate::domain::{uptime::Uptime, words::counted};
+use crate::store::RefusedJob;
 use actix::Context;
 use std::time::Duration;
 
@@ -16,6 +17,8 @@ use std::time::Duration;
 /// node has edited a schedule.
 const HEARTBEAT: Duration = Duration::from_secs(2);
 const RESTORE_POLICIES_EVERY: Duration = Duration::from_secs(30);
+/// This bounds the size of a heartbeat.
+const MOST_REFUSED_TYPES_SHOWN: usize = 20;
 
 pub fn run_if_due(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
     let state = &scheduler.registering;
@@ -125,17 +128,25 @@ fn restore_policies(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
 
 fn health(scheduler: &Scheduler) -> Health {
     let mut troubles = scheduler.metrics.troubles.current();
-    if let [(job, cause), others @ ..] = &scheduler.setup.store.jobs_set_aside()[..] {
-        let more = if others.is_empty() {
-            String::new()
-        } else {
-            format!(" and {}", counted(others.len(), "other"))
-        };
-        troubles.push(Trouble { detail: format!("cannot change job {job}{more}: {cause}"), job_type: None });
-    }
+    troubles.extend(refusals(scheduler.setup.store.jobs_set_aside()));
     Health {
         troubles,
         tick_clock_lead_ms: scheduler.registering.tick_clock_lead_ms,
         usable_slots: Some(scheduler.metrics.usable_slots.get() as usize).filter(|slots| *slots > 0),
     }
+}
+
+/// One trouble for each type, which names its first job.
+fn refusals(mut jobs: Vec<RefusedJob>) -> Vec<Trouble> {
+    jobs.sort_by(|a, b| a.job_type.cmp(&b.job_type));
+    let trouble = |of_type: &[RefusedJob]| {
+        let RefusedJob { id, job_type, cause, .. } = &of_type[0];
+        let more = match of_type.len() - 1 {
+            0 => String::new(),
+            others => format!(" and {}", counted(others, "other")),
+        };
+        let detail = format!("cannot change job {id} ({job_type}){more}: {cause}");
+        Trouble { detail, job_type: Some(job_type.clone()) }
+    };
+    jobs.chunk_by(|a, b| a.job_type == b.job_type).take(MOST_REFUSED_TYPES_SHOWN).map(trouble).collect()
 }

@@ -53,7 +53,9 @@ pub fn what_opens(gate: &Gate, now: Time) -> String {
     let name = &gate.name;
     match gate.holder_at(now) {
         Some(holder) => format!("{name}, held by {}", holder.description),
-        None if name.is_lock() => format!("{name}, behind an older job or a holder in Redis"),
+        None if name.is_lock() => {
+            format!("{name}, behind an older job (or, if you use Redis, a holder there)")
+        }
         None if gate.starts.is_some() => format!("room under {name} (rate_limit or max_running)"),
         None => format!("room under {name} (max_running)"),
     }

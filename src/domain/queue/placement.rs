@@ -70,15 +70,19 @@ pub struct PlacedBatch<'a> {
 }
 
 /// If many due jobs wait for one gate, parks them all untried. Trying each would delay the jobs behind them.
-/// Each job comes with the gate at which it would wait.
-pub fn park_backlogs(jobs: Vec<(Placement<'_>, Option<GateName>)>, now: Time) -> PlacedBatch<'_> {
+/// Each job comes with the gate at which it would wait. Parking needs the gate's row, so none is parked at `held`.
+pub fn park_backlogs<'a>(
+    jobs: Vec<(Placement<'a>, Option<GateName>)>,
+    held: &BTreeSet<GateName>,
+    now: Time,
+) -> PlacedBatch<'a> {
     let mut due_counts = HashMap::<&GateName, usize>::new();
     for (placement, gate) in &jobs {
         if let Some(gate) = gate.as_ref().filter(|_| placement.ready_at <= now) {
             *due_counts.entry(gate).or_default() += 1;
         }
     }
-    due_counts.retain(|_, count| *count > MOST_TRIED_AT_ONE_GATE);
+    due_counts.retain(|gate, count| *count > MOST_TRIED_AT_ONE_GATE && !held.contains(gate));
     let gates_to_make_due: BTreeSet<GateName> = due_counts.into_keys().cloned().collect();
     let placements = jobs.into_iter().map(|(placement, gate)| Placement {
         parked_at: gate.filter(|gate| placement.ready_at <= now && gates_to_make_due.contains(gate)),
@@ -88,11 +92,15 @@ pub fn park_backlogs(jobs: Vec<(Placement<'_>, Option<GateName>)>, now: Time) ->
 }
 
 /// [`park_backlogs`] for new jobs.
-pub fn place_new_jobs<'a>(jobs: impl Iterator<Item = &'a NewJob>, now: Time) -> PlacedBatch<'a> {
+pub fn place_new_jobs<'a>(
+    jobs: impl Iterator<Item = &'a NewJob>,
+    held: &BTreeSet<GateName>,
+    now: Time,
+) -> PlacedBatch<'a> {
     let with_gate = |job: &'a NewJob| {
         (Placement::of_new(job, now), job.job_type.gate_to_park_at(job.lock.clone(), job.limit.clone()))
     };
-    park_backlogs(jobs.map(with_gate).collect(), now)
+    park_backlogs(jobs.map(with_gate).collect(), held, now)
 }
 
 #[cfg(test)]
@@ -118,7 +126,7 @@ mod tests {
         jobs.extend((0..17).map(|_| job("many", now)));
         jobs.extend((0..16).map(|_| job("few", now)));
 
-        let batch = park_backlogs(jobs, now);
+        let batch = park_backlogs(jobs, &BTreeSet::new(), now);
         let stages: Vec<Stage> = batch.placements.iter().map(|placement| placement.stage(now)).collect();
         assert_eq!(stages, [&[Stage::Delayed; 2][..], &[Stage::Parked; 17], &[Stage::Gated; 16]].concat());
         assert_eq!(batch.gates_to_make_due, [GateName::Lock("many".into())].into());

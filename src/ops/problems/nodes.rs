@@ -12,7 +12,7 @@ use std::collections::BTreeSet;
 /// The types, and under `per_host` the hosts, that have work and no node to do it.
 pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Problem> {
     if survey.cluster.nodes.is_empty() {
-        return vec![Problem::new(ProblemKind::NoNode, None, None, "no node is running".to_owned())];
+        return vec![Problem::new(ProblemKind::NoNode, None, None, why_no_node(survey))];
     }
     let mut problems = Vec::new();
     for name in survey.type_names() {
@@ -39,7 +39,12 @@ pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Probl
         let expected = listed.iter().map(String::as_str).filter(|_| expects_each_host);
         let with_jobs = of_type.iter().filter_map(|share| share.host).filter(|host| waiting(Some(host)) > 0);
         for host in BTreeSet::from_iter(expected.chain(with_jobs)).into_iter().filter(|host| !is_up(host)) {
-            complain(Some(host), "; that host is down, or its name is spelt differently");
+            let has_node = survey.cluster.nodes.iter().any(|node| node.host.eq_ignore_ascii_case(host));
+            let hint = match has_node {
+                true => "; the nodes there are draining, or their configs leave the type out",
+                false => "; that host is down, runs only `cronce tick`, or has another name",
+            };
+            complain(Some(host), hint);
         }
         if !survey.cluster.runs(name, None)
             && (waiting(None) > 0 || (schedule.is_some() && !expects_each_host))
@@ -49,6 +54,22 @@ pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Probl
         }
     }
     problems
+}
+
+/// A node that stops takes itself off the register. One that is still on it may be running, and unable to say so.
+fn why_no_node(survey: &Survey) -> String {
+    let Some(last) = survey.silent.iter().max_by_key(|node| node.last_heard()) else {
+        return "no node is running".to_owned();
+    };
+    let doubt = match survey.is_read_only {
+        true => "the database is read-only",
+        false => "it may be cut off, or unable to write its row in cron_nodes",
+    };
+    format!(
+        "no node is running that can be heard; the last was {}, {}: {doubt}",
+        last.name,
+        last.last_heard().relative_to(survey.now)
+    )
 }
 
 /// With no node that defines its type, a delayed job stays delayed after its time has come.

@@ -5,6 +5,7 @@
 use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::TypeRules;
 use crate::domain::gate::state::Gates;
+use crate::domain::ids::Token;
 use crate::domain::job::slots::{RunningJob, by_type};
 use crate::domain::job::state::{Reason, Stage};
 use crate::domain::job::wait::what_opens;
@@ -75,11 +76,13 @@ impl Suspect<'_> {
             Stage::Delayed | Stage::Ready | Stage::Gated | Stage::Parked => {
                 waited > self.rules.expect_start_within()
             }
-            // Under `start_within`, a tick that finds no slot is skipped before it has waited for long.
+            // A schedule that gets nowhere may have no waiting job, since its ticks are skipped.
             Stage::Skipped => {
-                self.timetable.is_some()
-                    && self.last_progress() < Some(self.tally.latest)
-                    && self.why_no_slot().is_some()
+                self.last_progress() < Some(self.tally.latest)
+                    && self.first_tick_not_run().is_some_and(|tick| {
+                        self.waited_since(tick) > self.rules.expect_start_within()
+                            || self.why_no_slot().is_some()
+                    })
             }
             _ => false,
         }
@@ -92,8 +95,13 @@ impl Suspect<'_> {
             // The record of a tick that never became a job has no `ready_at`.
             let was_too_late =
                 job.ready_at.is_some() && job.reason.as_deref() == Some(Reason::Missed.as_str());
-            let cause = self.why_no_slot().filter(|_| was_too_late)?;
-            return Some(format!("the last tick of {subject} did not start in time: {cause}"));
+            if let Some(cause) = self.why_no_slot().filter(|_| was_too_late) {
+                return Some(format!("the last tick of {subject} did not start in time: {cause}"));
+            }
+            let (cause, since) = self.what_makes_ticks_skip(job, gates)?;
+            let waited = self.waited_since(since.max(self.first_tick_not_run()?));
+            return (waited > self.rules.expect_start_within())
+                .then(|| format!("{subject} has skipped every tick for {}: {cause}", brief(waited)));
         }
         // A job that was given a time in the past has waited only since it was made.
         let created_at = job.created_at.filter(|_| job.ready_at == Some(self.tally.earliest));
@@ -113,15 +121,48 @@ impl Suspect<'_> {
         Some(format!("{subject} has waited {} to start: {cause}", brief(waited)))
     }
 
+    /// The running job or the lock that is in the way of the ticks, and since when as far as that is known.
+    fn what_makes_ticks_skip(&self, last_tick: &Sample, gates: &Gates) -> Option<(String, Time)> {
+        let reason: Reason = last_tick.reason.as_deref()?.parse().ok()?;
+        if matches!(reason, Reason::Paused | Reason::Elsewhere) || self.rules.has_rate_limit {
+            return None;
+        }
+        if let Some(job) = self.share.running.last() {
+            return Some((format!("job {} is still running on {}", job.id, job.node), job.started_at));
+        }
+        let gate = gates.get(last_tick.lock_key.as_ref()?)?;
+        let holder = gate.holder_at(self.survey.now)?;
+        Some((format!("{} is held by {}", gate.name, holder.description), self.held_since(holder.token)?))
+    }
+
     /// Waiting at a lock or limit is a chosen reason for as long as the jobs ahead move on.
     fn why_gate_is_stuck(&self, job: &Sample, gates: &Gates) -> Option<String> {
         let (gate, now) = (gates.get(job.parked_at.as_ref()?)?, self.survey.now);
-        let token = gate.holder_at(now).map(|holder| holder.token);
-        let is_stuck = match self.survey.slots.running.iter().find(|holder| Some(holder.token) == token) {
-            Some(holder) => holder.started_at + self.rules.expect_start_within() < now,
-            None => self.stands_still() && (token.is_some() || !self.rules.has_rate_limit),
+        let unchanged_since = match gate.holder_at(now) {
+            Some(holder) => self.held_since(holder.token)?,
+            None if self.rules.has_rate_limit => return None,
+            // A free lock's `expires_at` is when it was last released.
+            None if gate.name.is_lock() => gate.expires_at,
+            None => self.last_progress().unwrap_or_default(),
         };
-        is_stuck.then(|| format!("job {} waits for {}", job.id, what_opens(gate, now)))
+        (unchanged_since + self.rules.expect_start_within() < self.survey.counted.at)
+            .then(|| format!("job {} waits for {}", job.id, what_opens(gate, now)))
+    }
+
+    /// `None` if the lock has only just been taken. It is not recorded when a holder that is no job took its lock,
+    /// so there the share's last progress stands in.
+    fn held_since(&self, token: Token) -> Option<Time> {
+        let Survey { slots, locks, .. } = self.survey;
+        let job = slots.running.iter().find(|job| job.token == token);
+        let is_lasting = || locks.iter().any(|lock| lock.token == token);
+        job.map(|job| job.started_at)
+            .or_else(|| is_lasting().then(|| self.last_progress().unwrap_or_default()))
+    }
+
+    /// For the tally of skipped jobs. `None` if the type has no schedule.
+    fn first_tick_not_run(&self) -> Option<Time> {
+        let timetable = self.timetable?;
+        self.last_progress().map_or(Some(self.tally.earliest), |at| timetable.next(at))
     }
 
     fn why_not_claimed(&self, job: &Sample) -> Option<String> {
@@ -130,16 +171,14 @@ impl Suspect<'_> {
         if has_come_from_gate && !self.stands_still() {
             return None;
         }
-        let slots: i64 =
-            self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.concurrency).sum();
         let passed_over = || {
             format!(
-                "a slot is free, but no node has claimed job {}; its row may be locked, or Redis away",
+                "a slot is free, but no node has claimed job {}; unless a node names the cause, its row may be locked",
                 job.id
             )
         };
         self.why_no_slot().or_else(|| {
-            if self.tally.count > slots && !self.stands_still() {
+            if self.tally.count > self.slot_count() && !self.stands_still() {
                 let holders =
                     self.what_takes_the_slots().map(|cause| format!("; {cause}")).unwrap_or_default();
                 return Some(format!("a backlog of {} is due{holders}", counted(self.tally.count, "job")));
@@ -170,9 +209,14 @@ impl Suspect<'_> {
             self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.id).collect();
         let holders: Vec<&RunningJob> =
             self.survey.slots.running.iter().filter(|job| runners.contains(&job.node_id)).collect();
+        let (taken, all) = (holders.len() as i64, self.slot_count());
         self.why_no_slot().or_else(|| {
-            (!holders.is_empty()).then(|| format!("the slots are taken by {}", by_type(&holders)))
+            (2 * taken >= all).then(|| format!("{taken} of {all} slots are taken, by {}", by_type(&holders)))
         })
+    }
+
+    fn slot_count(&self) -> i64 {
+        self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.concurrency).sum()
     }
 
     fn why_no_slot(&self) -> Option<String> {

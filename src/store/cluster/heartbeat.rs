@@ -2,8 +2,9 @@
 
 use super::nodes::{LIVE_FOR, is_alive};
 use crate::domain::time::{Time, millis};
-use crate::domain::{cluster::Registration, health::Health, ids::JobId};
+use crate::domain::{cluster::Registration, health::Health};
 use crate::store::db::batch::insert_all;
+use crate::store::db::set_aside::RefusedJob;
 use crate::store::db::{error::Result, meta::read_meta, session::Session, transaction::Tx};
 use crate::store::gates::parking::make_waiting_lock_keys_due;
 use crate::store::parts::SchedulerStore;
@@ -30,9 +31,9 @@ impl SchedulerStore {
         Ok(Heartbeat { now: edits.now, schedule_edits: edits.number })
     }
 
-    /// The jobs that this process has lately set aside, each with the database's reason.
-    pub fn jobs_set_aside(&self) -> Vec<(JobId, String)> {
-        self.db.set_aside().causes()
+    /// The jobs that this process has lately set aside, in the order of their ids.
+    pub fn jobs_set_aside(&self) -> Vec<RefusedJob> {
+        self.db.set_aside().jobs()
     }
 }
 

@@ -6,8 +6,11 @@
 
 use super::database::Database;
 use super::error::Result;
-use super::transaction::Tx;
+use super::{session::Session, transaction::Tx};
 use crate::domain::{ids::JobId, uptime::Uptime};
+use entity::Text;
+use entity::jobs::{Column, Entity as Jobs};
+use sea_orm::{ColumnTrait, QueryFilter};
 use std::{cell::RefCell, collections::BTreeSet, time::Duration};
 
 /// The search gives up after this long, so that the caller's other work goes on.
@@ -33,6 +36,7 @@ impl Database {
     pub async fn write_setting_aside<T>(&self, work: impl AsyncFn(&Tx) -> Result<T>) -> Result<T> {
         let (give_up, chosen) = (Uptime::now() + SEARCH_FOR, RefCell::new(BTreeSet::new()));
         let (mut database, mut only) = (self.with_lock_patience(FIRST_LOCK_PATIENCE), None);
+        let mut search_began = Uptime::now();
         loop {
             let tried = database.write(async |tx| {
                 tx.choice.borrow_mut().only.clone_from(&only);
@@ -46,11 +50,21 @@ impl Database {
             };
             let suspects: Vec<JobId> = chosen.take().into_iter().collect();
             only = match suspects[..] {
-                [culprit] if self.set_aside().add(culprit, &error) => None,
-                [] | [_] => return Err(error),
+                [] => return Err(error),
+                [culprit] => {
+                    let Some(job_type) = database.type_of(culprit).await? else { return Err(error) };
+                    self.set_aside().add(culprit, job_type.0, &error, search_began.elapsed());
+                    search_began = Uptime::now();
+                    None
+                }
                 _ => Some(suspects[..suspects.len() / 2].iter().copied().collect()),
             };
             database = self.impatient();
         }
+    }
+
+    async fn type_of(&self, job: JobId) -> Result<Option<Text>> {
+        let query = |db: &Session| db.select_via_primary_key(Jobs).filter(Column::Id.eq(job));
+        Ok(self.read(async |db| db.column(query(db), Column::JobType).await).await?.pop())
     }
 }

@@ -3,6 +3,7 @@
 use super::connect::Connector;
 use super::dialect::Dialect;
 use super::error::{ErrorKind, Result, StoreError, in_time};
+use super::held_gates::HeldGates;
 use super::notify::{Announcement, Announcer, PostgresChannel, WakeChannel};
 use super::pool::{Pool, PooledConnection};
 use super::session::{Session, Shared};
@@ -42,6 +43,7 @@ impl Database {
                 format: Default::default(),
                 file: connector.file.clone(),
                 set_aside: SetAside::default(),
+                held_gates: Default::default(),
                 node_types: Default::default(),
             }),
             pool: Pool::new(connector),
@@ -101,6 +103,10 @@ impl Database {
 
     pub fn set_aside(&self) -> &SetAside {
         &self.shared.set_aside
+    }
+
+    pub fn held_gates(&self) -> &HeldGates {
+        &self.shared.held_gates
     }
 
     pub(super) fn set_format(&self, format: usize) {

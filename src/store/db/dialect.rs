@@ -39,6 +39,15 @@ impl Dialect {
         })
     }
 
+    /// 1 if the server is a replica or has been made read-only, and otherwise 0.
+    pub fn is_read_only(self) -> Expr {
+        self.to_i64(Expr::cust(match self {
+            Self::Sqlite => "0",
+            Self::Postgres => "current_setting('transaction_read_only')::bool::int",
+            Self::MySql { .. } => "CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF')",
+        }))
+    }
+
     pub fn to_i64(self, number: Expr) -> Expr {
         number.cast_as(if matches!(self, Self::MySql { .. }) { "SIGNED" } else { "BIGINT" })
     }

@@ -88,9 +88,13 @@ impl StoreError {
         matches!(self.kind(), ErrorKind::Refused | ErrorKind::Duplicate)
     }
 
+    pub fn is_lock_wait(&self) -> bool {
+        self.kind() == ErrorKind::Locked
+    }
+
     /// Whether the cause may lie in only some of the rows, so that the others would pass without them.
     pub fn concerns_rows(&self) -> bool {
-        self.is_refusal() || self.kind() == ErrorKind::Locked
+        self.is_refusal() || self.is_lock_wait()
     }
 
     pub(super) fn kind(&self) -> ErrorKind {

@@ -8,6 +8,7 @@ pub mod database;
 pub mod dialect;
 pub mod disk;
 pub mod error;
+pub mod held_gates;
 pub mod meta;
 pub mod migrate;
 pub mod notify;

@@ -5,7 +5,7 @@
 
 use super::dialect::Dialect;
 use super::error::{Result, in_time};
-use super::{set_aside::SetAside, sqlite_file::SqliteFile};
+use super::{held_gates::HeldGates, set_aside::SetAside, sqlite_file::SqliteFile};
 use crate::domain::cluster::LoadedTypes;
 use crate::domain::time::Time;
 use sea_orm::sea_query::extension::mysql::{IndexHintScope, MySqlSelectStatementExt};
@@ -36,6 +36,7 @@ pub struct Shared {
     /// Set on SQLite.
     pub file: Option<Arc<SqliteFile>>,
     pub set_aside: SetAside,
+    pub held_gates: HeldGates,
     /// The types of each live node, by revision. A node may list 10,000, and they rarely change.
     pub node_types: Mutex<HashMap<i64, Arc<LoadedTypes>>>,
 }

@@ -1,6 +1,6 @@
 //! Keeps one bad item from failing the others that share its batch.
 
-use super::error::{ErrorKind, Result, StoreError};
+use super::error::{Result, StoreError};
 use std::{collections::VecDeque, sync::Arc};
 
 /// Each wait for a lock takes a second. After this many, the rest is left to the caller's next try.
@@ -25,7 +25,7 @@ pub async fn sift<'a, T, R>(items: &'a [T], work: impl AsyncFn(&'a [T]) -> Resul
             }
             Err(error) => Arc::new(error),
         };
-        lock_waits += usize::from(error.kind() == ErrorKind::Locked);
+        lock_waits += usize::from(error.is_lock_wait());
         if !error.concerns_rows() || lock_waits == MOST_LOCK_WAITS {
             sifted
                 .failed

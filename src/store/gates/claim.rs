@@ -38,7 +38,7 @@ pub struct GatedClaim {
     pub jobs: Vec<ClaimedJob>,
     /// How many candidates found a gate closed.
     pub parked: usize,
-    /// The candidates whose rows were locked by another transaction, or are set aside.
+    /// The candidates that are set aside, or whose own rows or gates' rows another transaction holds.
     pub passed_over: Vec<JobId>,
 }
 
@@ -73,8 +73,7 @@ impl DispatcherStore {
     ) -> Result<GatedClaim> {
         self.db
             .write_setting_aside(async |tx| {
-                let chosen: HashSet<JobId> =
-                    tx.choose(answered.iter().map(|it| it.candidate.id)).into_iter().collect();
+                let chosen = choose_candidates(tx, answered);
                 let candidates =
                     || answered.iter().map(|it| &it.candidate).filter(|it| chosen.contains(&it.id));
                 let names: BTreeSet<GateName> =
@@ -102,6 +101,16 @@ impl DispatcherStore {
             })
             .await
     }
+}
+
+fn choose_candidates(tx: &Tx, answered: &[AnsweredCandidate]) -> HashSet<JobId> {
+    let held = tx.shared.held_gates.names();
+    let may_be_tried = |candidate: &&Candidate| {
+        !tx.shared.set_aside.has_whole_type(&candidate.job_type.name)
+            && !candidate.gates.iter().any(|gate| held.contains(gate))
+    };
+    let candidates = answered.iter().map(|it| &it.candidate).filter(may_be_tried);
+    tx.choose(candidates.map(|candidate| candidate.id)).into_iter().collect()
 }
 
 /// Keeps an expired lock held while its job is still marked as running. Otherwise another job could take the

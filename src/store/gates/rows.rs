@@ -6,7 +6,9 @@ use crate::domain::ids::{Fence, NodeId, Token};
 use crate::domain::time::Time;
 use crate::store::db::batch::{insert_all, update_each};
 use crate::store::db::meta::read_meta;
-use crate::store::db::{error::Result, session::Session, transaction::Tx, values::gate_bytes};
+use crate::store::db::{
+    error::Result, error::StoreError, session::Session, transaction::Tx, values::gate_bytes,
+};
 use entity::cron_locks::{self, Column, Entity as Locks};
 use entity::meta::MetaKey;
 use sea_orm::{ActiveValue::Set, DerivePartialModel, QueryOrder, QuerySelect, Select};
@@ -59,11 +61,16 @@ pub async fn lock_or_skip_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<G
     .await
 }
 
+/// If it waits for a row in vain, the gates count as [held](super::held).
 pub async fn create_and_lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
     let rows = names
         .iter()
         .map(|name| cron_locks::ActiveModel { name: Set(gate_bytes(name)), ..Default::default() });
-    insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await?;
+    let inserted = insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await;
+    if inserted.as_ref().is_err_and(StoreError::is_lock_wait) {
+        tx.shared.held_gates.add(names);
+    }
+    inserted?;
     lock_gates(tx, names).await
 }
 

@@ -4,7 +4,7 @@
 use super::end::{EndingJob, end_jobs};
 use super::keys::{Original, find_originals, gate_key_columns, key_columns, remember_absorbed_keys};
 use super::queue::{Move, move_jobs};
-use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, not_set_aside, payload_size};
+use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, not_set_aside_in, payload_size};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::JobType;
 use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, NewJob, When};
@@ -71,8 +71,8 @@ impl DispatcherStore {
 async fn oldest_inserted(tx: &Tx, heads: &[TypedHead]) -> Result<(Vec<JobId>, bool)> {
     let mut found: Vec<InsertedSize> = Vec::new();
     for typed in heads {
-        let oldest =
-            in_order(tx, Stage::New, &typed.job_type.name).filter(not_set_aside(tx)).limit(BATCH as u64);
+        let name = &typed.job_type.name;
+        let oldest = in_order(tx, Stage::New, name).filter(not_set_aside_in(tx, name)).limit(BATCH as u64);
         found.extend(
             tx.fetch(oldest.column(Column::Id).column_as(payload_size(tx.dialect), "size").as_query())
                 .await?,
@@ -134,7 +134,7 @@ async fn admit_rows(tx: &Tx, rows: &[JobRow], types: &HashMap<&str, &Arc<JobType
     }
     remember_absorbed_keys(tx, duplicates).await?;
 
-    let placed = place_new_jobs(fresh.iter().map(|(_, job)| *job), tx.now);
+    let placed = place_new_jobs(fresh.iter().map(|(_, job)| *job), &tx.shared.held_gates.names(), tx.now);
     for ((row, job), to) in fresh.iter().zip(placed.placements) {
         let created_at = Set(Some(row.created_at.unwrap_or(tx.now).0));
         moves.push(Move {

@@ -88,7 +88,7 @@ async fn would_starve_leases(tx: &Tx, began: Uptime) -> Result<bool> {
 pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
     let originals = find_originals(tx, jobs).await?;
     let fresh = || jobs.iter().zip(&originals).filter(|(_, original)| original.is_none()).map(|(job, _)| job);
-    let placed = place_new_jobs(fresh(), tx.now);
+    let placed = place_new_jobs(fresh(), &tx.shared.held_gates.names(), tx.now);
     let mut new_ids =
         insert_queued(tx, &placed.placements, fresh().map(|job| new_row(job, tx.now))).await?.into_iter();
 

@@ -1,6 +1,6 @@
 //! Reads the first jobs at several heads, without locking any, so that free slots can be shared among them.
 
-use super::rows::{from_head, may_run_on, not_set_aside, payload_size};
+use super::rows::{from_head, may_run_on, not_set_aside_in, payload_size};
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob};
 use crate::domain::queue::head::{Head, TypedHead};
@@ -8,6 +8,7 @@ use crate::domain::queue::rank::Rank;
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::session::Session;
 use crate::store::db::{dialect::literal, error::Result};
+use crate::store::gates::held::not_behind_held_gate;
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::{FromQueryResult, QueryFilter, QuerySelect, Select};
@@ -63,7 +64,9 @@ fn first_jobs(db: &Session, TypedHead { head, job_type }: &TypedHead, host: &str
     // or has set that one aside.
     let jobs = match job_type.policy.one_at_a_time {
         true => from_head(db, &Head { rank: Rank::FIRST, ..head.clone() }),
-        false => from_head(db, head).filter(not_set_aside(db)),
+        false => from_head(db, head)
+            .filter(not_set_aside_in(db, &job_type.name))
+            .filter(not_behind_held_gate(db, job_type)),
     };
     jobs.filter(may_run_on(host))
         .columns([Column::Place, Column::Id, Column::ReadyAt, Column::LockKey, Column::LimitKey])

@@ -1,9 +1,9 @@
 //! One look at the whole queue, whose cost depends on the number of types and not of jobs.
 
 use super::rows::RankRow;
-use crate::domain::job::state::Stage;
 use crate::domain::queue::head::Head;
 use crate::domain::time::Time;
+use crate::domain::{gate::name::GateName, job::state::Stage};
 use crate::store::cluster::types::paused_types;
 use crate::store::db::error::Result;
 use crate::store::db::session::{Session, subquery};
@@ -13,7 +13,7 @@ use entity::jobs::{Column, Entity as Jobs, Index};
 use entity::{Flag, Text, job_types};
 use sea_orm::sea_query::Query;
 use sea_orm::{ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect};
-use std::{collections::HashSet, ops::RangeInclusive};
+use std::{collections::BTreeSet, collections::HashSet, ops::RangeInclusive};
 
 const PAGE: usize = 128;
 
@@ -24,6 +24,8 @@ pub struct QueuePoll {
     pub paused: HashSet<String>,
     /// When a gate is next due to unpark a job.
     pub gate_due: Option<Time>,
+    /// The gates that this node has needed, and whose rows another transaction holds.
+    pub held_gates: BTreeSet<GateName>,
 }
 
 #[derive(FromQueryResult)]
@@ -44,7 +46,8 @@ struct IndexEntry {
 
 impl DispatcherStore {
     pub async fn poll(&self) -> Result<QueuePoll> {
-        self.db
+        let poll = self
+            .db
             .read(async |db| {
                 let heads = heads_of_stages(db, Stage::New..=Stage::Gated).await?;
                 let any_paused = db.select(job_types::Entity).expr(job_types::Column::Paused.max());
@@ -56,9 +59,10 @@ impl DispatcherStore {
                 let Overview { now, gate_due, any_paused } = db.fetch_one(&query).await?;
                 let paused =
                     if any_paused == Some(Flag::Yes) { paused_types(db).await? } else { HashSet::new() };
-                Ok(QueuePoll { now, heads, paused, gate_due })
+                Ok(QueuePoll { now, heads, paused, gate_due, held_gates: BTreeSet::new() })
             })
-            .await
+            .await?;
+        Ok(QueuePoll { held_gates: self.look_at_held_gates().await, ..poll })
     }
 }
 

@@ -119,6 +119,11 @@ pub fn not_set_aside(db: &Session) -> Condition {
         .add_option((!ids.is_empty()).then(|| db.dialect.is_among(unindexed(Column::Id), ids).not()))
 }
 
+/// [`not_set_aside`] for a query on one type, which may be set aside as a whole.
+pub fn not_set_aside_in(db: &Session, job_type: &str) -> Condition {
+    not_set_aside(db).add_option(db.shared.set_aside.has_whole_type(job_type).then(|| literal(false)))
+}
+
 pub fn in_stage(db: &Session, stage: Stage) -> Select<Jobs> {
     db.select_via(Jobs, Index::ByStage).filter(Column::Stage.eq(stage))
 }

@@ -13,6 +13,7 @@ use entity::jobs::{Column, Entity as Jobs};
 use std::{collections::HashMap, collections::HashSet, sync::Arc};
 
 /// Why a result is still not saved.
+#[derive(Clone)]
 pub struct Unsaved {
     pub cause: Arc<StoreError>,
     /// Whether the database refuses every way to end the attempt, so that its lease should be left to run out.

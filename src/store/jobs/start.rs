@@ -1,7 +1,7 @@
 //! Starts attempts: the one place where a job's row becomes running, and where a [`ClaimedJob`] is built from it.
 
 use super::renew::lease_end_in_seconds;
-use super::rows::{from_head, may_run_on, not_set_aside, payload_size};
+use super::rows::{from_head, may_run_on, not_set_aside_in, payload_size};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::{check::Candidate, lease::Lease, name::GateName};
 use crate::domain::ids::{ClaimId, Fence, JobId};
@@ -242,7 +242,7 @@ fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Job
     from_head(db, &head)
         .filter(may_run_on(&claimer.node.host))
         .filter(is_not_paused(db, &head.job_type))
-        .filter(not_set_aside(db))
+        .filter(not_set_aside_in(db, &head.job_type))
         .limit(wanted.count as u64)
 }
 

@@ -63,6 +63,7 @@ pub struct Sample {
     pub reason: Option<String>,
     #[sea_orm(from_alias = "gate")]
     pub parked_at: Option<GateName>,
+    pub lock_key: Option<GateName>,
 }
 
 #[derive(DerivePartialModel)]
@@ -107,6 +108,13 @@ impl OpsStore {
         self.db.read(async |db| db.rows(db.select(nodes::Entity).filter(is_alive(db).not())).await).await
     }
 
+    pub async fn is_read_only(&self) -> Result<bool> {
+        self.db
+            .read(async |db| db.value(Query::select().expr(db.dialect.is_read_only())).await)
+            .await
+            .map(|flag: i64| flag != 0)
+    }
+
     pub async fn slots(&self) -> Result<Slots> {
         self.db.read(slots).await
     }
@@ -126,7 +134,7 @@ impl OpsStore {
         self.db.read(failed_attempts).await
     }
 
-    /// A sample of each group that has jobs, and the gates at which those are parked.
+    /// A sample of each group that has jobs, and the gates that those need.
     pub async fn samples(&self, groups: &[JobGroup<'_>]) -> Result<(Vec<Option<Sample>>, Gates)> {
         self.db
             .read(async |db| {
@@ -138,8 +146,13 @@ impl OpsStore {
                         samples[sample.group_number as usize] = Some(sample.clone());
                     }
                 }
-                let names: BTreeSet<GateName> =
-                    samples.iter().flatten().filter_map(|it| it.parked_at.clone()).collect();
+                let names: BTreeSet<GateName> = samples
+                    .iter()
+                    .flatten()
+                    .flat_map(|it| [&it.parked_at, &it.lock_key])
+                    .flatten()
+                    .cloned()
+                    .collect();
                 Ok((samples, read_gates(db, &names).await?))
             })
             .await
@@ -209,6 +222,7 @@ fn sample_query(db: &Session, number: usize, group: &JobGroup) -> sea_orm::Selec
             Column::ReadyAt,
             Column::Reason,
             Column::ParkedAt,
+            Column::LockKey,
         ])
         .column_as(db.dialect.to_i64(literal(number as i64)), "group_number")
         .limit(1)

@@ -1,6 +1,6 @@
 //! The locks that are held now.
 
-use crate::domain::{gate::name::GateName, ids::NodeId, time::Time};
+use crate::domain::{gate::name::GateName, ids::NodeId, ids::Token, time::Time};
 use crate::store::db::error::Result;
 use crate::store::parts::OpsStore;
 use entity::cron_locks::{Column, Entity as Locks, Index};
@@ -18,12 +18,15 @@ pub struct HeldLock {
     pub expires_at: Time,
     #[serde(skip)]
     pub node: Option<NodeId>,
+    #[serde(skip)]
+    pub token: Token,
 }
 
 #[derive(DerivePartialModel)]
 #[sea_orm(entity = "Locks")]
 struct HeldRow {
     name: GateName,
+    token: Token,
     holder: Option<String>,
     expires_at: Time,
     node_id: Option<NodeId>,
@@ -49,7 +52,13 @@ impl OpsStore {
                 GateName::Lock(key) => key,
                 other => other.stored(),
             };
-            Some(HeldLock { key, holder: row.holder?, expires_at: row.expires_at, node: row.node_id })
+            Some(HeldLock {
+                key,
+                holder: row.holder?,
+                expires_at: row.expires_at,
+                node: row.node_id,
+                token: row.token,
+            })
         });
         Ok(held.collect())
     }

@@ -41,8 +41,8 @@ async fn states(it: &Fixture) -> Vec<State> {
 
 fn set_aside(it: &Fixture) -> Vec<JobId> {
     let jobs = it.scheduler.jobs_set_aside();
-    assert!(jobs.iter().all(|(_, cause)| cause.contains("not this one")), "{jobs:?}");
-    jobs.into_iter().map(|(id, _)| id).collect()
+    assert!(jobs.iter().all(|job| job.cause.contains("not this one")), "{jobs:?}");
+    jobs.into_iter().map(|job| job.id).collect()
 }
 
 async fn a_held_row_stops_only_its_own_renewal_and_result(database: TestDatabase) {

@@ -146,3 +146,14 @@ fn a_descendant_that_proc_hides_is_killed_too() {
     assert_eq!(world.ended(&world.enqueue("it", json!(1)))["history"][0]["outcome"], "timed_out");
     assert!(!is_alive(&world.lines("pids")[0]));
 }
+
+#[test]
+fn the_limit_on_payload_bytes_is_named_and_holds_back_only_the_heavy_type() {
+    let config = "node.concurrency = 200\njobs.heavy.command = 'exec sleep 600'\njobs.light.command = 'true'";
+    let world = World::new(config);
+    world.enqueue_all("heavy", (0..150).map(|_| json!("x".repeat(1_000_000))));
+    let (light, _node) = (world.enqueue("light", json!(1)), world.start(&[]));
+    world.wait_for_problem("node", &["128 MiB of payloads", "jobs of heavy wait"]);
+    super::assert_succeeds_at_once(&world, &light);
+    assert!((134..140).contains(&world.number("SELECT COUNT(*) FROM @jobs WHERE status = 1")));
+}

@@ -62,7 +62,7 @@ fn a_user_who_may_not_run_the_scripts_is_named_at_the_start_and_as_a_problem() {
     let world = beside_postgres(&server.url.replace("//", "//strict:secret@"), "jobs.it.command = 'true'");
     let node = world.start(&[]);
     assert_eq!(node.logs("cannot use Redis").len(), 1);
-    world.wait_for_problem("node", &["cannot hold locks in Redis"]);
+    world.wait_for_problem("node", &["cannot hold locks in Redis", "TIME"]);
     redis(&server.url, &["ACL", "SETUSER", "strict", "+time"]);
     world.wait_until_well();
 }
@@ -80,4 +80,16 @@ fn the_fields_of_a_host_that_has_gone_are_pruned() {
     let has = |field| redis(url, &["HEXISTS", &key, field]) == ::redis::Value::Int(1);
     wait_until("the fields are pruned", || !has("from:retired:1") && !has("to:retired:1"));
     assert!(has("until"));
+}
+
+#[test]
+#[ignore = "needs servers; use tests/run"]
+fn a_url_that_names_a_sentinel_is_a_problem() {
+    let port = free_port();
+    let world = beside_postgres(&format!("redis://127.0.0.1:{port}"), "jobs.it.command = 'true'");
+    world.write("sentinel.conf", format!("port {port}\nbind 127.0.0.1\n"));
+    let _sentinel = world.spawn(&mut world.program("redis-server", &["./sentinel.conf", "--sentinel"]));
+    let _node = world.start(&[]);
+    let problem = world.wait_for_problem("node", &["cannot hold locks in Redis", "not a Sentinel"]);
+    assert!(!problem["detail"].as_str().unwrap().contains("cjson"), "{problem}");
 }

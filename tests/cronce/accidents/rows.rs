@@ -9,10 +9,11 @@ on_each_database!(
     a_refused_result_is_one_jobs_problem_and_is_given_up,
     a_refused_start_is_one_jobs_problem,
     a_type_whose_results_are_all_refused_is_held_back,
+    a_type_whose_rows_are_all_refused_leaves_time_for_the_others,
     a_refused_enqueue_fails_only_its_own_request,
     a_job_that_cannot_be_pruned_stops_no_other_chore,
 );
-on_each_database!(@servers a_held_cursor_stops_only_its_own_schedule a_held_row_costs_only_its_own_job a_held_row_is_named_before_it_costs_anything a_locked_table_spends_no_attempt);
+on_each_database!(@servers a_held_lock_row_stops_only_its_own_jobs a_drain_names_the_result_that_it_cannot_save a_held_cursor_stops_only_its_own_schedule a_held_row_costs_only_its_own_job a_held_row_is_named_before_it_costs_anything a_locked_table_spends_no_attempt);
 
 fn a_held_row_costs_only_its_own_job(stores: Stores) {
     let world = World::on(
@@ -153,6 +154,57 @@ fn a_refused_start_is_one_jobs_problem(stores: Stores) {
     sql::stop_refusing(&world.database_url(), &world.prefix).unwrap();
     assert_succeeds_at_once(&world, "2");
     world.wait_until_well();
+}
+
+fn a_type_whose_rows_are_all_refused_leaves_time_for_the_others(stores: Stores) {
+    let config = "jobs.plain.command = 'true'
+        jobs.keyed = { command = 'true', lock_key = '{n}' }
+        jobs.other = { command = 'true', lock_key = 'k', max_attempts = 1 }
+        jobs.ticking = { schedule = '* * * * * *', command = 'echo >> ticks' }";
+    let world = World::on(stores, config);
+    for name in ["plain", "keyed"] {
+        world.enqueue_all(name, (0..3000).map(|n| json!({"n": n})));
+    }
+    world.sql("INSERT INTO @jobs (type) SELECT type FROM @jobs WHERE type = 'plain'");
+    world.sql("INSERT INTO @jobs (type) VALUES ('other')");
+    let other = world.number("SELECT MAX(id) FROM @jobs").to_string();
+    sql::refuse(&world.database_url(), &world.prefix, "UPDATE", "NEW.type IN ('plain', 'keyed')").unwrap();
+    let _node = world.start(&[]);
+    assert_succeeds_at_once(&world, &other);
+    world.wait_for_lines("ticks", 3);
+    for name in ["plain", "keyed"] {
+        let problem = world.wait_for_problem("node", &[&format!("({name}) and "), "not this one"]);
+        assert_eq!(problem["type"], name);
+    }
+}
+
+fn a_held_lock_row_stops_only_its_own_jobs(stores: Stores) {
+    let config = "jobs.it = { command = 'true', lock_key = '{key}', max_attempts = 1 }";
+    let world = World::on(stores, config);
+    let _node = world.start(&[]);
+    world.ended(&world.enqueue("it", json!({"key": "held"})));
+    let update = format!("UPDATE {}cron_locks SET fence = fence + 1 WHERE name = 'lock:held'", world.prefix);
+    let transaction = OpenTransaction::after(&world.database_url(), &update).unwrap();
+    world.enqueue_all("it", (0..60).map(|_| json!({"key": "held"})));
+    assert_succeeds_at_once(&world, &world.enqueue("it", json!({"key": "free"})));
+    world.wait_for_problem("node", &["locked the row of lock \"held\""]);
+    assert_eq!(world.problems().len(), 1);
+    drop(transaction);
+    assert_all_succeed_at_once(&world, 62);
+    world.wait_until_well();
+}
+
+fn a_drain_names_the_result_that_it_cannot_save(stores: Stores) {
+    let world = World::on(stores, &format!("jobs.it = {{ command = '{WAITS}', lease = '4s' }}"));
+    let (id, mut node) = (world.enqueue("it", json!(1)), world.start(&[]));
+    world.wait_for_lines("starts", 1);
+    let update = format!("UPDATE {}jobs SET priority = 1 WHERE id = {id}", world.prefix);
+    let _transaction = OpenTransaction::after(&world.database_url(), &update).unwrap();
+    world.write("go", "");
+    node.signal(SIGTERM);
+    assert_eq!(node.exit_code(), Some(1));
+    let cause = format!("the result of job {id} is not saved: another transaction has locked its row");
+    assert!(node.output().contains(&cause), "{}", node.output());
 }
 
 fn a_refused_enqueue_fails_only_its_own_request(stores: Stores) {

@@ -85,3 +85,41 @@ fn large_payloads_get_through_a_slow_link() {
     let _node = world.start(&["--config", "far.toml"]);
     assert_all_succeed_at_once(&world, 40);
 }
+
+#[test]
+#[ignore = "needs servers; use tests/run"]
+fn a_read_only_database_is_named() {
+    let server = Server::start("postgres");
+    let world =
+        World::on(Stores { database: Some(server.url.clone()), redis: None }, "jobs.it.command = 'true'");
+    let _node = world.start(&["--name", "web"]);
+    let set_read_only = |on: &str| {
+        sql::execute(&server.url, &format!("ALTER SYSTEM SET default_transaction_read_only = {on}")).unwrap();
+        sql::execute(&server.url, "SELECT pg_reload_conf()").unwrap();
+    };
+    set_read_only("on");
+    world.wait_for_problem("no_node", &["the last was web", "the database is read-only"]);
+    set_read_only("off");
+    world.wait_until_well();
+}
+
+#[test]
+#[ignore = "needs servers; use tests/run"]
+fn a_missing_grant_stops_only_the_work_that_needs_it() {
+    let (server, user) =
+        (Stores::shared(Some("POSTGRES"), false).database.unwrap(), format!("u{:x}", rand::random::<u64>()));
+    let config =
+        "jobs.bad.command = 'false'\njobs.good = { schedule = '* * * * * *', command = 'echo >> ticks' }";
+    let world = World::on(Stores { database: Some(server.clone()), redis: None }, config);
+    let bad = world.enqueue("bad", json!(1));
+    world.sql(&format!(
+        "CREATE ROLE {user} LOGIN PASSWORD 'secret';
+         GRANT ALL ON @jobs, @cron_locks, @job_types, @job_schedules, @cron_nodes, @cronce_meta, @cronce_absorbed_keys TO {user};
+         GRANT ALL ON SEQUENCE @jobs_id_seq TO {user};
+         GRANT SELECT, DELETE ON @job_attempts TO {user}"
+    ));
+    world.configure_file("user.toml", &with_url(&server, |url| url.set_username(&user).unwrap()), config);
+    let _node = world.start(&["--config", "user.toml"]);
+    world.wait_for_problem("node", &[&format!("job {bad}"), "permission denied", "job_attempts"]);
+    world.wait_for_lines("ticks", world.lines("ticks").len() + 3);
+}

@@ -36,7 +36,7 @@ pub fn strike_node(cluster: &Cluster, host: &Host, mut random: StdRng) -> Proces
                 cluster.configure(host, random.random_range(0..3));
                 let mut draining = std::mem::replace(&mut node, cluster.start(host));
                 let code = draining.exit_code();
-                assert!(code == Some(0) || draining.output().contains("the database is away"), "{code:?}");
+                assert!(code == Some(0) || draining.output().contains("not saved"), "{code:?}");
                 "SIGTERM and restart on another config"
             }
             3 => {
