@@ -174,7 +174,10 @@ fn a_result_that_cannot_be_saved_is_kept_and_named_when_the_node_gives_up() {
         scene.succeed(&running);
         scene.dispatcher.do_send(Interrupt);
         let gave_up = eventually("the drain gives up", scene.dispatcher.send(Drain)).await.unwrap();
-        assert!(matches!(gave_up, Err(WorkError::DatabaseAway { unsaved_results: 1 })), "{gave_up:?}");
+        assert!(
+            matches!(gave_up, Err(WorkError::ResultNotSaved { job, .. }) if job == running.id),
+            "{gave_up:?}"
+        );
         scene.it.sql("ALTER TABLE @away RENAME TO @jobs").await;
         wait_until("the result is saved", async || scene.it.job(running.id).await.state == State::Succeeded)
             .await;

@@ -2,7 +2,7 @@
 
 use super::fixture::*;
 use crate::domain::settings::DatabaseSettings;
-use crate::store::{Payloads, StoreError, db::migrate::migrate};
+use crate::store::{Payloads, db::migrate::migrate};
 use crate::testing::{private_tables, wait_until};
 use migration::{
     MigrationName, MigrationTrait, OLDEST_FORMAT_FOR_COMMANDS, SchemaManager, async_trait::async_trait, live,
@@ -86,7 +86,8 @@ async fn assert_changed(it: &Fixture, database: TestDatabase, change: Change) {
 async fn nodes_that_start_together_migrate_once(database: TestDatabase) {
     let folder = tempfile::tempdir().unwrap();
     let settings = private_tables(database, folder.path());
-    assert!(matches!(Store::open(&settings, Tables::Require).await, Err(StoreError::NoTables)));
+    let error = Store::open(&settings, Tables::Require).await.err().unwrap();
+    assert!(error.to_string().contains("no cronce tables yet"), "{error}");
     let ids =
         join_all((0..12).map(async |_| Store::open(&settings, Tables::Upgrade).await.unwrap().id())).await;
     assert!(ids.iter().all(|id| *id == ids[0]));
