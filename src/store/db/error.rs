@@ -97,6 +97,15 @@ impl StoreError {
         self.is_refusal() || self.is_lock_wait()
     }
 
+    /// Whether MySQL ended a query because of `MAX_EXECUTION_TIME`.
+    pub(super) fn is_past_mysql_time_limit(&self) -> bool {
+        let Self::Database(error) = self else { return false };
+        let from_server = driver_error(error).and_then(sqlx::Error::as_database_error);
+        from_server
+            .and_then(|it| it.try_downcast_ref::<MySqlDatabaseError>())
+            .is_some_and(|it| it.number() == 3024)
+    }
+
     pub(super) fn kind(&self) -> ErrorKind {
         let error = match self {
             Self::Database(error) => error,

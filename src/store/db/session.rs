@@ -4,7 +4,7 @@
 //! and never from the entity: it names the prefixed table, under the entity's own name as an alias.
 
 use super::dialect::Dialect;
-use super::error::{Result, in_time};
+use super::error::{Result, StoreError, in_time};
 use super::{held_gates::HeldGates, set_aside::SetAside, sqlite_file::SqliteFile};
 use crate::domain::cluster::LoadedTypes;
 use crate::domain::time::Time;
@@ -120,6 +120,19 @@ impl Session {
         self.fetch(R::select_cols(query).as_query()).await
     }
 
+    /// Locks and reads those rows of `query` that no other transaction has locked. MySQL 5.7 cannot skip a row, so
+    /// there it fails instead. A time limit makes that quick, where the shortest wait for a lock is a second.
+    pub async fn free_rows<R: PartialModelTrait>(&self, query: Select<impl EntityTrait>) -> Result<Vec<R>> {
+        let mut statement = R::select_cols(self.dialect.lock_or_skip(query)).build(self.dialect.backend());
+        if self.dialect == (Dialect::MySql { skips_locked: false }) {
+            statement.sql = statement.sql.replacen("SELECT", "SELECT /*+ MAX_EXECUTION_TIME(25) */", 1);
+        }
+        match self.query_built(statement).await {
+            Err(error) if error.is_past_mysql_time_limit() => Err(StoreError::RowHeld),
+            rows => read_as(rows?),
+        }
+    }
+
     /// Reads the rows in which `column` has one of any number of values. With no values, it runs nothing.
     pub async fn rows_among<R: PartialModelTrait, E: EntityTrait>(
         &self,
@@ -145,8 +158,7 @@ impl Session {
 
     /// Reads a statement that names its own columns.
     pub async fn fetch<R: FromQueryResult>(&self, statement: &impl StatementBuilder) -> Result<Vec<R>> {
-        let rows = self.query(statement).await?;
-        Ok(rows.iter().map(|row| R::from_query_result(row, "")).collect::<Result<_, _>>()?)
+        read_as(self.query(statement).await?)
     }
 
     /// Like [`Self::fetch`], for a statement that always gives a row.
@@ -202,7 +214,10 @@ impl Session {
     }
 
     async fn query(&self, statement: &impl StatementBuilder) -> Result<Vec<QueryResult>> {
-        let statement = statement.build(&self.dialect.backend());
+        self.query_built(statement.build(&self.dialect.backend())).await
+    }
+
+    async fn query_built(&self, statement: Statement) -> Result<Vec<QueryResult>> {
         #[cfg(test)]
         recorder::record(&statement);
         Ok(in_time(self.timeout, self.executor().query_all_raw(statement)).await??)
@@ -240,6 +255,10 @@ impl Session {
         }
         Ok(())
     }
+}
+
+fn read_as<R: FromQueryResult>(rows: Vec<QueryResult>) -> Result<Vec<R>> {
+    Ok(rows.iter().map(|row| R::from_query_result(row, "")).collect::<Result<_, _>>()?)
 }
 
 fn only_row<T>(mut rows: Vec<T>) -> Result<T> {

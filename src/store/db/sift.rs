@@ -1,10 +1,13 @@
 //! Keeps one bad item from failing the others that share its batch.
 
 use super::error::{Result, StoreError};
-use std::{collections::VecDeque, sync::Arc};
+use crate::domain::uptime::Uptime;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-/// Each wait for a lock takes a second. After this many, the rest is left to the caller's next try.
+/// Most waits for a lock take a second. After this many, the rest is left to the caller's next try.
 const MOST_LOCK_WAITS: usize = 3;
+/// Until this much time has passed there may be more, since those of `Session::free_rows` are brief.
+const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Each item is in exactly one of the groups.
 pub struct Sifted<'a, T, R> {
@@ -16,7 +19,7 @@ pub struct Sifted<'a, T, R> {
 /// single items. A call of `work` that fails must leave nothing behind that harms a repeat.
 pub async fn sift<'a, T, R>(items: &'a [T], work: impl AsyncFn(&'a [T]) -> Result<R>) -> Sifted<'a, T, R> {
     let mut sifted = Sifted { done: Vec::new(), failed: Vec::new() };
-    let (mut groups, mut lock_waits) = (VecDeque::from([items]), 0);
+    let (mut groups, mut lock_waits, began) = (VecDeque::from([items]), 0, Uptime::now());
     while let Some(group) = groups.pop_front() {
         let error = match work(group).await {
             Ok(value) => {
@@ -26,7 +29,7 @@ pub async fn sift<'a, T, R>(items: &'a [T], work: impl AsyncFn(&'a [T]) -> Resul
             Err(error) => Arc::new(error),
         };
         lock_waits += usize::from(error.is_lock_wait());
-        if !error.concerns_rows() || lock_waits == MOST_LOCK_WAITS {
+        if !error.concerns_rows() || (lock_waits >= MOST_LOCK_WAITS && began.elapsed() >= LEAST_PATIENCE) {
             sifted
                 .failed
                 .extend([group].into_iter().chain(groups.drain(..)).map(|left| (left, error.clone())));

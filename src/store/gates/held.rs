@@ -1,15 +1,18 @@
 //! Keeps a gate whose row someone else holds from stopping the jobs of other gates.
 //!
 //! Nodes wait for each other at a gate's row, so such a row cannot simply be skipped. After a wait in vain, all the
-//! gates of that statement count as held. Claims then leave their jobs out, until a poll finds their rows free.
+//! gates of that statement count as held. Claims then leave their jobs out and their holders' results
+//! wait, until a look finds their rows free.
 
-use super::rows::{lock_or_skip_gates, read_gates};
+use super::rows::{NameRow, read_gates};
 use crate::domain::{gate::name::GateName, job::job_type::JobType};
-use crate::store::db::{dialect::literal, error::Result, session::Session, sift::sift, transaction::Tx};
+use crate::store::db::{
+    dialect::literal, error::Result, session::MOST_LISTED, session::Session, sift::sift, transaction::Tx,
+};
 use crate::store::parts::DispatcherStore;
-use entity::jobs::Column;
+use entity::{cron_locks, jobs::Column};
 use sea_orm::sea_query::ExprTrait;
-use sea_orm::{ColumnTrait, Condition};
+use sea_orm::{ColumnTrait, Condition, QueryFilter};
 use std::collections::BTreeSet;
 
 /// A plan lists the held gates for each of its heads. The claim itself passes over the jobs of any others.
@@ -32,10 +35,15 @@ impl DispatcherStore {
 }
 
 async fn free_among(tx: &Tx, names: &[GateName]) -> Result<BTreeSet<GateName>> {
-    let mut names: BTreeSet<GateName> = names.iter().cloned().collect();
-    let (existing, locked) = (read_gates(tx, &names).await?, lock_or_skip_gates(tx, &names).await?);
-    names.retain(|name| locked.contains_key(name) || !existing.contains_key(name));
-    Ok(names)
+    let existing = read_gates(tx, &names.iter().cloned().collect()).await?;
+    let mut free: BTreeSet<_> = names.iter().filter(|name| !existing.contains_key(name)).cloned().collect();
+    for names in names.chunks(MOST_LISTED) {
+        let listed = tx
+            .select_via_primary_key(cron_locks::Entity)
+            .filter(tx.is_among(cron_locks::Column::Name, names));
+        free.extend(tx.free_rows::<NameRow>(listed).await?.into_iter().map(|row| row.name));
+    }
+    Ok(free)
 }
 
 /// Leaves out the jobs of a type that need a held gate, so that they cannot fill a plan.

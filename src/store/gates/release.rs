@@ -2,20 +2,14 @@
 
 use super::lock_order::StartableJobs;
 use super::parking::unpark;
-use super::rows::{lock_gates, save_and_announce_gates};
+use super::rows::{NameRow, lock_gates, save_and_announce_gates};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{NodeId, Token};
 use crate::store::db::{error::Result, transaction::Tx};
 use crate::store::jobs::rows::JobRow;
 use entity::cron_locks::{Column, Entity as Locks, Index};
-use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter};
+use sea_orm::{ColumnTrait, QueryFilter};
 use std::collections::{HashMap, HashSet};
-
-#[derive(DerivePartialModel)]
-#[sea_orm(entity = "Locks")]
-struct LockName {
-    name: GateName,
-}
 
 /// Frees the gates of jobs that are no longer running. `rows` are as they were read while the jobs still ran.
 pub async fn leave_gates(tx: &Tx, rows: impl Iterator<Item = &JobRow>) -> Result<()> {
@@ -48,7 +42,7 @@ async fn release(
     tokens: &HashSet<Token>,
     freed_under_limit: &HashMap<GateName, usize>,
 ) -> Result<()> {
-    let locks: Vec<LockName> =
+    let locks: Vec<NameRow> =
         tx.rows_among(tx.select_via(Locks, Index::ByToken), Column::Token, tokens.iter().copied()).await?;
     let names = locks.into_iter().map(|lock| lock.name).chain(freed_under_limit.keys().cloned());
     let mut gates = lock_gates(tx, &names.collect()).await?;

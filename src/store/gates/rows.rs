@@ -27,6 +27,12 @@ struct GateRow {
     starts: Option<String>,
 }
 
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Locks")]
+pub(super) struct NameRow {
+    pub name: GateName,
+}
+
 impl GateRow {
     fn into_gate(self) -> Result<Gate> {
         let description = self.holder.unwrap_or_default();
@@ -46,9 +52,18 @@ pub async fn read_gates(db: &Session, names: &BTreeSet<GateName>) -> Result<Gate
     gates_among(db, db.select_via_primary_key(Locks), names).await
 }
 
-/// Locks the gates that exist, in the order of their names.
+/// Locks the gates that exist, in the order of their names. If it waits for a row in vain, they all count as
+/// [held](super::held).
 pub async fn lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
-    gates_among(tx, tx.select_via_primary_key(Locks).order_by_asc(Column::Name).lock_exclusive(), names).await
+    let in_order = tx.select_via_primary_key(Locks).order_by_asc(Column::Name);
+    note_if_held(tx, names, gates_among(tx, in_order.lock_exclusive(), names).await)
+}
+
+fn note_if_held<T>(tx: &Tx, names: &BTreeSet<GateName>, locked: Result<T>) -> Result<T> {
+    if locked.as_ref().is_err_and(StoreError::is_lock_wait) {
+        tx.shared.held_gates.add(names);
+    }
+    locked
 }
 
 /// Locks the gates that exist and that no other transaction is working on.
@@ -61,16 +76,12 @@ pub async fn lock_or_skip_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<G
     .await
 }
 
-/// If it waits for a row in vain, the gates count as [held](super::held).
+/// Like [`lock_gates`], but makes those that do not exist.
 pub async fn create_and_lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
     let rows = names
         .iter()
         .map(|name| cron_locks::ActiveModel { name: Set(gate_bytes(name)), ..Default::default() });
-    let inserted = insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await;
-    if inserted.as_ref().is_err_and(StoreError::is_lock_wait) {
-        tx.shared.held_gates.add(names);
-    }
-    inserted?;
+    note_if_held(tx, names, insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await)?;
     lock_gates(tx, names).await
 }
 

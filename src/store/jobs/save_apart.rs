@@ -2,6 +2,7 @@
 
 use super::complete::{Completion, LockedAttempt, end_attempts};
 use super::rows::{IdRow, lock_or_skip_given_jobs};
+use crate::domain::gate::name::GateName;
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{FinishedAttempt, GIVE_UP_RESULT_AFTER};
 use crate::domain::job::job_type::Policy;
@@ -10,7 +11,9 @@ use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{sift::sift, transaction::Tx};
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
-use std::{collections::HashMap, collections::HashSet, sync::Arc};
+use sea_orm::QueryFilter;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 /// Why a result is still not saved.
 #[derive(Clone)]
@@ -23,9 +26,9 @@ pub struct Unsaved {
 impl DispatcherStore {
     /// Returns the results that are still not saved.
     pub async fn save_apart(&self, finished: &[FinishedAttempt]) -> HashMap<Token, Unsaved> {
-        let db = self.db.impatient();
-        let sifted =
-            sift(finished, async |group| db.write(async |tx| save_unless_held(tx, group).await).await).await;
+        let (db, held_gates) = (self.db.impatient(), self.look_at_held_gates().await);
+        let save = async |group| db.write(async |tx| save_unless_held(tx, group, &held_gates).await).await;
+        let sifted = sift(finished, save).await;
         let mut unsaved = HashMap::new();
         for token in sifted.done.into_iter().flat_map(|(_, held)| held) {
             unsaved.insert(token, Unsaved { cause: StoreError::RowHeld.into(), is_given_up: false });
@@ -69,10 +72,20 @@ impl DispatcherStore {
     }
 }
 
-/// Returns the tokens of the jobs whose rows another transaction has locked.
-async fn save_unless_held(tx: &Tx, finished: &[FinishedAttempt]) -> Result<Vec<Token>> {
+/// Returns the tokens of the jobs whose rows, or whose gates' rows, another transaction has locked.
+async fn save_unless_held(
+    tx: &Tx,
+    finished: &[FinishedAttempt],
+    held_gates: &BTreeSet<GateName>,
+) -> Result<Vec<Token>> {
     let ids = || finished.iter().map(|attempt| attempt.job.id);
-    let locked: HashSet<JobId> = lock_or_skip_given_jobs(tx, ids()).await?.iter().map(|row| row.id).collect();
+    let with_free_gates = finished
+        .iter()
+        .map(|attempt| &attempt.job)
+        .filter(|job| !job.gates.iter().any(|gate| held_gates.contains(gate)));
+    let wanted =
+        tx.select_via_primary_key(Jobs).filter(tx.is_among(Column::Id, with_free_gates.map(|job| job.id)));
+    let locked: HashSet<JobId> = tx.free_rows::<IdRow>(wanted).await?.iter().map(|row| row.id).collect();
     Completion::new(finished.iter().filter(|attempt| locked.contains(&attempt.job.id))).save(tx).await?;
     // A row that could not be locked may also have been deleted.
     let missed = ids().filter(|id| !locked.contains(id));

@@ -24,7 +24,11 @@ on_every_database!(
     a_job_that_waits_at_its_limit_lets_another_type_have_the_lock,
     an_absorbed_idempotency_key_outlasts_the_unique_key,
 );
-on_every_server!(a_held_row_stops_only_its_own_renewal_and_result, a_held_row_stops_only_its_own_recovery);
+on_every_server!(
+    a_held_row_stops_only_its_own_renewal_and_result,
+    several_held_rows_stop_only_their_own_jobs,
+    a_held_row_stops_only_its_own_recovery
+);
 
 async fn running(it: &Fixture, count: usize) -> Vec<ClaimedJob> {
     it.enqueue_all("a", (0..count).map(|n| request(&format!("{{\"n\":{n}}}")))).await;
@@ -60,15 +64,36 @@ async fn a_held_row_stops_only_its_own_renewal_and_result(database: TestDatabase
     assert!(it.number(&format!("SELECT locked_until FROM @jobs WHERE id = {}", jobs[2].id)).await > 1);
 
     let unsaved = it.dispatcher.save_apart(&successes(&jobs)).await;
-    // MySQL 5.7 waits for each locked row, so it may need a second round to get to the free one.
-    let unsaved =
-        if unsaved.len() > 2 { it.dispatcher.save_apart(&successes(&jobs[1..])).await } else { unsaved };
-    assert!(unsaved.keys().all(|token| held_up.contains(token)) && !unsaved.is_empty());
+    // MySQL 5.7 also waits for the job's row, so it may need a second try to get to the free one.
+    let unsaved = if unsaved.len() > 2 { it.dispatcher.save_apart(&successes(&jobs)).await } else { unsaved };
+    assert_eq!(HashSet::from_iter(unsaved.into_keys()), held_up);
     assert_eq!(states(&it).await, [State::Running, State::Running, State::Succeeded]);
     of_job.rollback().await.unwrap();
     of_lock.rollback().await.unwrap();
     assert!(it.dispatcher.save_apart(&successes(&jobs)).await.is_empty());
     assert_eq!(states(&it).await, [State::Succeeded; 3]);
+}
+
+/// Each half of the batch has held rows, so that halving it once frees nothing.
+async fn several_held_rows_stop_only_their_own_jobs(database: TestDatabase) {
+    let it = Fixture::new(database, "a lock_key = 'k{n}'").await;
+    let jobs = running(&it, 12).await;
+    let _held = [
+        it.hold(&format!("UPDATE @jobs SET priority = 1 WHERE id = {}", jobs[1].id)).await,
+        it.hold(&format!("UPDATE @jobs SET priority = 1 WHERE id = {}", jobs[10].id)).await,
+        it.hold("UPDATE @cron_locks SET fence = fence + 1 WHERE name = 'lock:k0'").await,
+        it.hold("UPDATE @cron_locks SET fence = fence + 1 WHERE name = 'lock:k11'").await,
+    ];
+    let held_up = HashSet::from([0, 1, 10, 11].map(|at| jobs[at].token));
+    let holdings: Vec<_> = jobs.iter().map(ClaimedJob::holding).collect();
+    assert_eq!(
+        it.locks.renew(&holdings).await.unwrap(),
+        NotRenewed { held_up: held_up.clone(), lost: [].into() }
+    );
+    // The first try may spend all its waits on finding out which gates are held.
+    it.dispatcher.save_apart(&successes(&jobs)).await;
+    assert_eq!(HashSet::from_iter(it.dispatcher.save_apart(&successes(&jobs)).await.into_keys()), held_up);
+    assert_eq!(states(&it).await.iter().filter(|state| **state == State::Succeeded).count(), 8);
 }
 
 async fn a_held_row_stops_only_its_own_recovery(database: TestDatabase) {
