@@ -90,9 +90,11 @@ async fn several_held_rows_stop_only_their_own_jobs(database: TestDatabase) {
         it.locks.renew(&holdings).await.unwrap(),
         NotRenewed { held_up: held_up.clone(), lost: [].into() }
     );
-    // The first try may spend all its waits on finding out which gates are held.
-    it.dispatcher.save_apart(&successes(&jobs)).await;
-    assert_eq!(HashSet::from_iter(it.dispatcher.save_apart(&successes(&jobs)).await.into_keys()), held_up);
+    // A try may spend all its waits on finding out which gates are held.
+    crate::testing::wait_until("only the held results are left", async || {
+        HashSet::from_iter(it.dispatcher.save_apart(&successes(&jobs)).await.into_keys()) == held_up
+    })
+    .await;
     assert_eq!(states(&it).await.iter().filter(|state| **state == State::Succeeded).count(), 8);
 }
 
