@@ -122,7 +122,10 @@ impl Session {
 
     /// Locks and reads those rows of `query` that no other transaction has locked. MySQL 5.7 cannot skip a row, so
     /// there it fails instead. A time limit makes that quick, where the shortest wait for a lock is a second.
-    pub async fn free_rows<R: PartialModelTrait>(&self, query: Select<impl EntityTrait>) -> Result<Vec<R>> {
+    pub async fn lock_or_skip_rows<R: PartialModelTrait>(
+        &self,
+        query: Select<impl EntityTrait>,
+    ) -> Result<Vec<R>> {
         let mut statement = R::select_cols(self.dialect.lock_or_skip(query)).build(self.dialect.backend());
         if self.dialect == (Dialect::MySql { skips_locked: false }) {
             statement.sql = statement.sql.replacen("SELECT", "SELECT /*+ MAX_EXECUTION_TIME(25) */", 1);

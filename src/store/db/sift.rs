@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 /// Most waits for a lock take a second. After this many, the rest is left to the caller's next try.
 const MOST_LOCK_WAITS: usize = 3;
-/// Until this much time has passed there may be more, since those of `Session::free_rows` are brief.
+/// Sifting goes on for at least this long, because the waits of `Session::lock_or_skip_rows` on MySQL 5.7 are brief.
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 /// Each item is in exactly one of the groups.

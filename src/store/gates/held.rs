@@ -2,7 +2,7 @@
 //!
 //! Nodes wait for each other at a gate's row, so such a row cannot simply be skipped. After a wait in vain, all the
 //! gates of that statement count as held. Claims then leave their jobs out and their holders' results
-//! wait, until a look finds their rows free.
+//! wait, until [`DispatcherStore::look_at_held_gates`] finds their rows free.
 
 use super::rows::{NameRow, read_gates};
 use crate::domain::{gate::name::GateName, job::job_type::JobType};
@@ -41,7 +41,7 @@ async fn free_among(tx: &Tx, names: &[GateName]) -> Result<BTreeSet<GateName>> {
         let listed = tx
             .select_via_primary_key(cron_locks::Entity)
             .filter(tx.is_among(cron_locks::Column::Name, names));
-        free.extend(tx.free_rows::<NameRow>(listed).await?.into_iter().map(|row| row.name));
+        free.extend(tx.lock_or_skip_rows::<NameRow>(listed).await?.into_iter().map(|row| row.name));
     }
     Ok(free)
 }

@@ -16,6 +16,12 @@ use std::collections::BTreeSet;
 
 #[derive(DerivePartialModel)]
 #[sea_orm(entity = "Locks")]
+pub(super) struct NameRow {
+    pub name: GateName,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Locks")]
 struct GateRow {
     name: GateName,
     token: Option<Token>,
@@ -25,12 +31,6 @@ struct GateRow {
     fence: Fence,
     unpark_at: Option<Time>,
     starts: Option<String>,
-}
-
-#[derive(DerivePartialModel)]
-#[sea_orm(entity = "Locks")]
-pub(super) struct NameRow {
-    pub name: GateName,
 }
 
 impl GateRow {

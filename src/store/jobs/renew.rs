@@ -125,7 +125,7 @@ async fn renew_jobs(
     };
     let ours = db.select_via_primary_key(Jobs).filter(still_ours(&holds));
     let free = match locked_rows {
-        LockedRows::Skip => &db.free_rows(ours.clone()).await?,
+        LockedRows::Skip => &db.lock_or_skip_rows(ours.clone()).await?,
         LockedRows::WaitFor => &holds,
     };
     // A renewal that was delayed on its way must not shorten the lease that a later one has set.
@@ -162,7 +162,7 @@ async fn renew_locks(
     };
     let ours = db.select_via_primary_key(Locks).filter(still_ours(&holds));
     let free = match locked_rows {
-        LockedRows::Skip => &db.free_rows(ours.clone()).await?,
+        LockedRows::Skip => &db.lock_or_skip_rows(ours.clone()).await?,
         LockedRows::WaitFor => &holds,
     };
     let end = db.dialect.now().add(millis(holdings[0].lease.stored_length()));

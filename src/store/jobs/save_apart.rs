@@ -85,7 +85,8 @@ async fn save_unless_held(
         .filter(|job| !job.gates.iter().any(|gate| held_gates.contains(gate)));
     let wanted =
         tx.select_via_primary_key(Jobs).filter(tx.is_among(Column::Id, with_free_gates.map(|job| job.id)));
-    let locked: HashSet<JobId> = tx.free_rows::<IdRow>(wanted).await?.iter().map(|row| row.id).collect();
+    let locked: HashSet<JobId> =
+        tx.lock_or_skip_rows::<IdRow>(wanted).await?.iter().map(|row| row.id).collect();
     Completion::new(finished.iter().filter(|attempt| locked.contains(&attempt.job.id))).save(tx).await?;
     // A row that could not be locked may also have been deleted.
     let missed = ids().filter(|id| !locked.contains(id));

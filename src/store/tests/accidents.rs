@@ -64,7 +64,7 @@ async fn a_held_row_stops_only_its_own_renewal_and_result(database: TestDatabase
     assert!(it.number(&format!("SELECT locked_until FROM @jobs WHERE id = {}", jobs[2].id)).await > 1);
 
     let unsaved = it.dispatcher.save_apart(&successes(&jobs)).await;
-    // MySQL 5.7 also waits for the job's row, so it may need a second try to get to the free one.
+    // MySQL 5.7 spends waits on both held rows, so it may need a second try to save the third job's result.
     let unsaved = if unsaved.len() > 2 { it.dispatcher.save_apart(&successes(&jobs)).await } else { unsaved };
     assert_eq!(HashSet::from_iter(unsaved.into_keys()), held_up);
     assert_eq!(states(&it).await, [State::Running, State::Running, State::Succeeded]);
