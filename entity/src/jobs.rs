@@ -46,6 +46,8 @@ pub struct Model {
 
     /// The type's name and the producer's idempotency key, under a unique index.
     pub idempotency_slot: Option<Vec<u8>>,
+    /// Set for a `url` job whose idempotency key is the producer's, and so need not be unique. Older nodes do not write it.
+    pub webhook_id: Option<String>,
     pub unique_key: Option<Vec<u8>>,
     /// `unique_key` for as long as this job owns it, under a unique index.
     pub unique_slot: Option<Vec<u8>>,

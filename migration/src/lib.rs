@@ -12,6 +12,7 @@ pub mod live;
 mod m0001_tables;
 mod m0002_follow_up;
 mod m0003_accidents;
+mod m0004_webhook_id;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
@@ -34,11 +35,15 @@ pub const OLDEST_FORMAT_FOR_COMMANDS: usize = 1;
 /// The first format that has `cronce_absorbed_keys` and `cron_nodes.health`. Commands do without them before it.
 pub const FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS: usize = 3;
 
+/// The first format that has `jobs.webhook_id`. Commands enqueue without it before then.
+pub const FORMAT_WITH_WEBHOOK_ID: usize = 4;
+
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
         Box::new(m0001_tables::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0002_follow_up::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0003_accidents::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0004_webhook_id::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

@@ -9,7 +9,7 @@ use crate::domain::schedule::catch_up::CatchUp;
 use crate::domain::{gate::lease::Lease, job::payload::Payload, secret::Secret, time::parse_zone};
 use aws_lc_rs::hmac;
 use base64::Engine;
-use hyper::header::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use jiff::tz::TimeZone;
 use std::time::Duration;
 use toml::de::DeValue;
@@ -46,7 +46,8 @@ job_keys! {
     stdin: String = |value| values::text(value).map(str::to_owned),
     keep_children: bool = values::boolean,
     url: url::Url = url,
-    method: hyper::Method = method,
+    proxy: Option<url::Url> = proxy,
+    method: http::Method = method,
     body: BodyTemplate = body,
     secret: hmac::Key = signing_key,
     schedule: String = |value| values::text(value).map(str::to_owned),
@@ -109,7 +110,24 @@ fn url(value: &DeValue) -> Result<url::Url, String> {
     }
 }
 
-fn method(value: &DeValue) -> Result<hyper::Method, String> {
+/// Empty means none, so that a type can opt out of `[defaults]`, and a host out of `${HTTPS_PROXY:-}`.
+fn proxy(value: &DeValue) -> Result<Option<url::Url>, String> {
+    let text = match values::expanded(value)?.trim() {
+        "" => return Ok(None),
+        text if text.contains("://") => text.to_owned(),
+        // curl takes the variable without a scheme, so people set it that way.
+        text => format!("http://{text}"),
+    };
+    let form = "write http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, and percent-encode any / ? # or @ in the password";
+    let url = url::Url::parse(&text).map_err(|error| format!("the URL is not valid ({error}); {form}"))?;
+    match (url.scheme(), &url[url::Position::BeforePath..]) {
+        ("http" | "https", "/") => Ok(Some(url)),
+        ("http" | "https", _) => Err(format!("a proxy's URL has no path or query; {form}")),
+        _ => Err("a proxy's URL begins with http:// or https://; SOCKS is not supported".to_owned()),
+    }
+}
+
+fn method(value: &DeValue) -> Result<http::Method, String> {
     const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
     let name = values::name(value)?.to_uppercase();
     let known = name.parse().ok().filter(|_| METHODS.contains(&name.as_str()));

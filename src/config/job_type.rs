@@ -1,7 +1,7 @@
 //! Builds job types and their schedules from their keys, and checks the keys against each other.
 
 use super::job_keys::{CommandLine, JobKeys};
-use super::{error::ConfigError, table::Table, values};
+use super::{error::ConfigError, table::Table, url_action, values};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
@@ -9,9 +9,7 @@ use crate::domain::job::{payload::Payload, retry::RetryRule};
 use crate::domain::schedule::catch_up::{CatchUp, CatchUpRule};
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
-use crate::domain::{digest::Digest, secret, words::suggestion};
-use base64::Engine;
-use hyper::header::{AUTHORIZATION, HeaderValue};
+use crate::domain::{digest::Digest, secret::Secret, words::suggestion};
 use jiff::tz::TimeZone;
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
@@ -70,9 +68,7 @@ fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError>
 fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<JobType, ConfigError> {
     let action = match (&keys.command, &keys.url) {
         (Some(command), None) => Action::Command(command_action(command, keys, folder)),
-        (None, Some(url)) => {
-            Action::Url(Box::new(url_action(url, keys).map_err(|problem| table.error("url", &problem))?))
-        }
+        (None, Some(url)) => Action::Url(Box::new(url_action::build(url, table, keys)?)),
         (Some(_), Some(_)) => return Err(table.error("url", "set either `command` or `url`, not both")),
         (None, None) => return Err(table.error("", "set one of `command` and `url`")),
     };
@@ -142,45 +138,24 @@ fn action_digest(table: &Table, keys: &JobKeys) -> Result<Digest, ConfigError> {
 }
 
 fn command_action(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAction {
+    let shell = keys.shell.as_deref().unwrap_or("/bin/sh");
+    // The shell of a service's account is `nologin`, which programs such as `flock -c` would run.
+    let login_shell = keys.user.as_ref().map(|_| ("SHELL".to_owned(), Secret::new(shell)));
     CommandAction {
         argv: match command {
-            CommandLine::Shell(line) => {
-                [keys.shell.as_deref().unwrap_or("/bin/sh"), "-c", line].map(str::to_owned).into()
-            }
+            CommandLine::Shell(line) => [shell, "-c", line].map(str::to_owned).into(),
             CommandLine::Direct(words) => words.clone(),
         },
         cwd: keys.cwd.as_ref().map_or_else(
             || folder.to_owned(),
             |cwd| if Path::new(cwd).starts_with("~") { cwd.into() } else { folder.join(cwd) },
         ),
-        env: keys.env.clone(),
+        env: login_shell.into_iter().chain(keys.env.iter().cloned()).collect(),
         user: keys.user.clone(),
         stdin: keys.stdin.clone(),
         keep_children: keys.keep_children.unwrap_or(false),
         kill_grace: keys.kill_grace.unwrap_or(Duration::from_secs(10)),
     }
-}
-
-fn url_action(url: &url::Url, keys: &JobKeys) -> Result<UrlAction, String> {
-    let mut headers = keys.headers.clone();
-    if !url.username().is_empty() || url.password().is_some() {
-        let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-        let credentials: Vec<u8> = percent_encoding::percent_decode_str(&credentials).collect();
-        let basic = format!("Basic {}", base64::engine::general_purpose::STANDARD.encode(credentials));
-        let mut value = HeaderValue::try_from(basic).map_err(|error| error.to_string())?;
-        value.set_sensitive(true);
-        headers.entry(AUTHORIZATION).or_insert(value);
-    }
-    let origin = secret::origin(url);
-    let target = format!("{origin}{}", &url[url::Position::BeforePath..url::Position::AfterQuery]);
-    Ok(UrlAction {
-        uri: target.parse().map_err(|error| format!("the URL is not valid ({error})"))?,
-        origin,
-        method: keys.method.clone().unwrap_or(hyper::Method::POST),
-        headers,
-        body: keys.body.clone(),
-        signing_key: keys.secret.clone(),
-    })
 }
 
 fn schedule(
@@ -216,7 +191,7 @@ fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigEr
             keys.command.is_some(),
         ),
         (&["shell"], "a `command` that is a string", matches!(keys.command, Some(CommandLine::Shell(_)))),
-        (&["method", "headers", "body", "secret"], "`url`", keys.url.is_some()),
+        (&["method", "headers", "body", "secret", "proxy"], "`url`", keys.url.is_some()),
         (&schedule_keys, "`schedule`", keys.schedule.is_some()),
         (&["unique_until", "unique_for"], "`unique_key`", keys.unique_key.is_some()),
         (&["on_locked"], "`lock_key`", keys.lock_key.is_some()),

@@ -9,6 +9,7 @@ mod sections;
 mod table;
 #[cfg(test)]
 mod tests;
+mod url_action;
 mod values;
 
 pub use error::ConfigError;

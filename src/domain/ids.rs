@@ -71,7 +71,7 @@ pub fn random_id() -> i64 {
     rand::random_range(1..1 << 62)
 }
 
-/// A random UUID. Ids repeat when a database is recreated, so the key is never derived from one.
-pub fn random_idempotency_key() -> String {
+/// For a job's idempotency key or webhook id. Job ids repeat when a database is recreated, so they would not do.
+pub fn random_uuid() -> String {
     uuid::Builder::from_random_bytes(rand::random()).into_uuid().to_string()
 }

@@ -14,5 +14,6 @@ pub mod secret;
 pub mod settings;
 pub mod text;
 pub mod time;
+pub mod tls;
 pub mod uptime;
 pub mod words;

@@ -176,9 +176,9 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Time, String> {
         )
     };
     let trimmed = text.trim();
-    if let Ok(seconds) = trimmed.trim_start_matches('@').parse::<i64>() {
+    if let Ok(seconds) = trimmed.trim_start_matches('@').parse::<f64>() {
         return match seconds {
-            100_000_000..100_000_000_000 => Ok(Time::from_seconds(seconds)),
+            1e8..1e11 => Ok(Time((seconds * 1000.0).round() as i64)),
             _ => Err(format!("{text:?} is not a time in Unix seconds; for a date, write it like 2026-01-31")),
         };
     }

@@ -1,8 +1,10 @@
 //! Enums that are spelled as words, and small helpers for messages.
 
 /// Defines an enum whose variants have one spelling in config, JSON and storage, read in any letter case.
+///
+/// Each word is matched as `tt`, because utoipa cannot see into a `literal` and would publish the variant's name.
 macro_rules! word_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
+    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:tt),+ $(,)? }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]

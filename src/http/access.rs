@@ -73,7 +73,7 @@ fn forbidden(detail: &str) -> ProblemDocument {
 
 /// Another site can point its own name at 127.0.0.1, but cannot make the browser send ours.
 fn check_host(request: &HttpRequest) -> Result<(), ProblemDocument> {
-    let authority = header(request, "host").unwrap_or("localhost").parse::<hyper::http::uri::Authority>();
+    let authority = header(request, "host").unwrap_or("localhost").parse::<http::uri::Authority>();
     let is_local = authority.is_ok_and(|authority| {
         let host = authority.host().trim_matches(['[', ']']);
         host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())

@@ -1,16 +1,17 @@
 //! The JSON API. Its description in `/openapi.json` is generated from these handlers.
 
-use super::problem::{ProblemDocument, resource};
+use super::problem::ProblemDocument;
 use super::{access::Caller, body, state::Data};
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
 use crate::domain::job::payload::{Payload, PayloadError};
 use crate::domain::job::record::{Filter, Job};
+use crate::domain::job::state::State;
 use crate::domain::time::{parse_duration, parse_time};
 use crate::ops::{self, Enqueued, JobAction, Payloads, Status};
-use actix_web::web::{self, Json, Path, Query};
-use actix_web::{HttpRequest, HttpResponse};
+use actix_web::web::{self, Json, Path, Query, resource};
+use actix_web::{HttpRequest, HttpResponse, http::header::HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::{IntoParams, ToSchema};
@@ -29,6 +30,11 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/status").get(status));
 }
 
+/// Refuses any query, so that a guess such as `?dry_run=true` is not taken for the real thing.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
+
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a job such as {\"type\": \"report\"}")]
 pub struct JobRequest {
@@ -43,6 +49,7 @@ pub struct JobRequest {
     /// RFC 3339, or Unix seconds.
     run_at: Option<TextOrNumber>,
     /// Higher starts first.
+    #[schema(minimum = -1_000_000, maximum = 1_000_000)]
     priority: Option<i64>,
     /// One job is made for each type and key, for as long as that job is kept.
     idempotency_key: Option<String>,
@@ -71,6 +78,20 @@ impl TextOrNumber {
 }
 
 impl JobRequest {
+    /// The IETF draft puts the key in quotes, and most clients do not.
+    fn take_key_from(&mut self, header: &HeaderValue) -> Result<(), ProblemDocument> {
+        let text = std::str::from_utf8(header.as_bytes())
+            .map_err(|_| ProblemDocument::bad_request("the Idempotency-Key header is not UTF-8"))?;
+        let key = serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
+        if self.idempotency_key.as_ref().is_some_and(|other| *other != key) {
+            return Err(ProblemDocument::bad_request(
+                "the request has an Idempotency-Key header and another, different key; send only one",
+            ));
+        }
+        self.idempotency_key = Some(key);
+        Ok(())
+    }
+
     fn admit(self, config: &Config) -> Result<NewJob, ProblemDocument> {
         let json = self.payload.as_deref().map_or("null", RawValue::get);
         let payload = Payload::parse(json.as_bytes()).map_err(|error| match error {
@@ -102,19 +123,32 @@ pub enum OneOrMany<T> {
 }
 
 /// Enqueue a job, or an array of jobs: all or nothing
-#[utoipa::path(post, path = "/v1/jobs", request_body = OneOrMany<JobRequest>, responses(
+#[utoipa::path(post, path = "/v1/jobs", request_body = OneOrMany<JobRequest>, params(
+    ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "For one job, in place of `idempotency_key`"),
+), responses(
     (status = 201, description = "Committed", body = OneOrMany<Enqueued>),
     (status = 200, description = "Every job already existed", body = OneOrMany<Enqueued>),
 ))]
 pub async fn enqueue(
     caller: Caller,
+    _: Query<NoParameters>,
     request: HttpRequest,
     stream: web::Payload,
     state: Data,
 ) -> Result<HttpResponse, ProblemDocument> {
     let (bytes, _permit) = body::read(&request, stream, &state).await?;
-    let (requests, is_array) = body::one_or_many::<JobRequest>(&bytes)?;
+    let (mut requests, is_array) = body::one_or_many::<JobRequest>(&bytes)?;
     drop(bytes);
+    for header in request.headers().get_all("idempotency-key") {
+        match &mut *requests {
+            [job] if !is_array => job.take_key_from(header)?,
+            _ => {
+                return Err(ProblemDocument::bad_request(
+                    "an Idempotency-Key header is for one job; in an array, give each job its own `idempotency_key`",
+                ));
+            }
+        }
+    }
     let _permit_for_jobs = body::reserve(&state, requests.len() * size_of::<NewJob>() * 2)?;
     let admit = |(index, request): (usize, JobRequest)| {
         request.admit(&caller.ops.config).map_err(|mut problem| {
@@ -134,20 +168,21 @@ pub async fn enqueue(
     }))
 }
 
-/// An empty value is the same as none.
+/// An empty value is the same as none, as a form sends it. So numbers and states are read as text first.
 #[derive(Clone, Default, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct JobQuery {
     #[serde(rename = "type")]
     pub job_type: String,
-    /// pending, running, succeeded, failed, cancelled or skipped.
+    #[param(value_type = State)]
     pub state: String,
     /// Created since this time, or within this duration.
     pub since: String,
     /// Only jobs with a lower id: the last id of one page gives the next.
+    #[param(value_type = i64)]
     pub before: String,
-    /// From 1 to 1,000; 50 by default.
+    #[param(value_type = i64, minimum = 1, maximum = 1000, default = 50)]
     pub limit: String,
 }
 
@@ -179,19 +214,19 @@ pub async fn list(caller: Caller, query: Query<JobQuery>) -> Answer<Vec<Job>> {
 
 /// Show a job with its history
 #[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn show(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+pub async fn show(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
     Ok(Json(caller.ops.job(*id).await?))
 }
 
 /// Give an ended job `max_attempts` more starts
 #[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn retry(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+pub async fn retry(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
     Ok(Json(caller.ops.apply_to_one(JobAction::Retry, *id).await?))
 }
 
 /// End a pending job, or have a running one stopped
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn cancel(caller: Caller, id: Path<JobId>) -> Answer<Job> {
+pub async fn cancel(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
     Ok(Json(caller.ops.apply_to_one(JobAction::Cancel, *id).await?))
 }
 
@@ -209,18 +244,18 @@ async fn set_paused(caller: Caller, job_type: String, paused: bool) -> Answer<Pa
 
 /// Pause a type on every node
 #[utoipa::path(post, path = "/v1/types/{type}/pause", params(("type" = String, Path)), responses((status = 200, description = "Paused", body = Paused)))]
-pub async fn pause(caller: Caller, job_type: Path<String>) -> Answer<Paused> {
+pub async fn pause(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<Paused> {
     set_paused(caller, job_type.into_inner(), true).await
 }
 
 /// Resume a paused type
 #[utoipa::path(post, path = "/v1/types/{type}/resume", params(("type" = String, Path)), responses((status = 200, description = "Resumed", body = Paused)))]
-pub async fn resume(caller: Caller, job_type: Path<String>) -> Answer<Paused> {
+pub async fn resume(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<Paused> {
     set_paused(caller, job_type.into_inner(), false).await
 }
 
 /// Show problems, schedules, counts, nodes and held locks
 #[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "The cluster", body = Status)))]
-pub async fn status(caller: Caller) -> Answer<Status> {
+pub async fn status(caller: Caller, _: Query<NoParameters>) -> Answer<Status> {
     Ok(Json(caller.ops.status().await?))
 }

@@ -15,8 +15,8 @@ use crate::domain::uptime::Uptime;
 use crate::ops::OpsSource;
 use crate::telemetry::Metrics;
 use actix_web::dev::ServerHandle;
-use actix_web::middleware::{DefaultHeaders, from_fn};
-use actix_web::{App, HttpServer, web};
+use actix_web::middleware::{DefaultHeaders, ErrorHandlers, from_fn};
+use actix_web::{App, HttpServer, http::StatusCode, web};
 use problem::ProblemDocument;
 use state::{Data, ServerState};
 use std::net::{SocketAddr, TcpListener};
@@ -85,6 +85,10 @@ impl Server {
                         .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
                 )
                 .app_data(web::PathConfig::default().error_handler(|_, _| ProblemDocument::no_route().into()))
+                .wrap(
+                    ErrorHandlers::new()
+                        .handler(StatusCode::METHOD_NOT_ALLOWED, problem::explain_wrong_method),
+                )
                 .wrap(from_fn(clients::turn_away_extra))
                 .wrap(headers)
                 .configure(api::routes)

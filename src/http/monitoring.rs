@@ -1,11 +1,12 @@
 //! Health checks, and metrics for Prometheus.
 
-use super::problem::{ProblemDocument, resource};
+use super::problem::ProblemDocument;
 use super::{access::Caller, state::Data};
 use crate::ops::{ProblemKind, Status};
 use crate::telemetry::metrics::{Figure, Reading};
 use crate::telemetry::{Metrics, logging};
-use actix_web::{HttpResponse, web};
+use actix_web::HttpResponse;
+use actix_web::web::{self, resource};
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use std::collections::HashMap;
 use std::{sync::atomic::Ordering, time::Duration};

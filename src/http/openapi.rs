@@ -1,8 +1,8 @@
 //! The description of the API.
 
-use super::problem::{ProblemDocument, resource};
+use super::problem::ProblemDocument;
 use super::{access::Caller, api, monitoring};
-use actix_web::web::{self, Json};
+use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};

@@ -3,7 +3,9 @@
 use crate::ops::OpsError;
 use crate::store::StoreError;
 use actix_web::http::StatusCode;
-use actix_web::{HttpResponse, ResponseError, web};
+use actix_web::http::header::{ALLOW, HeaderValue};
+use actix_web::middleware::ErrorHandlerResponse;
+use actix_web::{HttpResponse, ResponseError, dev::ServiceResponse};
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -38,10 +40,6 @@ impl ProblemDocument {
     pub fn no_route() -> Self {
         Self::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them")
     }
-
-    pub fn wrong_method() -> Self {
-        Self::new(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method; /openapi.json lists them")
-    }
 }
 
 impl From<OpsError> for ProblemDocument {
@@ -73,7 +71,11 @@ impl ResponseError for ProblemDocument {
     }
 }
 
-/// A path whose other methods get a problem document too.
-pub fn resource(path: &str) -> actix_web::Resource {
-    web::resource(path).default_service(web::to(async || Err::<String, _>(ProblemDocument::wrong_method())))
+/// Puts a problem document in the router's empty 405, which has the `Allow` header.
+pub fn explain_wrong_method<B>(refusal: ServiceResponse<B>) -> actix_web::Result<ErrorHandlerResponse<B>> {
+    let allowed = refusal.headers().get(ALLOW).cloned().unwrap_or(HeaderValue::from_static(""));
+    let detail = format!("this route takes only {}", allowed.to_str().unwrap_or_default());
+    let mut explained = refusal.error_response(ProblemDocument::new(StatusCode::METHOD_NOT_ALLOWED, detail));
+    explained.headers_mut().insert(ALLOW, allowed);
+    Ok(ErrorHandlerResponse::Response(explained.map_into_right_body()))
 }

@@ -4,6 +4,7 @@ mod reload;
 mod start;
 mod state;
 mod stop;
+mod systemd;
 mod timers;
 
 pub use state::{Mode, Overrides};
@@ -12,7 +13,6 @@ use super::{actors::Actors, error::AppError, process::exit_on_panic};
 use crate::actors::messages::{Finish, Sweep};
 use crate::config::Config;
 use crate::http::Server;
-use sd_notify::NotifyState;
 use state::RunningNode;
 use stop::Stops;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -29,11 +29,6 @@ pub async fn run(config: Config, overrides: Overrides, mode: Mode) -> Result<(),
         () = stops.next() => Ok(()),
     };
     lived.and(node.stop(&mut stops).await)
-}
-
-/// On another thread, since the write blocks while systemd does not read.
-fn tell_systemd(state: NotifyState<'static>) {
-    tokio::task::spawn_blocking(move || sd_notify::notify(false, &[state]));
 }
 
 impl RunningNode {
@@ -67,7 +62,7 @@ impl RunningNode {
             types = config.types.len(),
             "node ready"
         );
-        tell_systemd(NotifyState::Ready);
+        systemd::tell(systemd::READY);
     }
 
     async fn finish(&self) -> Result<(), AppError> {

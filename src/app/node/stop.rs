@@ -1,9 +1,9 @@
 //! Stops a node in order: the port and claiming, then running work, and renewals last.
 
 use super::state::{Mode, RunningNode};
+use super::systemd;
 use crate::actors::messages::{Drain, Interrupt};
 use crate::app::error::AppError;
-use sd_notify::NotifyState;
 use std::{io, sync::atomic::Ordering, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -54,7 +54,7 @@ impl RunningNode {
         let mut drained = std::pin::pin!(self.actors.dispatcher.send(Drain));
         if self.mode == Mode::Run {
             tracing::info!("draining: running jobs may finish; a second signal stops them");
-            super::tell_systemd(NotifyState::Stopping);
+            systemd::tell(systemd::STOPPING);
         }
         tokio::select! {
             done = &mut drained => return done?.map_err(AppError::from),

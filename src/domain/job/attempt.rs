@@ -25,6 +25,8 @@ pub struct ClaimedJob {
     /// When the job became due.
     pub due_at: Time,
     pub idempotency_key: String,
+    /// Set where the idempotency key cannot serve as the `webhook-id`.
+    pub webhook_id: Option<String>,
     pub tick: Option<Time>,
     /// The locks and limits that it passed.
     pub gates: Vec<GateName>,

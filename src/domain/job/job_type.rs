@@ -92,13 +92,23 @@ pub struct CommandAction {
 
 #[derive(Debug)]
 pub struct UrlAction {
-    pub uri: hyper::Uri,
-    /// The only part of the URL that may be shown.
-    pub origin: String,
-    pub method: hyper::Method,
-    pub headers: hyper::HeaderMap,
+    /// Only its origin may be shown. Its user and password are in `headers`.
+    pub url: url::Url,
+    /// Not set for a host in `NO_PROXY`. Only its origin may be shown.
+    pub proxy: Option<url::Url>,
+    pub method: http::Method,
+    pub headers: http::HeaderMap,
     pub body: Option<BodyTemplate>,
     pub signing_key: Option<aws_lc_rs::hmac::Key>,
+    /// What the stored reply must not repeat.
+    pub masked: Vec<Secret>,
+}
+
+impl UrlAction {
+    /// Whether a job with no payload has the body `null`.
+    pub fn sends_null(&self) -> bool {
+        self.body.is_none() && !matches!(self.method, http::Method::GET | http::Method::HEAD)
+    }
 }
 
 #[derive(Debug)]

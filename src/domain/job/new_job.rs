@@ -54,6 +54,10 @@ pub enum InvalidJob {
     IdempotencyKeyTooLong,
     #[error("the idempotency key must not be blank or contain control characters")]
     IdempotencyKeyUnsendable,
+    #[error(
+        "the idempotency key of a `url` job must not begin or end with a space, which its header would lose"
+    )]
+    IdempotencyKeyPadded,
     /// The payload cannot fill in one of the type's templates.
     #[error("{0}")]
     Template(String),
@@ -90,7 +94,7 @@ impl NewJob {
             return Err(InvalidJob::Priority(priority));
         }
         if let Some(key) = &idempotency_key {
-            check_idempotency_key(key)?;
+            check_idempotency_key(key, &job_type.action)?;
         }
         if matches!(when, When::At(time) if !(Time(0)..=LATEST).contains(&time)) {
             return Err(InvalidJob::RunAt);
@@ -119,6 +123,11 @@ impl NewJob {
         })
     }
 
+    /// A `webhook-id` must be unique and have no dots, which a producer's idempotency key does not promise.
+    pub fn needs_webhook_id(&self) -> bool {
+        self.idempotency_key.is_some() && matches!(self.job_type.action, Action::Url(_))
+    }
+
     /// The idempotency key with the type's name in front, since those keys are per type too.
     pub fn idempotency_slot(&self) -> Option<String> {
         self.idempotency_key.as_ref().map(|key| format!("{}/{key}", self.job_type.name))
@@ -126,11 +135,13 @@ impl NewJob {
 }
 
 /// The key travels in a header and an environment variable, and must arrive unchanged.
-fn check_idempotency_key(key: &str) -> Result<(), InvalidJob> {
+fn check_idempotency_key(key: &str, action: &Action) -> Result<(), InvalidJob> {
     if key.len() > MAX_KEY_BYTES {
         Err(InvalidJob::IdempotencyKeyTooLong)
     } else if key.trim().is_empty() || key.chars().any(char::is_control) {
         Err(InvalidJob::IdempotencyKeyUnsendable)
+    } else if matches!(action, Action::Url(_)) && key.trim_ascii() != key {
+        Err(InvalidJob::IdempotencyKeyPadded)
     } else {
         Ok(())
     }

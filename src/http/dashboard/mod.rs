@@ -9,8 +9,8 @@ mod overview;
 mod plot;
 mod schedules;
 
-use super::problem::resource;
-use actix_web::{HttpResponse, web};
+use actix_web::HttpResponse;
+use actix_web::web::{self, resource};
 
 const ASSETS: [(&str, &str, &str); 3] = [
     ("/assets/dashboard.css", "text/css", include_str!("../assets/dashboard.css")),

@@ -67,7 +67,7 @@ fn become_user(command: &mut Command, name: &str) -> Result<User, String> {
         .ok()
         .flatten()
         .ok_or_else(|| format!("there is no user {name:?} on this host"))?;
-    command.env_clear().env("HOME", &user.dir).env("SHELL", &user.shell);
+    command.env_clear().env("HOME", &user.dir);
     command.envs([("USER", name), ("LOGNAME", name), ("PATH", LOGIN_PATH)]);
     if user.uid == Uid::effective() {
         return Ok(user);

@@ -137,11 +137,7 @@ async fn admit_rows(tx: &Tx, rows: &[JobRow], types: &HashMap<&str, &Arc<JobType
     let placed = place_new_jobs(fresh.iter().map(|(_, job)| *job), &tx.shared.held_gates.names(), tx.now);
     for ((row, job), to) in fresh.iter().zip(placed.placements) {
         let created_at = Set(Some(row.created_at.unwrap_or(tx.now).0));
-        moves.push(Move {
-            id: row.id,
-            to,
-            also: jobs::ActiveModel { created_at, ..key_columns(job, tx.now) },
-        });
+        moves.push(Move { id: row.id, to, also: jobs::ActiveModel { created_at, ..key_columns(tx, job) } });
     }
     move_jobs(tx, moves).await?;
     end_jobs(tx, endings).await?;

@@ -6,7 +6,7 @@ use super::renew::first_lease_end;
 use crate::domain::gate::name::GateName;
 use crate::domain::job::new_job::NewJob;
 use crate::domain::queue::placement::place_new_jobs;
-use crate::domain::{ids::JobId, time::Time, uptime::Uptime};
+use crate::domain::{ids::JobId, uptime::Uptime};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction::Tx};
 use crate::store::gates::parking::make_gates_due;
@@ -90,7 +90,7 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
     let fresh = || jobs.iter().zip(&originals).filter(|(_, original)| original.is_none()).map(|(job, _)| job);
     let placed = place_new_jobs(fresh(), &tx.shared.held_gates.names(), tx.now);
     let mut new_ids =
-        insert_queued(tx, &placed.placements, fresh().map(|job| new_row(job, tx.now))).await?.into_iter();
+        insert_queued(tx, &placed.placements, fresh().map(|job| new_row(tx, job))).await?.into_iter();
 
     let mut enqueued = Vec::<Enqueued>::with_capacity(jobs.len());
     for original in originals {
@@ -107,16 +107,16 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
     Ok(EnqueuedBatch { jobs: enqueued, gates_to_make_due: placed.gates_to_make_due })
 }
 
-fn new_row(job: &NewJob, now: Time) -> jobs::ActiveModel {
+fn new_row(tx: &Tx, job: &NewJob) -> jobs::ActiveModel {
     let tick = job.tick.as_deref();
     jobs::ActiveModel {
         job_type: Set(job.job_type.name.as_str().into()),
         payload: Set(Some(job.payload.as_str().into())),
-        created_at: Set(Some(now.0)),
+        created_at: Set(Some(tx.now.0)),
         tick: Set(tick.map(|tick| tick.at.0)),
         ticks: Set(tick.map(|_| 1)),
         start_by: Set(tick.and_then(|tick| tick.start_by).map(|start_by| start_by.0)),
         host: Set(tick.and_then(|tick| tick.host.clone())),
-        ..key_columns(job, now)
+        ..key_columns(tx, job)
     }
 }

@@ -3,13 +3,13 @@
 //! `cronce_absorbed_keys`.
 
 use super::rows::update_jobs;
-use crate::domain::ids::{JobId, random_idempotency_key};
+use crate::domain::ids::{JobId, random_uuid};
 use crate::domain::job::{job_type::UniqueUntil, new_job::NewJob};
 use crate::domain::time::Time;
 use crate::store::db::{batch::insert_all, error::Result, transaction::Tx, values::gate_bytes};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
 use entity::{Text, absorbed_keys};
-use migration::FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS;
+use migration::{FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS, FORMAT_WITH_WEBHOOK_ID};
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ActiveValue::Set, DerivePartialModel, Iterable};
 use std::collections::{BTreeMap, HashMap};
@@ -136,16 +136,18 @@ pub async fn expire_and_find_unique_owners(
 }
 
 /// The columns that a job gets from its type and keys, whether it was enqueued or inserted by SQL.
-pub fn key_columns(job: &NewJob, now: Time) -> jobs::ActiveModel {
+pub fn key_columns(tx: &Tx, job: &NewJob) -> jobs::ActiveModel {
+    let has_webhook_id = job.needs_webhook_id() && tx.has_format(FORMAT_WITH_WEBHOOK_ID);
     let unique = job.job_type.unique.as_ref();
     let unique_key = unique_slot(job).map(<[u8]>::to_vec);
     jobs::ActiveModel {
         priority: Set(Some(job.priority)),
-        idempotency_key: Set(Some(Text(job.idempotency_key.clone().unwrap_or_else(random_idempotency_key)))),
+        idempotency_key: Set(Some(Text(job.idempotency_key.clone().unwrap_or_else(random_uuid)))),
         idempotency_slot: Set(job.idempotency_slot().map(String::into_bytes)),
+        webhook_id: Set(has_webhook_id.then(random_uuid)),
         unique_key: Set(unique_key.clone()),
         unique_slot: Set(unique_key),
-        unique_expires_at: Set(unique.and_then(|unique| unique.at_most).map(|at_most| (now + at_most).0)),
+        unique_expires_at: Set(unique.and_then(|unique| unique.at_most).map(|at_most| (tx.now + at_most).0)),
         unique_until_started: Set(unique.is_some_and(|unique| unique.until == UniqueUntil::Started).into()),
         ..gate_key_columns(job)
     }

@@ -22,13 +22,14 @@ use sea_orm::{
 };
 use std::{collections::HashMap, sync::Arc};
 
-const STARTED_COLUMNS: [Column; 8] = [
+const STARTED_COLUMNS: [Column; 9] = [
     Column::Id,
     Column::Place,
     Column::Attempts,
     Column::Fence,
     Column::Payload,
     Column::IdempotencyKey,
+    Column::WebhookId,
     Column::Tick,
     Column::HasFollowUp,
 ];
@@ -42,6 +43,7 @@ pub struct StartedRow {
     fence: Fence,
     payload: Option<Text>,
     idempotency_key: Text,
+    webhook_id: Option<String>,
     tick: Option<Time>,
     has_follow_up: Flag,
 }
@@ -75,6 +77,7 @@ impl StartedRow {
             payload,
             due_at,
             idempotency_key: self.idempotency_key.0,
+            webhook_id: self.webhook_id,
             tick: self.tick,
             gates,
             has_follow_up: self.has_follow_up == Flag::Yes,

@@ -1,0 +1,95 @@
+//! Builds the request of a `url` type from its keys, and works out what in it is secret.
+
+use super::{error::ConfigError, job_keys::JobKeys, table::Table, values};
+use crate::domain::job::job_type::UrlAction;
+use crate::domain::secret::{Secret, origin};
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue};
+use hyper_util::client::proxy::matcher::Matcher;
+use url::{Position, Url};
+
+/// Shorter text would match a reply by chance.
+const SHORTEST_MASKED: usize = 6;
+
+pub fn build(configured: &Url, table: &Table, keys: &JobKeys) -> Result<UrlAction, ConfigError> {
+    let invalid =
+        |error: &dyn std::error::Error| table.error("url", &format!("the URL is not valid ({error})"));
+    let target = origin(configured) + &configured[Position::BeforePath..Position::AfterQuery];
+    let uri: http::Uri = target.parse().map_err(|error| invalid(&error))?;
+    let url: Url = target.parse().map_err(|error| invalid(&error))?;
+    let mut headers = keys.headers.clone();
+    if let Some(credentials) = basic_credentials(configured) {
+        let mut value =
+            HeaderValue::try_from(format!("Basic {credentials}")).map_err(|error| invalid(&error))?;
+        value.set_sensitive(true);
+        headers.entry(AUTHORIZATION).or_insert(value);
+    }
+    let proxy = keys.proxy.clone().flatten().filter(|proxy| !is_in_no_proxy(&uri, proxy));
+    let written = table.get("url", values::text)?.unwrap_or_default();
+    Ok(UrlAction {
+        masked: secrets(&url, written, &headers, proxy.as_ref()),
+        url,
+        proxy,
+        method: keys.method.clone().unwrap_or(http::Method::POST),
+        headers,
+        body: keys.body.clone(),
+        signing_key: keys.secret.clone(),
+    })
+}
+
+fn basic_credentials(url: &Url) -> Option<String> {
+    let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let decoded: Vec<u8> = percent_encoding::percent_decode_str(&credentials).collect();
+    (credentials != ":").then(|| STANDARD.encode(decoded))
+}
+
+fn is_in_no_proxy(target: &http::Uri, proxy: &Url) -> bool {
+    let hosts = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| std::env::var(name).ok());
+    let Some(hosts) = hosts else { return false };
+    // The matcher takes `*` for any name, but not for an address.
+    hosts.trim() == "*" || Matcher::builder().all(origin(proxy)).no(hosts).build().intercept(target).is_none()
+}
+
+/// Error pages often echo the request. `written` is the URL as the config has it, with its variables unexpanded.
+fn secrets(url: &Url, written: &str, headers: &HeaderMap, proxy: Option<&Url>) -> Vec<Secret> {
+    let path = Some(url.path()).filter(|path| !written.contains(path) || looks_secret(path));
+    let values = headers.iter().filter(|(name, _)| ![CONTENT_TYPE, ACCEPT, HOST].contains(name));
+    let values = values.filter_map(|(_, value)| str::from_utf8(value.as_bytes()).ok()?.rsplit(' ').next());
+    let proxy_login = proxy.and_then(basic_credentials);
+    let all = path.into_iter().chain(url.query()).chain(values).chain(proxy_login.as_deref());
+    all.filter(|secret| secret.len() >= SHORTEST_MASKED).map(Secret::new).collect()
+}
+
+/// A path looks harmless if it is made of words, small numbers and versions, like `/api/v2/sendReport`.
+fn looks_secret(path: &str) -> bool {
+    let is_number =
+        |part: &str| part.len() <= 4 && part.trim_start_matches('v').chars().all(|c| c.is_ascii_digit());
+    let is_word = |part: &str| {
+        let capitals = part.chars().filter(char::is_ascii_uppercase).count();
+        part.len() <= 20 && capitals * 5 <= part.len() && part.chars().all(|c| c.is_ascii_alphabetic())
+    };
+    let says_so = ["secret", "token", "passw"].iter().any(|word| path.to_lowercase().contains(word));
+    says_so || !path.split(['/', '-', '_', '.', ':']).all(|part| is_word(part) || is_number(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_paths_of_webhooks_look_secret_and_those_of_routes_do_not() {
+        for route in ["/exports", "/api/v2/sendReport", "/jobs/send-mail.php", "/tenants/42/sync_orders/"] {
+            assert!(!looks_secret(route), "{route}");
+        }
+        for webhook in [
+            "/services/T0000/B0000/XXXXXXXXXXXXXXXXXXXXXXXX",
+            "/0b7a3c1e-52f4-4d0a-9c55-1f6f3e2d8a90",
+            "/api/push/AbCdEfGhIj",
+            "/hooks/catch/123456/abcdef/",
+            "/cron/my-secret-word",
+            "/s3cret",
+        ] {
+            assert!(looks_secret(webhook), "{webhook}");
+        }
+    }
+}

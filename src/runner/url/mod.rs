@@ -1,0 +1,136 @@
+//! Attempts of `url` jobs. No error shows more of the URL than its origin: a webhook's path is a secret.
+
+mod connections;
+mod request;
+
+use super::orders::{Orders, sleep_until};
+use super::shortage::is_shortage;
+use crate::domain::job::job_type::UrlAction;
+use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
+use crate::domain::{job::output::Output, job::state::Outcome, secret::origin, tls, uptime::Uptime};
+use connections::Connections;
+use http::header::{HeaderMap, RETRY_AFTER};
+use jiff::fmt::rfc2822::DateTimeParser;
+use reqwest::{Request, Response, StatusCode};
+use std::error::Error;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use tokio::sync::watch;
+
+#[derive(Default)]
+pub struct Client {
+    connections: Connections,
+}
+
+/// As much of a reply as has come.
+#[derive(Default)]
+struct Reply {
+    status: Option<StatusCode>,
+    retry_after: Option<Duration>,
+    body: Output,
+}
+
+impl Client {
+    pub async fn attempt(
+        &self,
+        action: &UrlAction,
+        job: &mut ClaimedJob,
+        node: &str,
+        mut orders: watch::Receiver<Orders>,
+    ) -> AttemptResult {
+        let timeout = job.job_type.timeout.map(|timeout| Uptime::now() + timeout);
+        let request = match request::build(action, job, node) {
+            Ok(request) => request,
+            Err(problem) => return AttemptResult::failed(problem),
+        };
+        let sends_null = request.body().and_then(reqwest::Body::as_bytes) == Some(b"null");
+        let mut reply = Reply::default();
+        // A server may send its status and go on working, so only a reply that has ended can be a success.
+        let ended = {
+            let mut sending = std::pin::pin!(self.send(action, request, &mut reply));
+            loop {
+                let Orders { deadline, stop } = *orders.borrow_and_update();
+                let timed_out = timeout.filter(|timeout| timeout.has_passed()).map(|_| Outcome::TimedOut);
+                if let Some(outcome) = stop.or(deadline.has_passed().then_some(Outcome::Lost)).or(timed_out) {
+                    break Err(outcome);
+                }
+                tokio::select! {
+                    biased;
+                    sent = &mut sending => break Ok(sent),
+                    Ok(()) = orders.changed() => {}
+                    () = sleep_until(Some(timeout.map_or(deadline, |timeout| timeout.min(deadline)))) => {}
+                }
+            }
+        };
+        let result = match (ended, reply.status.filter(|status| !status.is_success())) {
+            (Err(stopped), _) => AttemptResult::new(stopped, None),
+            (Ok(_), Some(status)) => {
+                AttemptResult { retry_after: reply.retry_after, ..refusal(status, sends_null, job) }
+            }
+            (Ok(Err(error)), None) => failure(action, reply.status, &*error),
+            (Ok(Ok(())), None) => AttemptResult::new(Outcome::Succeeded, None),
+        };
+        for secret in &action.masked {
+            reply.body.mask(secret.expose().as_bytes());
+        }
+        let http_status = reply.status.map(|status| status.as_u16().into());
+        AttemptResult { output: Some(reply.body), http_status, ..result }
+    }
+
+    async fn send(
+        &self,
+        action: &UrlAction,
+        request: Request,
+        reply: &mut Reply,
+    ) -> Result<(), Box<dyn Error>> {
+        let sending = self.connections.client_for(action).await?.execute(request);
+        let mut response: Response = sending.await.map_err(reqwest::Error::without_url)?;
+        reply.status = Some(response.status());
+        reply.retry_after = retry_after(response.headers());
+        while let Some(bytes) = response.chunk().await.map_err(reqwest::Error::without_url)? {
+            reply.body.push(&bytes);
+        }
+        Ok(())
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    text.parse().map(Duration::from_secs).ok().or_else(|| {
+        // HTTP has three forms of date. Servers also send a mail's, which has an offset.
+        let at = match httpdate::parse_http_date(text) {
+            Ok(at) => at,
+            Err(_) => {
+                UNIX_EPOCH + DateTimeParser::new().parse_timestamp(text).ok()?.as_duration().unsigned_abs()
+            }
+        };
+        Some(at.duration_since(SystemTime::now()).unwrap_or_default())
+    })
+}
+
+fn refusal(status: StatusCode, sent_null: bool, job: &ClaimedJob) -> AttemptResult {
+    if status != StatusCode::BAD_REQUEST || !sent_null {
+        return AttemptResult::failed(format!("HTTP {status}"));
+    }
+    let fix = if job.tick.is_some() { "set `payload = {}`" } else { "enqueue it with the payload {}" };
+    AttemptResult::failed(format!("HTTP {status}; the body was `null`, which some servers refuse, so {fix}"))
+}
+
+/// `status` is set if the reply had begun.
+fn failure(action: &UrlAction, status: Option<StatusCode>, error: &(dyn Error + 'static)) -> AttemptResult {
+    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let has_sent_nothing = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
+    if has_sent_nothing && cause.downcast_ref().is_some_and(is_shortage) {
+        return AttemptResult::unstarted(format!("cannot open a connection: {cause}"));
+    }
+    let server = match &action.proxy {
+        Some(proxy) => format!("{} through the proxy {}", origin(&action.url), origin(proxy)),
+        None => origin(&action.url),
+    };
+    AttemptResult::failed(match status {
+        Some(status) => format!("the reply from {server} broke off after HTTP {status}: {cause}"),
+        None => format!(
+            "the request to {server} failed: {}",
+            tls::explain(cause.to_string(), &tls::Fixes::GENERAL)
+        ),
+    })
+}
