@@ -91,6 +91,16 @@ export async function startReceiver(t, { respond = () => 200, tls } = {}) {
   return { url: `${tls ? "https" : "http"}://127.0.0.1:${server.address().port}`, requests };
 }
 
+/** Writes server.pem and server.key for `subject`, from a new private CA in ca.pem. */
+export async function issueCertificate(site, subject) {
+  const issue = (name, options) => {
+    const key = `-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ${name}.key`;
+    return site.run("openssl", `req -x509 ${key} -out ${name}.pem -days 1 -subj /CN=${name} ${options}`.split(" "));
+  };
+  await issue("ca", "-addext keyUsage=keyCertSign");
+  await issue("server", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${subject}`);
+}
+
 /** A running program, and what it has printed so far. */
 class Program {
   stdout = "";

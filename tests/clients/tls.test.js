@@ -1,19 +1,9 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import { fileURLToPath } from "node:url";
-import { CRONCE, defer, freePort, Site, startReceiver } from "./support.js";
+import { CRONCE, defer, freePort, issueCertificate, Site, startReceiver } from "./support.js";
 
 const SERVERS = fileURLToPath(new URL("../servers.sh", import.meta.url));
-
-/** Writes server.pem and server.key for `subject`, from a new private CA in ca.pem. */
-async function issueCertificate(site, subject) {
-  const issue = (name, options) => {
-    const key = `-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout ${name}.key`;
-    return site.run("openssl", `req -x509 ${key} -out ${name}.pem -days 1 -subj /CN=${name} ${options}`.split(" "));
-  };
-  await issue("ca", "-addext keyUsage=keyCertSign");
-  await issue("server", `-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=${subject}`);
-}
 
 /** Runs one job against a server whose certificate, for `subject`, comes from a new private CA. */
 async function callServer(t, { subject, trustCa }) {
