@@ -1,10 +1,10 @@
 //! What the library's tests share: configs, nodes and private stores.
 
-use crate::config::Config;
+use crate::config::{Config, store_url};
 use crate::domain::cluster::Identity;
 use crate::domain::ids::{NodeId, random_id};
 use crate::domain::secret::Secret;
-use crate::domain::settings::{DatabaseSettings, DatabaseUrl, RedisSettings};
+use crate::domain::settings::{DatabaseSettings, RedisSettings, RedisUrl};
 use crate::redis::Redis;
 use std::{path::Path, sync::Arc, time::Duration};
 
@@ -47,14 +47,14 @@ pub fn private_tables(database: TestDatabase, folder: &Path) -> DatabaseSettings
         TestDatabase::MySql => std::env::var("CRONCE_TEST_MYSQL").unwrap(),
     };
     DatabaseSettings {
-        url: DatabaseUrl::parse(&url, folder).unwrap(),
+        url: store_url::database(&url, folder, &mut Vec::new()).unwrap(),
         table_prefix: format!("t{:x}_", random_id()),
     }
 }
 
 /// Keys that no other test uses, on the Redis that `tests/run` started.
 pub fn private_redis() -> Redis {
-    let url = Secret::new(std::env::var("CRONCE_TEST_REDIS").unwrap());
+    let url = RedisUrl::Direct(Secret::new(std::env::var("CRONCE_TEST_REDIS").unwrap()));
     Redis::new(&RedisSettings { url, prefix: format!("t{:x}", random_id()) }).unwrap()
 }
 

@@ -75,7 +75,11 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         Command::Pause(args) => pause(config()?, args, true).await,
         Command::Resume(args) => pause(config()?, args, false).await,
         Command::Status(format) => {
-            with_ops(config()?, Tables::Require, async |ops, _| status::show(ops, format).await).await
+            let config = config()?;
+            for warning in config.url_warnings.iter().filter(|_| !format.json) {
+                output::note("warning", warning);
+            }
+            with_ops(config, Tables::Require, async |ops, _| status::show(ops, format).await).await
         }
         Command::Rewind { dry_run, format } => rewind::run(config()?, dry_run, format).await,
         Command::Check(format) => offline::check(&config()?, format),
@@ -84,7 +88,7 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         Command::Lock(args) => return lock(&path, named.is_some(), args).await,
         Command::Migrate(format) => {
             let config = config()?;
-            logging::init(&config.log);
+            begin_log(&config.log, &config.url_warnings);
             Backend::open(&config, Tables::Upgrade).await?.close().await;
             match (format.json, config.database.url.to_string()) {
                 (true, store) => print_json(&json!({ "store": store, "up_to_date": true })),
@@ -105,8 +109,15 @@ fn overrides(NodeArgs { host, name, queues }: NodeArgs) -> Overrides {
     Overrides { host, name, queues, listen: None }
 }
 
+fn begin_log(settings: &LogSettings, url_warnings: &[String]) {
+    logging::init(settings);
+    for warning in url_warnings {
+        tracing::warn!("{warning}");
+    }
+}
+
 async fn run_node(config: Config, overrides: Overrides, mode: Mode) -> Result {
-    logging::init(&config.log);
+    begin_log(&config.log, &config.url_warnings);
     app::node::run(config, overrides, mode).await
 }
 
@@ -139,13 +150,14 @@ async fn lock(
     if key.is_empty() || key.len() > MAX_KEY_BYTES {
         return Err(AppError::Usage("a lock key is not empty, and within the limit of 1 KiB".to_owned()));
     }
-    let (stores, host, log) = match config::stores_from_environment()?.filter(|_| !is_named && !path.exists())
-    {
-        Some(stores) => (stores, None, LogSettings::default()),
-        None => Config::load(path).map(|config| (config.stores(), config.node.host, config.log))?,
+    let mut warnings = Vec::new();
+    let from_environment = config::stores_from_environment(&mut warnings)?;
+    let (stores, host, log, warnings) = match from_environment.filter(|_| !is_named && !path.exists()) {
+        Some(stores) => (stores, None, LogSettings::default(), warnings),
+        None => Config::load(path).map(|it| (it.stores(), it.node.host, it.log, it.url_warnings))?,
     };
     // stderr belongs to the command, so only warnings and errors are added to it.
-    logging::init(&LogSettings { level: log.level.max(LogLevel::Warn), ..log });
+    begin_log(&LogSettings { level: log.level.max(LogLevel::Warn), ..log }, &warnings);
     let locked = app::lock::LockedCommand {
         key,
         argv: command,

@@ -22,7 +22,8 @@ pub fn check(config: &Config, format: Format) -> Result {
         enabled.flat_map(|schedule| schedule.timetable.ticks(now)).take(TICKS_IN_CHECK).collect()
     };
     let schedule_of = |name: &str| config.schedules.get(name).map(AsRef::as_ref);
-    for warning in &config.warnings {
+    let warnings = config.warnings_and_hints();
+    for warning in &warnings {
         note("warning", warning);
     }
     if format.json {
@@ -36,9 +37,7 @@ pub fn check(config: &Config, format: Format) -> Result {
             })
         });
         let (types, redis) = (types.collect::<Vec<_>>(), config.redis.as_ref().map(ToString::to_string));
-        return print_json(
-            &json!({ "store": store, "redis": redis, "types": types, "warnings": config.warnings }),
-        );
+        return print_json(&json!({ "store": store, "redis": redis, "types": types, "warnings": warnings }));
     }
     let mut text = format!(
         "{} is valid: {}, in {store}.\n",

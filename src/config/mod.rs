@@ -6,6 +6,7 @@ pub mod import;
 mod job_keys;
 mod job_type;
 mod sections;
+pub mod store_url;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,8 +16,8 @@ mod values;
 pub use error::ConfigError;
 pub use sections::{HttpSettings, NodeSettings, parse_listen};
 
-use crate::domain::job::job_type::JobTypes;
-use crate::domain::schedule::configured::Schedules;
+use crate::domain::job::job_type::{Action, JobTypes};
+use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention, Stores};
 use crate::domain::{text, time, words};
 use jiff::tz::TimeZone;
@@ -42,6 +43,8 @@ pub struct Config {
     pub types: Arc<JobTypes>,
     pub schedules: Arc<Schedules>,
     pub warnings: Vec<String>,
+    /// About the stores' URLs. These may explain why a connection fails, so they are given before it is tried.
+    pub url_warnings: Vec<String>,
 }
 
 impl Config {
@@ -86,9 +89,10 @@ impl Config {
                     .map(|warning| format!("jobs.{name}.schedule: {warning}")),
             );
         }
+        let mut url_warnings = Vec::new();
         let mut config = Self {
-            database: sections::database(&top, folder)?,
-            redis: sections::redis(&top)?,
+            database: sections::database(&top, folder, &mut url_warnings)?,
+            redis: sections::redis(&top, &mut url_warnings)?,
             node: sections::node(&top)?,
             http: sections::http(&top)?,
             log: sections::log(&top)?,
@@ -98,6 +102,7 @@ impl Config {
             path,
             timezone,
             warnings,
+            url_warnings,
         };
         if config.is_redis_alone() {
             config.warnings.push(
@@ -114,6 +119,22 @@ impl Config {
         self.redis.is_some() && matches!(self.database.url, DatabaseUrl::Sqlite(_))
     }
 
+    /// What `check` says: the warnings, and hints at what is often a mistake but may be meant.
+    pub fn warnings_and_hints(&self) -> Vec<String> {
+        let sends_null = |schedule: &&Arc<Schedule>| {
+            let is_url = matches!(&schedule.job_type.action, Action::Url(action) if action.sends_null());
+            is_url && schedule.payload.as_str() == "null"
+        };
+        let hints = self.schedules.values().filter(sends_null).map(|schedule| {
+            format!(
+                "jobs.{}: with no `payload` the request's body is `null`, which servers such as Express refuse; \
+                 set `payload = {{}}`",
+                schedule.name
+            )
+        });
+        self.url_warnings.iter().chain(&self.warnings).cloned().chain(hints).collect()
+    }
+
     pub fn stores(&self) -> Stores {
         Stores { database: Some(self.database.clone()), redis: self.redis.clone() }
     }
@@ -125,10 +146,10 @@ impl Config {
 }
 
 /// The stores that the environment names, for `cronce lock` without a config.
-pub fn stores_from_environment() -> Result<Option<Stores>, ConfigError> {
-    let database = sections::database_from_environment(&absolute(Path::new(".")))?
+pub fn stores_from_environment(warnings: &mut Vec<String>) -> Result<Option<Stores>, ConfigError> {
+    let database = sections::database_url(None, &absolute(Path::new(".")), warnings)?
         .map(|url| DatabaseSettings { url, table_prefix: String::new() });
-    let redis = sections::redis_from_environment()?
+    let redis = sections::redis_url(None, warnings)?
         .map(|url| RedisSettings { url, prefix: RedisSettings::DEFAULT_PREFIX.to_owned() });
     Ok((database.is_some() || redis.is_some()).then_some(Stores { database, redis }))
 }

@@ -1,8 +1,10 @@
 //! The tables of the config other than jobs.
 
-use super::{error::ConfigError, table::Table, values};
+use super::{error::ConfigError, store_url, table::Table, values};
 use crate::domain::secret::Secret;
-use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention};
+use crate::domain::settings::{
+    DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, RedisUrl, Retention,
+};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::{path::Path, time::Duration};
 use toml::de::DeValue;
@@ -42,28 +44,48 @@ impl HttpSettings {
     }
 }
 
-fn from_environment<T>(
-    name: &str,
-    parse: impl Fn(&str) -> Result<T, String>,
+/// Reads a store's URL from its variable, or else from the table's `url`. Each warning names where it came from.
+fn read_url<T>(
+    variable: &str,
+    table: Option<&Table>,
+    warnings: &mut Vec<String>,
+    parse: impl Fn(&str, &mut Vec<String>) -> Result<T, String>,
 ) -> Result<Option<T>, ConfigError> {
-    let set = std::env::var(name).ok().filter(|text| !text.is_empty());
-    set.map(|text| parse(&text).map_err(|problem| ConfigError(format!("{name}: {problem}")))).transpose()
-}
-
-pub fn database_from_environment(folder: &Path) -> Result<Option<DatabaseUrl>, ConfigError> {
-    from_environment("CRONCE_DATABASE_URL", |text| DatabaseUrl::parse(text, folder))
-}
-
-pub fn redis_from_environment() -> Result<Option<Secret>, ConfigError> {
-    from_environment("CRONCE_REDIS_URL", RedisSettings::parse_url)
-}
-
-pub fn database(top: &Table, folder: &Path) -> Result<DatabaseSettings, ConfigError> {
-    let table = top.table("database")?.only(&["url", "table_prefix"])?;
-    let url = match database_from_environment(folder)? {
-        Some(url) => Some(url),
-        None => table.get("url", |value| DatabaseUrl::parse(&values::expanded(value)?, folder))?,
+    let mut found = Vec::new();
+    let (url, source) = match (std::env::var(variable).ok().filter(|text| !text.is_empty()), table) {
+        (Some(text), _) => {
+            let url =
+                parse(&text, &mut found).map_err(|problem| ConfigError(format!("{variable}: {problem}")))?;
+            (Some(url), variable.to_owned())
+        }
+        (None, Some(table)) => {
+            (table.get("url", |value| parse(&values::expanded(value)?, &mut found))?, table.name_of("url"))
+        }
+        (None, None) => return Ok(None),
     };
+    warnings.extend(found.iter().map(|warning| format!("{source}: {warning}")));
+    Ok(url)
+}
+
+pub fn database_url(
+    table: Option<&Table>,
+    folder: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Option<DatabaseUrl>, ConfigError> {
+    read_url("CRONCE_DATABASE_URL", table, warnings, |text, found| store_url::database(text, folder, found))
+}
+
+pub fn redis_url(table: Option<&Table>, warnings: &mut Vec<String>) -> Result<Option<RedisUrl>, ConfigError> {
+    read_url("CRONCE_REDIS_URL", table, warnings, store_url::redis)
+}
+
+pub fn database(
+    top: &Table,
+    folder: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<DatabaseSettings, ConfigError> {
+    let table = top.table("database")?.only(&["url", "table_prefix"])?;
+    let url = database_url(Some(&table), folder, warnings)?;
     // The prefix is written into SQL unquoted, and MySQL's table names are case-sensitive only on some systems.
     let table_prefix =
         table.get("table_prefix", |value| {
@@ -81,12 +103,9 @@ pub fn database(top: &Table, folder: &Path) -> Result<DatabaseSettings, ConfigEr
     })
 }
 
-pub fn redis(top: &Table) -> Result<Option<RedisSettings>, ConfigError> {
+pub fn redis(top: &Table, warnings: &mut Vec<String>) -> Result<Option<RedisSettings>, ConfigError> {
     let table = top.table("redis")?.only(&["url", "prefix"])?;
-    let url = match redis_from_environment()? {
-        Some(url) => Some(url),
-        None => table.get("url", |value| RedisSettings::parse_url(&values::expanded(value)?))?,
-    };
+    let url = redis_url(Some(&table), warnings)?;
     let prefix = table.get("prefix", values::name)?;
     if url.is_none() && prefix.is_some() {
         return Err(table.error("prefix", "it has no effect without `url` or CRONCE_REDIS_URL"));

@@ -106,7 +106,12 @@ impl<'a> Table<'a> {
 
     /// An error at `key`, or at the table's header if the key is absent.
     pub fn error(&self, key: &str, problem: &str) -> ConfigError {
-        self.source.error(self.offset_of(key), format!("{}{key}", self.path).trim_end_matches('.'), problem)
+        self.source.error(self.offset_of(key), &self.name_of(key), problem)
+    }
+
+    /// As in `database.url`.
+    pub fn name_of(&self, key: &str) -> String {
+        format!("{}{key}", self.path).trim_end_matches('.').to_owned()
     }
 
     fn offset_of(&self, key: &str) -> usize {

@@ -33,6 +33,8 @@ pub fn explain(cause: String, Fixes { trust, or_plain }: &Fixes) -> String {
         "the certificate's subjectAltName must have the host that the URL names".to_owned()
     } else if says(&["HandshakeFailure", "ProtocolVersion", "peer is incompatible", "InsufficientSecurity"]) {
         format!("the server must offer TLS 1.2 or later, with ECDHE and AES-GCM or ChaCha20{or_plain}")
+    } else if says(&["server does not support TLS"]) {
+        "the URL demands it, so turn it on in the server".to_owned()
     } else {
         return cause;
     };

@@ -1,11 +1,11 @@
 //! The connection to Redis: every call has a deadline, and any failure means a new connection.
 
-use crate::domain::{gate::name::GateName, settings::RedisSettings};
+use super::primary::{Primary, without_timeouts};
+use crate::domain::{gate::name::GateName, settings::RedisSettings, tls};
 use futures_util::StreamExt;
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, FromRedisValue};
-use serde::Serialize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use redis::{Cmd, ConnectionAddr, ErrorKind, FromRedisValue, RedisResult};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::AtomicBool};
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -17,27 +17,39 @@ const PING_EVERY: Duration = Duration::from_secs(15);
 pub struct RedisError {
     server: String,
     cause: String,
-    /// Waiting will not help: the URL or the password is wrong.
+    /// Waiting will not help: the URL, the password or the kind of server is wrong.
     pub is_misconfiguration: bool,
 }
 
 #[derive(Clone)]
 pub struct Redis {
-    client: Client,
+    primary: Arc<Primary>,
     /// Begins the value of each key taken. It tells nodes whether the holder also has a row in `cron_locks`.
     pub(super) tag: &'static str,
     /// Whether it holds overlap locks too, as it must where hosts share no database.
     holds_overlap_locks: bool,
     settings: Arc<RedisSettings>,
-    connection: Arc<Mutex<Option<MultiplexedConnection>>>,
+    connection: Arc<Mutex<Option<KeptConnection>>>,
+    pub(super) is_evalsha_forbidden: Arc<AtomicBool>,
+}
+
+#[derive(Clone)]
+struct KeptConnection {
+    address: ConnectionAddr,
+    connection: MultiplexedConnection,
 }
 
 impl Redis {
     /// Connects at its first use.
     pub fn new(settings: &RedisSettings) -> Result<Self, RedisError> {
-        let client = Client::open(settings.url.expose()).map_err(|error| failure(settings, &error))?;
-        let settings = Arc::new(settings.clone());
-        Ok(Self { client, tag: "cronce", holds_overlap_locks: true, settings, connection: Arc::default() })
+        Ok(Self {
+            primary: Arc::new(Primary::new(&settings.url).map_err(|error| failure(settings, &error))?),
+            tag: "cronce",
+            holds_overlap_locks: true,
+            settings: Arc::new(settings.clone()),
+            connection: Arc::default(),
+            is_evalsha_forbidden: Arc::default(),
+        })
     }
 
     /// For hosts that share a database. Redis then holds only the locks that application code can hold too, so
@@ -64,48 +76,31 @@ impl Redis {
         format!("{}:{name}", self.settings.prefix)
     }
 
-    /// Like [`Self::script`], for Lua that writes. A Redis at `maxmemory` refuses a script only if its first write
-    /// takes memory. So this one begins with a deletion, and the few bytes of a lock are still accepted.
-    pub(super) async fn writing_script<T: FromRedisValue>(
-        &self,
-        lua: &str,
-        request: impl Serialize,
-    ) -> Result<T, RedisError> {
-        self.script(&format!("redis.call('HDEL', ARGV[2], '') {lua}"), request).await
-    }
-
-    /// Runs Lua in which `request` is the decoded argument, and `now` is Redis's clock in milliseconds.
-    pub(super) async fn script<T: FromRedisValue>(
-        &self,
-        lua: &str,
-        request: impl Serialize,
-    ) -> Result<T, RedisError> {
-        let lua = format!(
-            "local request = cjson.decode(ARGV[1])
-             local time = redis.call('TIME')
-             local now = time[1] * 1000 + math.floor(time[2] / 1000)
-             {lua}"
-        );
-        let request = serde_json::to_string(&request).unwrap_or_default();
-        self.call(redis::cmd("EVAL").arg(lua).arg(0).arg(request).arg(self.key("unused"))).await
-    }
-
-    /// If the kept connection has broken, the command is sent again on a new one. All of ours are safe to repeat.
     pub(super) async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, RedisError> {
-        let calling = async {
-            let kept = self.connection().clone();
-            if let Some(mut connection) = kept {
-                match command.query_async(&mut connection).await {
-                    Err(error) if error.is_io_error() || error.is_connection_dropped() => {}
-                    result => return result,
-                }
+        self.in_time(self.send(command)).await
+    }
+
+    /// If the kept connection has broken, or its server has become a replica, the command is sent again on a new
+    /// one. All of ours are safe to repeat.
+    pub(super) async fn send<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        let kept = self.connection().clone().filter(|kept| !self.primary.has_left(&kept.address));
+        if let Some(KeptConnection { mut connection, .. }) = kept {
+            match command.query_async(&mut connection).await {
+                Err(error) if error.is_io_error() || error.is_connection_dropped() => {}
+                Err(error) if error.code() == Some("READONLY") => {}
+                result => return result,
             }
-            let config = AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-            let mut connection = self.client.get_multiplexed_async_connection_with_config(&config).await?;
-            *self.connection() = Some(connection.clone());
-            command.query_async(&mut connection).await
-        };
-        self.in_time(calling).await.inspect_err(|_| *self.connection() = None)
+        }
+        let client = self.primary.find().await?;
+        let mut connection = client.get_multiplexed_async_connection_with_config(&without_timeouts()).await?;
+        let address = client.get_connection_info().addr().clone();
+        *self.connection() = Some(KeptConnection { address, connection: connection.clone() });
+        command.query_async(&mut connection).await
+    }
+
+    /// Moves every connection to the primary that the Sentinels name now. An old one may go on answering.
+    pub(super) async fn follow_failover(&self) -> Result<(), RedisError> {
+        self.in_time(self.primary.find()).await.map(drop)
     }
 
     /// Says so if Redis may drop a lock to free memory, or will not tell.
@@ -124,28 +119,33 @@ impl Redis {
         self.call::<i64>(redis::cmd("PUBLISH").arg(self.key(channel)).arg(message)).await.map(drop)
     }
 
-    /// Passes on messages until the connection breaks. An empty one comes first, since some may have been missed.
+    /// Passes on messages until the connection breaks or the primary moves. An empty one comes first, since some may have been missed.
     pub async fn subscribe(&self, channel: &str, heard: impl Fn(&str)) -> Result<(), RedisError> {
-        let (mut sink, mut stream) = self.in_time(self.client.get_async_pubsub()).await?.split();
+        let client = self.in_time(self.primary.find()).await?;
+        let (mut sink, mut stream) = self.in_time(client.get_async_pubsub()).await?.split();
         self.in_time(sink.subscribe(self.key(channel))).await?;
         heard("");
-        loop {
+        while !self.primary.has_left(client.get_connection_info().addr()) {
             match tokio::time::timeout(PING_EVERY, stream.next()).await {
                 Ok(Some(message)) => heard(&String::from_utf8_lossy(message.get_payload_bytes())),
                 Ok(None) => return Ok(()),
                 Err(_) => self.in_time(sink.ping::<redis::Value>()).await.map(drop)?,
             }
         }
+        Ok(())
     }
 
     /// The crate's own timeout does not cover connecting.
-    async fn in_time<T>(&self, work: impl Future<Output = redis::RedisResult<T>>) -> Result<T, RedisError> {
+    pub(super) async fn in_time<T>(
+        &self,
+        work: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, RedisError> {
         let timed_out = || std::io::Error::other(format!("no answer within {TIMEOUT:?}")).into();
         let result = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(timed_out()));
-        result.map_err(|error| failure(&self.settings, &error))
+        result.map_err(|error| failure(&self.settings, &error)).inspect_err(|_| *self.connection() = None)
     }
 
-    fn connection(&self) -> MutexGuard<'_, Option<MultiplexedConnection>> {
+    fn connection(&self) -> MutexGuard<'_, Option<KeptConnection>> {
         self.connection.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -153,18 +153,35 @@ impl Redis {
 fn failure(settings: &RedisSettings, error: &redis::RedisError) -> RedisError {
     let is_misconfiguration =
         matches!(error.kind(), ErrorKind::AuthenticationFailed | ErrorKind::InvalidClientConfig)
-            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"));
-    RedisError { server: settings.to_string(), cause: explain(error.to_string()), is_misconfiguration }
+            || matches!(error.code(), Some("NOAUTH" | "WRONGPASS"))
+            || is_from_cluster(error);
+    RedisError { server: settings.to_string(), cause: explain(error), is_misconfiguration }
 }
 
-/// Redis quotes the whole script where it does not know `EVAL`, and does not say which command an ACL forbids in one.
-fn explain(cause: String) -> String {
-    if cause.contains("unknown command") {
+fn is_from_cluster(error: &redis::RedisError) -> bool {
+    matches!(error.code(), Some("CROSSSLOT" | "MOVED" | "ASK" | "CLUSTERDOWN"))
+        || error.to_string().contains("in cluster mode")
+}
+
+fn explain(error: &redis::RedisError) -> String {
+    let cause = error.to_string();
+    if is_from_cluster(error) {
+        "it is a node of a Redis Cluster, which cronce does not support; use one primary, or Sentinel"
+            .to_owned()
+    } else if cause.contains("unknown command") {
+        // Redis quotes the arguments too, among which is a whole script.
         let refusal = cause.split(", with args").next().unwrap_or_default();
-        format!("{refusal}; `url` must name a primary, not a Sentinel")
+        format!(
+            "{refusal}; redis:// must name a primary, not a Sentinel, and redis+sentinel:// only Sentinels"
+        )
     } else if cause.contains("can't run this command") {
+        // Redis does not say which command an ACL forbids in a script.
         "its user may not run a command that cronce's scripts need, such as TIME".to_owned()
+    } else if error.code() == Some("NOAUTH") {
+        format!(
+            "{cause}; write redis://:PASSWORD@HOST, with the colon, and a Sentinel's own as `sentinel_password`"
+        )
     } else {
-        cause
+        tls::explain(cause, &tls::Fixes::GENERAL)
     }
 }

@@ -1,17 +1,19 @@
 //! Deletes what types and hosts that have gone leave in Redis, where hosts share only that.
 
 use super::client::{Redis, RedisError};
+use super::script::{Keys, Lua};
 use crate::domain::time::millis;
 use serde_json::json;
 use std::time::Duration;
 
-/// Keeps each script short.
+/// Keeps each script short. It is even, so that no pair of keys is split.
 const BATCH: usize = 256;
 
 /// A cursor goes if the tick that it expects has long passed, since then no host fires it. Otherwise only the spans
 /// go of the hosts that have long stopped asking for ticks.
-const PRUNE_CURSORS: &str = "
-    for _, key in ipairs(request.keys) do
+static PRUNE_CURSORS: Lua = Lua::new(
+    "
+    for _, key in ipairs(KEYS) do
         local stored = redis.call('HMGET', key, 'expected', 'until')
         if stored[1] and tonumber(stored[1]) < now - request.kept_for then
             redis.call('DEL', key)
@@ -24,15 +26,19 @@ const PRUNE_CURSORS: &str = "
                 end
             end
         end
-    end";
+    end",
+);
 
+/// The keys come in pairs: a type's last success, and its alert.
 /// Another host may still watch the type, so a recent success stays.
-const PRUNE_ALERTS: &str = "
-    for _, keys in ipairs(request.keys) do
-        if (tonumber(redis.call('GET', keys[1])) or 0) < now - request.kept_for then
-            redis.call('DEL', keys[1], keys[2])
+static PRUNE_ALERTS: Lua = Lua::new(
+    "
+    for at = 1, #KEYS, 2 do
+        if (tonumber(redis.call('GET', KEYS[at])) or 0) < now - request.kept_for then
+            redis.call('DEL', KEYS[at], KEYS[at + 1])
         end
-    end";
+    end",
+);
 
 impl Redis {
     pub async fn prune_leftovers(
@@ -41,15 +47,14 @@ impl Redis {
         forgotten_types: impl Iterator<Item = &String>,
         kept_for: Duration,
     ) -> Result<(), RedisError> {
-        let cursors: Vec<_> =
-            cursors.iter().map(|name| json!(self.key(format_args!("cursor:{name}")))).collect();
-        let alert_keys =
-            |name| json!(["success", "alert"].map(|kind| self.key(format_args!("{kind}:{name}"))));
-        for (script, keys) in
-            [(PRUNE_CURSORS, cursors), (PRUNE_ALERTS, forgotten_types.map(alert_keys).collect())]
-        {
+        let cursors: Vec<String> =
+            cursors.iter().map(|name| self.key(format_args!("cursor:{name}"))).collect();
+        let alert_keys = |name| ["success", "alert"].map(|kind| self.key(format_args!("{kind}:{name}")));
+        let alerts = forgotten_types.flat_map(alert_keys).collect();
+        for (script, keys) in [(&PRUNE_CURSORS, cursors), (&PRUNE_ALERTS, alerts)] {
             for keys in keys.chunks(BATCH) {
-                self.script::<()>(script, json!({ "keys": keys, "kept_for": millis(kept_for) })).await?;
+                let keys: Keys = keys.iter().cloned().collect();
+                self.run::<()>(script, keys, json!({ "kept_for": millis(kept_for) })).await?;
             }
         }
         Ok(())

@@ -1,63 +1,73 @@
 //! Redis locks: `SET NX PX` to a token, and nothing else done to the key without checking that token.
 
 use super::client::{Redis, RedisError};
+use super::script::{Keys, Lua};
 use crate::domain::gate::{grant::RedisGrant, lease::Holding, lease::Lease, name::GateName};
 use crate::domain::ids::{Fence, NodeId, Token};
 use crate::domain::time::millis;
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 /// Takes all of a holder's keys or none, and extends those that it already has. So the one script acquires, renews,
 /// takes back a key that vanished, and is safe to repeat: a `SET NX` that timed out may have taken the key.
 ///
 /// For each holder it answers `{0, fence}`, or the position from 1 and the value of a key that someone else has.
 /// It lists the node's keys in the hash `held`, so that they can be freed at once if the node dies.
-const HOLD: &str = "
-    local answers = {}
+static HOLD: Lua = Lua::storing(
+    "
+    local answers, held, fence_key = {}, KEYS[request.held], KEYS[request.fence]
     for _, holder in ipairs(request.holders) do
         local answer
-        for at, key in ipairs(holder.keys) do
-            local value = redis.pcall('GET', key)
+        for at, position in ipairs(holder.keys) do
+            local value = redis.pcall('GET', KEYS[position])
             if not answer and value and value ~= holder.value then
                 answer = {at, type(value) == 'string' and value or ''}
             end
         end
         if not answer then
-            for _, key in ipairs(holder.keys) do
+            for _, position in ipairs(holder.keys) do
+                local key = KEYS[position]
                 if not redis.call('SET', key, holder.value, 'NX', 'PX', holder.px) then
                     redis.call('PEXPIRE', key, holder.px)
                 end
-                redis.call('HSET', request.held, key, holder.value)
+                redis.call('HSET', held, key, holder.value)
             end
-            if redis.call('PTTL', request.held) < tonumber(holder.px) then
-                redis.call('PEXPIRE', request.held, holder.px)
+            if redis.call('PTTL', held) < tonumber(holder.px) then
+                redis.call('PEXPIRE', held, holder.px)
             end
             answer = {0, '0'}
-            if request.fence ~= '' then
-                local fence = math.max((redis.call('GET', request.fence) or 0) + 1, time[1] * 1000000 + time[2])
+            if fence_key then
+                local fence = math.max((redis.call('GET', fence_key) or 0) + 1, time[1] * 1000000 + time[2])
                 answer[2] = string.format('%.0f', fence)
-                redis.call('SET', request.fence, answer[2])
+                redis.call('SET', fence_key, answer[2])
             end
         end
         answers[#answers + 1] = answer
     end
-    return answers";
+    return answers",
+);
 
 /// Lets a holder's keys expire after `linger`, which deletes them if that is zero.
-const RELEASE: &str = "
+static RELEASE: Lua = Lua::new(
+    "
+    local held = KEYS[request.held]
     for _, holder in ipairs(request.holders) do
-        for _, key in ipairs(holder.keys) do
+        for _, position in ipairs(holder.keys) do
+            local key = KEYS[position]
             if redis.pcall('GET', key) == holder.value then redis.call('PEXPIRE', key, request.linger) end
-            if redis.call('HGET', request.held, key) == holder.value then redis.call('HDEL', request.held, key) end
+            if redis.call('HGET', held, key) == holder.value then redis.call('HDEL', held, key) end
         end
-    end";
+    end",
+);
 
-const RELEASE_ALL: &str = "
-    local held = redis.call('HGETALL', request)
-    for at = 1, #held, 2 do
-        if redis.pcall('GET', held[at]) == held[at + 1] then redis.call('DEL', held[at]) end
+/// The request has the value that each key must still have. The node's list of them is the last key.
+static RELEASE_LISTED: Lua = Lua::new(
+    "
+    for position, value in ipairs(request) do
+        if redis.pcall('GET', KEYS[position]) == value then redis.call('DEL', KEYS[position]) end
     end
-    redis.call('DEL', request)";
+    redis.call('DEL', KEYS[#KEYS])",
+);
 
 impl Redis {
     /// One grant for each holding. Redis `draws_fences` where hosts share no database that could.
@@ -67,8 +77,7 @@ impl Redis {
         holdings: &[Holding],
         draws_fences: bool,
     ) -> Result<Vec<RedisGrant>, RedisError> {
-        let fence_key = if draws_fences { self.key("fence") } else { String::new() };
-        let answers = self.hold(node, holdings, fence_key).await?;
+        let answers = self.hold(node, holdings, draws_fences).await?;
         let grant = |(holding, (position, text)): (&Holding, (usize, Vec<u8>))| {
             let text = String::from_utf8_lossy(&text);
             match position.checked_sub(1).and_then(|at| self.locks_of(holding).nth(at)) {
@@ -84,7 +93,7 @@ impl Redis {
 
     /// Returns the tokens of which someone else now has a key.
     pub async fn renew(&self, node: NodeId, holdings: &[Holding]) -> Result<Vec<Token>, RedisError> {
-        let answers = self.hold(node, holdings, String::new()).await?;
+        let answers = self.hold(node, holdings, false).await?;
         Ok(holdings
             .iter()
             .zip(answers)
@@ -99,21 +108,23 @@ impl Redis {
         holdings: &[Holding],
         linger: Duration,
     ) -> Result<(), RedisError> {
-        let linger = millis(linger).to_string();
-        self.script(
-            RELEASE,
-            json!({ "held": self.held(node), "holders": self.holders(node, holdings), "linger": linger }),
-        )
-        .await
+        let mut keys = Keys::default();
+        let (held, holders) = (keys.declare(self.held(node)), self.holders(node, holdings, &mut keys));
+        let request = json!({ "held": held, "holders": holders, "linger": millis(linger).to_string() });
+        self.run(&RELEASE, keys, request).await
     }
 
+    /// For a node that has stopped or died, whose list therefore cannot grow between the two calls.
     pub async fn release_all(&self, node: NodeId) -> Result<(), RedisError> {
-        self.script(RELEASE_ALL, self.held(node)).await
+        let listed: BTreeMap<String, String> = self.call(redis::cmd("HGETALL").arg(self.held(node))).await?;
+        let keys = listed.keys().cloned().chain([self.held(node)]).collect();
+        self.run(&RELEASE_LISTED, keys, Vec::from_iter(listed.values())).await
     }
 
     /// Takes and frees a lock of the node's own. A ping would also pass on a replica or a Sentinel, or for a user
     /// who may not run what the scripts do.
     pub async fn check(&self, node: NodeId) -> Result<(), RedisError> {
+        self.follow_failover().await?;
         let locks = vec![GateName::Lock(format!("cronce-check-{}", node.0))];
         let own = [Holding { token: Token(0), job: None, locks, lease: Lease::SHORTEST }];
         self.acquire(node, &own, false).await?;
@@ -128,23 +139,23 @@ impl Redis {
         &self,
         node: NodeId,
         holdings: &[Holding],
-        fence: String,
+        draws_fences: bool,
     ) -> Result<Vec<(usize, Vec<u8>)>, RedisError> {
-        self.writing_script(
-            HOLD,
-            json!({ "held": self.held(node), "holders": self.holders(node, holdings), "fence": fence }),
-        )
-        .await
+        let mut keys = Keys::default();
+        let (held, holders) = (keys.declare(self.held(node)), self.holders(node, holdings, &mut keys));
+        // Lua counts from 1, so position 0 has no key.
+        let fence = if draws_fences { keys.declare(self.key("fence")) } else { 0 };
+        self.run(&HOLD, keys, json!({ "held": held, "holders": holders, "fence": fence })).await
     }
 
     fn held(&self, node: NodeId) -> String {
         self.key(format_args!("held:{}", node.0))
     }
 
-    fn holders(&self, node: NodeId, holdings: &[Holding]) -> Value {
+    fn holders(&self, node: NodeId, holdings: &[Holding], keys: &mut Keys) -> Value {
         let holder = |holding: &Holding| {
             json!({
-                "keys": self.locks_of(holding).map(|lock| self.key(lock.stored())).collect::<Vec<_>>(),
+                "keys": self.locks_of(holding).map(|lock| keys.declare(self.key(lock.stored()))).collect::<Vec<_>>(),
                 "value": format!("{}:{}:{}", self.tag, node.0, holding.token.0),
                 "px": millis(holding.lease.length()).to_string(),
             })

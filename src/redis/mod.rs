@@ -5,6 +5,8 @@ mod client;
 mod cursors;
 mod leftovers;
 mod locks;
+mod primary;
+mod script;
 #[cfg(test)]
 mod tests;
 

@@ -5,7 +5,7 @@ use crate::actors::messages::{
 };
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::{lease::Lease, name::GateName};
-use crate::domain::{secret::Secret, settings::RedisSettings, uptime::Uptime};
+use crate::domain::{secret::Secret, settings::RedisSettings, settings::RedisUrl, uptime::Uptime};
 use crate::locks::Locks;
 use crate::redis::Redis;
 use crate::store::tests::fixture::*;
@@ -107,7 +107,10 @@ fn while_redis_is_away_only_holders_that_need_it_get_no_answer() {
         let socket = tokio::net::TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let url = Secret::new(format!("redis://{}", socket.local_addr().unwrap()));
-        let (keeper, _) = keeper(&it, Some(Redis::new(&RedisSettings { url, prefix: "t".into() }).unwrap()));
+        let (keeper, _) = keeper(
+            &it,
+            Some(Redis::new(&RedisSettings { url: RedisUrl::Direct(url), prefix: "t".into() }).unwrap()),
+        );
         let (keyed, mut unkeyed) = (lock_request("").holding(), lock_request("").holding());
         unkeyed.locks.clear();
         assert_eq!(

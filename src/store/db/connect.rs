@@ -3,7 +3,7 @@
 use super::dialect::Dialect;
 use super::error::{Result, StoreError, driver_cause};
 use super::sqlite_file::SqliteFile;
-use crate::domain::{settings::DatabaseUrl, uptime::Uptime};
+use crate::domain::{settings::DatabaseUrl, tls, uptime::Uptime};
 use sea_orm::DatabaseConnection;
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
@@ -26,6 +26,9 @@ const PLANNER: [(&str, &str); 6] = [
 
 /// Ends a statement whose reply a frozen node does not read, since that statement would keep its rows locked.
 const FROZEN_READER: (&str, &str) = ("tcp_user_timeout", "3000");
+
+/// Each statement must see what was committed before it, whatever default the database or the role has.
+const ISOLATION: (&str, &str) = ("default_transaction_isolation", "read committed");
 
 /// Ends a statement that waits for a lock. It would hold its other rows meanwhile, and might commit long after
 /// the node has given up on it.
@@ -74,7 +77,8 @@ impl Connector {
                     .application_name(&application)
                     .extra_float_digits(None)
                     .disable_statement_logging();
-                let tuned = plain.clone().options(PLANNER).options([FROZEN_READER, POSTGRES_LOCK_WAIT]);
+                let tuned =
+                    plain.clone().options(PLANNER).options([FROZEN_READER, POSTGRES_LOCK_WAIT, ISOLATION]);
                 // Poolers refuse start-up options.
                 let options = match probe(&name, &tuned).await {
                     Err(StoreError::Connect { cause, .. })
@@ -88,11 +92,6 @@ impl Connector {
             }
             DatabaseUrl::MySql(url) => {
                 let options: MySqlConnectOptions = url.expose().parse().map_err(bad_url)?;
-                if options.get_database().is_none() {
-                    return Err(StoreError::BadUrl(
-                        "it names no database, as in mysql://HOST/NAME".to_owned(),
-                    ));
-                }
                 let options = options.disable_statement_logging();
                 let version: String = reach(&name, async {
                     let mut connection = options.connect().await?;
@@ -193,7 +192,7 @@ async fn probe<O: ConnectOptions<Connection: Sized>>(name: &str, options: &O) ->
 async fn reach<T>(name: &str, work: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     let cause = match tokio::time::timeout(CONNECT_TIMEOUT, work).await {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => driver_cause(&error),
+        Ok(Err(error)) => tls::explain(driver_cause(&error), &tls::Fixes::DATABASE),
         Err(_) => format!("no answer within {CONNECT_TIMEOUT:?}"),
     };
     Err(StoreError::Connect { database: name.to_owned(), cause })

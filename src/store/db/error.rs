@@ -24,6 +24,11 @@ pub enum StoreError {
          set `table_prefix` in [database], for example to \"cronce_\""
     )]
     ForeignTable(String),
+    #[error(
+        "`search_path` also leads to the table `{0}`, which is not cronce's, and a new one of that name would hide \
+         it; set `table_prefix` in [database], or take that schema out of cronce's `search_path`"
+    )]
+    WouldHideTable(String),
     #[error("the database has no cronce tables yet; create them with `cronce migrate` or `cronce run`")]
     NoTables,
     #[error("the tables are from an older cronce; upgrade them with `cronce migrate` or `cronce run`")]
@@ -80,7 +85,7 @@ impl StoreError {
 
     /// Whether the config is at fault, rather than the database.
     pub fn is_misconfiguration(&self) -> bool {
-        matches!(self, Self::BadUrl(_) | Self::ForeignTable(_))
+        matches!(self, Self::BadUrl(_) | Self::ForeignTable(_) | Self::WouldHideTable(_))
     }
 
     /// Whether the database refused the data itself, so that waiting is unlikely to help.

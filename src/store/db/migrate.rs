@@ -197,10 +197,29 @@ async fn stored_format(db: &Session) -> Result<usize> {
     let existing = existing_tables(db).await?;
     // `cronce_meta` is created first, so without it any table that has one of our names is someone else's.
     if !existing.contains(&db.table(Meta)) {
-        return existing.into_iter().next().map_or(Ok(0), |table| Err(StoreError::ForeignTable(table)));
+        let Some(table) = existing.into_iter().next() else { return Ok(0) };
+        return Err(match other_schema_of(db, &table).await? {
+            Some(schema) => StoreError::WouldHideTable(format!("{schema}.{table}")),
+            None => StoreError::ForeignTable(table),
+        });
     }
     let version: Vec<i64> = db.column(meta_row(db, MetaKey::Version), meta::Column::Number).await?;
     Ok(version.first().map_or(0, |version| *version as usize))
+}
+
+/// The schema of a table that PostgreSQL finds, unless it is the one in which new tables are made.
+async fn other_schema_of(db: &Session, table: &str) -> Result<Option<String>> {
+    if db.dialect != Dialect::Postgres {
+        return Ok(None);
+    }
+    let mut query = Query::select();
+    query
+        .expr(Expr::cust("nspname::text"))
+        .from("pg_class")
+        .from("pg_namespace")
+        .and_where(Expr::cust("relnamespace = pg_namespace.oid AND nspname <> current_schema()"))
+        .and_where(Expr::cust_with_values("pg_class.oid = to_regclass($1)", [table]));
+    Ok(db.first_column(&query).await?.pop())
 }
 
 /// The tables that exist under the names that cronce uses.

@@ -1,0 +1,58 @@
+//! The URLs of MySQL and MariaDB.
+
+use super::server_url::{Parameter, ServerUrl, accepted_by, with_parameters};
+use super::tls::{Level, Tls};
+use crate::domain::secret::Secret;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use sqlx::mysql::MySqlConnectOptions;
+
+/// What the driver honours apart from TLS, in its exact spelling. Its character set and time zone are left at their
+/// defaults, utf8mb4 and UTC: another set would lose characters, and another zone make the clock ambiguous.
+const HONOURED: [&str; 3] = ["socket", "statement-cache-capacity", "tls-sni-servername"];
+
+pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
+    let url = ServerUrl::parse("mysql", rest)?;
+    let mut server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
+    if server.path().trim_matches('/').is_empty() {
+        return Err("the URL names no database, as in mysql://HOST/NAME".to_owned());
+    }
+    let (mut kept, mut tls) = (Vec::new(), Tls::default());
+    for parameter in url.parameters {
+        let escaped = utf8_percent_encode(&parameter.value, NON_ALPHANUMERIC).to_string();
+        let no_login = |()| parameter.says("cannot be put in this URL");
+        match (&*parameter.plain_name(), &*parameter.plain_value()) {
+            _ if HONOURED.contains(&&*parameter.name) => kept.push(parameter),
+            // JDBC gives the login in this way.
+            ("user", _) if server.username().is_empty() => server.set_username(&escaped).map_err(no_login)?,
+            ("password", _) if server.password().is_none() => {
+                server.set_password(Some(&escaped)).map_err(no_login)?
+            }
+            ("unixsocket" | "socketpath", _) if !url.names_a_host => {
+                kept.push(Parameter::new("socket", &parameter.value))
+            }
+            ("unixsocket" | "socketpath", _) => warnings
+                .push(parameter.says("is ignored beside a host; to use the socket, write `socket=PATH`")),
+            ("charset" | "encoding" | "characterencoding", "utf8mb4") => {}
+            ("charset" | "encoding" | "characterencoding" | "collation", _) => {
+                warnings.push(parameter.says("is ignored, since cronce always uses utf8mb4; remove it"))
+            }
+            // An unescaped plus has become a space.
+            ("timezone" | "servertimezone", "z" | "utc" | "+00:00" | "00:00") => {}
+            ("timezone" | "servertimezone", _) => warnings
+                .push(parameter.says("is ignored, since cronce's connections always use UTC; remove it")),
+            _ => tls.take_or_warn(parameter, warnings)?,
+        }
+    }
+    kept.extend(tls.into_parameters(None, word_for, warnings)?);
+    accepted_by::<MySqlConnectOptions>(with_parameters(server.as_str(), &kept))
+}
+
+fn word_for(level: Level) -> &'static str {
+    match level {
+        Level::Off => "disabled",
+        Level::Preferred => "preferred",
+        Level::Unchecked | Level::Required => "required",
+        Level::VerifyCa => "verify_ca",
+        Level::VerifyFull => "verify_identity",
+    }
+}

@@ -1,0 +1,59 @@
+//! PostgreSQL's URLs.
+
+use super::server_url::{Parameter, ServerUrl, accepted_by, login_parameters, with_parameters};
+use super::tls::{self, Level, Tls};
+use crate::domain::secret::Secret;
+use sqlx::postgres::PgConnectOptions;
+
+/// What the driver honours apart from TLS, in its exact spelling. It also takes `options[NAME]`.
+const HONOURED: [&str; 9] = [
+    "host",
+    "hostaddr",
+    "port",
+    "dbname",
+    "user",
+    "password",
+    "application_name",
+    "options",
+    "statement-cache-capacity",
+];
+
+pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
+    let url = ServerUrl::parse("postgres", rest)?;
+    let server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
+    let (mut base, mut kept) = (server.to_string(), Vec::new());
+    // With no host, the driver looks for the local socket. It then takes a login and port only as parameters.
+    if !url.names_a_host {
+        base = format!("postgres://{}", server.path());
+        kept.extend(login_parameters(&server, ["user", "password"]));
+        kept.extend(server.port().map(|port| Parameter::new("port", &port.to_string())));
+    }
+    let mut tls = Tls::default();
+    for parameter in url.parameters {
+        match &*parameter.plain_name() {
+            _ if HONOURED.contains(&&*parameter.name) => kept.push(parameter),
+            _ if parameter.name.starts_with("options[") && parameter.name.ends_with(']') => kept.push(parameter),
+            "applicationname" => kept.push(Parameter::new("application_name", &parameter.value)),
+            "schema" | "currentschema" | "searchpath" | "schemasearchpath" => warnings.push(parameter.says(
+                "is ignored, so the tables are in the user's default schema, usually `public`; remove it, or for a \
+                 new store write `options=-csearch_path%3DNAME`",
+            )),
+            _ => tls.take_or_warn(parameter, warnings)?,
+        }
+    }
+    // The driver reads this variable too, and a level that is only implied must not weaken it.
+    let default =
+        std::env::var("PGSSLMODE").ok().and_then(|mode| tls::level(&Parameter::new("", &mode)).ok());
+    kept.extend(tls.into_parameters(default, word_for, warnings)?);
+    accepted_by::<PgConnectOptions>(with_parameters(&base, &kept))
+}
+
+fn word_for(level: Level) -> &'static str {
+    match level {
+        Level::Off => "disable",
+        Level::Preferred => "prefer",
+        Level::Unchecked | Level::Required => "require",
+        Level::VerifyCa => "verify-ca",
+        Level::VerifyFull => "verify-full",
+    }
+}

@@ -1,0 +1,162 @@
+//! What a database URL asks of TLS, in the words of any client. Of several demands, the strictest holds.
+
+use super::server_url::Parameter;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Level {
+    Off,
+    /// If the server offers it.
+    Preferred,
+    /// Required, and the URL says not to check the certificate.
+    Unchecked,
+    /// The certificate is checked only if the URL names a CA, as in libpq.
+    Required,
+    VerifyCa,
+    VerifyFull,
+}
+
+#[derive(Default)]
+pub struct Tls {
+    level: Option<Level>,
+    ca: Option<Parameter>,
+    certificate: Option<Parameter>,
+    key: Option<Parameter>,
+}
+
+impl Tls {
+    /// Takes a parameter that the driver's own list does not have. One that is not about security gets a warning.
+    pub fn take_or_warn(&mut self, parameter: Parameter, warnings: &mut Vec<String>) -> Result<(), String> {
+        let (name, value) = (parameter.plain_name(), parameter.plain_value());
+        match (&*name, &*value) {
+            ("sslrootcert" | "sslca", "system") => self.demand(Level::VerifyFull),
+            ("sslrootcert" | "sslca" | "sslcert" | "sslkey", "") => {}
+            ("sslrootcert" | "sslca", _) => self.ca = Some(parameter),
+            ("sslcert", _) => self.certificate = Some(parameter),
+            ("sslkey", _) => self.key = Some(parameter),
+            ("sslmode" | "ssl" | "tls" | "usessl" | "sslaccept", _) => self.demand(level(&parameter)?),
+            ("requiressl", _) => self.demand_if(&parameter, Level::Required)?,
+            ("verifyservercertificate" | "sslverifycert", _) => {
+                self.demand_if(&parameter, Level::VerifyCa)?
+            }
+            ("sslverifyidentity" | "sslverifyservercert", _) => {
+                self.demand_if(&parameter, Level::VerifyFull)?
+            }
+            ("channelbinding", "require") => {
+                self.demand(Level::VerifyFull);
+                warnings.push(parameter.says(
+                    "is not supported, so the server's certificate is verified in its place; write \
+                     `sslmode=verify-full` instead",
+                ));
+            }
+            // These ask for no more than cronce does anyway.
+            ("channelbinding" | "gssencmode", "disable" | "prefer")
+            | ("sslminprotocolversion", "tlsv1" | "tlsv1.1" | "tlsv1.2")
+            | ("sslsni" | "sslcompression" | "sslnegotiation" | "trustservercertificate", _) => {
+                warnings.push(parameter.has_no_effect())
+            }
+            _ if is_about_security(&name) => {
+                return Err(parameter.says(
+                    "is a security setting that cronce cannot honour; remove it, and to verify the server write \
+                     `sslmode=verify-full`, with `sslrootcert=PATH` for a private CA",
+                ));
+            }
+            _ => warnings.push(parameter.has_no_effect()),
+        }
+        Ok(())
+    }
+
+    fn demand(&mut self, level: Level) {
+        self.level = self.level.max(Some(level));
+    }
+
+    fn demand_if(&mut self, switch: &Parameter, level: Level) -> Result<(), String> {
+        if switch.as_boolean().ok_or_else(|| switch.says("must be true or false"))? {
+            self.demand(level);
+        }
+        Ok(())
+    }
+
+    /// `default` is what the environment asks for, and `word_for` spells a level for the driver.
+    pub fn into_parameters(
+        self,
+        default: Option<Level>,
+        word_for: fn(Level) -> &'static str,
+        warnings: &mut Vec<String>,
+    ) -> Result<Vec<Parameter>, String> {
+        match (&self.certificate, &self.key) {
+            (Some(certificate), None) => {
+                return Err(certificate.says(
+                    "is a client's certificate, and needs `sslkey`; if it is the server's CA, as for Prisma, write \
+                     `sslrootcert`",
+                ));
+            }
+            (None, Some(key)) => return Err(key.says("needs `sslcert`")),
+            _ => {}
+        }
+        let level = match self.level.or(default) {
+            None | Some(Level::Required) if self.ca.is_some() => Some(Level::VerifyCa),
+            level => level,
+        };
+        if let Some(ca) = self.ca.as_ref().filter(|_| level < Some(Level::VerifyCa)) {
+            warnings
+                .push(ca.says("has no effect unless the server is verified; write `sslmode=verify-full`"));
+        }
+        if level == Some(Level::VerifyCa) && std::env::var_os("SSL_CERT_FILE").is_none() {
+            warnings.push(
+                "only the certificate's CA is checked, and each of the system's passes too; write \
+                 `sslmode=verify-full`, or name your CA in SSL_CERT_FILE"
+                    .to_owned(),
+            );
+        }
+        let mut parameters = Vec::from_iter(level.map(|level| Parameter::new("sslmode", word_for(level))));
+        for (name, file) in [("ssl-ca", self.ca), ("ssl-cert", self.certificate), ("ssl-key", self.key)] {
+            let Some(file) = file else { continue };
+            // The drivers also take the text of a PEM file.
+            if !file.value.contains("-----BEGIN") && !std::path::Path::new(&file.value).is_file() {
+                warnings.push(file.says("names a file that does not exist here"));
+            }
+            parameters.push(Parameter::new(name, &file.value));
+        }
+        Ok(parameters)
+    }
+}
+
+pub fn level(parameter: &Parameter) -> Result<Level, String> {
+    let value = parameter.plain_value().replace(' ', "");
+    Ok(match (&*value, parameter.as_boolean()) {
+        ("disable" | "disabled" | "allow", _) | (_, Some(false)) => Level::Off,
+        ("prefer" | "preferred", _) => Level::Preferred,
+        ("no-verify" | "skip-verify" | "accept-invalid-certs" | "trust", _) => Level::Unchecked,
+        (r#"{"rejectunauthorized":false}"#, _) => Level::Unchecked,
+        // Go's driver verifies under `tls=true`, while libpq does not under `ssl=true`.
+        (_, Some(true)) if parameter.name == "tls" => Level::VerifyFull,
+        ("require" | "required", _) | (_, Some(true)) => Level::Required,
+        ("verify-ca", _) => Level::VerifyCa,
+        ("verify-full" | "verify-identity" | "strict" | r#"{"rejectunauthorized":true}"#, _) => {
+            Level::VerifyFull
+        }
+        _ => {
+            return Err(parameter.says(
+                "has an unknown value; write `sslmode=` and one of disable, prefer, require, verify-ca, verify-full",
+            ));
+        }
+    })
+}
+
+/// `name` is in lower case, without `-` or `_`.
+pub fn is_about_security(name: &str) -> bool {
+    [
+        "ssl",
+        "tls",
+        "cert",
+        "crypt",
+        "gssenc",
+        "channelbinding",
+        "keystore",
+        "truststore",
+        "requirepeer",
+        "requireauth",
+    ]
+    .iter()
+    .any(|word| name.contains(word))
+}
