@@ -166,18 +166,13 @@ fn schedule(
     default_zone: &TimeZone,
 ) -> Result<Schedule, ConfigError> {
     let zone = keys.timezone.as_ref().unwrap_or(default_zone).clone();
-    let timetable =
-        Timetable::parse(expression, zone).map_err(|problem| table.error("schedule", &problem))?;
+    let enabled = keys.enabled.unwrap_or(true);
+    let parse = if enabled { Timetable::parse } else { Timetable::parse_even_if_it_never_fires };
+    let timetable = parse(expression, zone).map_err(|problem| table.error("schedule", &problem))?;
     let payload = keys.payload.clone().unwrap_or_else(Payload::none);
     NewJob::new(job_type, EnqueueRequest::now(payload.clone()))
         .map_err(|invalid| table.error("payload", &invalid.to_string()))?;
-    Ok(Schedule {
-        name: job_type.name.clone(),
-        job_type: job_type.clone(),
-        timetable,
-        payload,
-        enabled: keys.enabled.unwrap_or(true),
-    })
+    Ok(Schedule { name: job_type.name.clone(), job_type: job_type.clone(), timetable, payload, enabled })
 }
 
 /// A key in `[defaults]` applies where it can. One in the job's own table that cannot apply is a mistake.

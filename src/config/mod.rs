@@ -1,6 +1,5 @@
 //! Loads and validates `config.toml`, and imports crontabs.
 
-pub mod crontab;
 mod error;
 pub mod import;
 mod job_keys;

@@ -11,7 +11,7 @@ const LONGEST: Duration = Duration::from_secs(100 * 366 * 86_400);
 
 /// Unix milliseconds, read from the store's clock and never from a node's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
-#[schema(value_type = String, format = DateTime)]
+#[schema(value_type = String, format = DateTime, description = "RFC 3339, in UTC")]
 pub struct Time(pub i64);
 
 impl Time {

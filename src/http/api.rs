@@ -114,20 +114,29 @@ impl JobRequest {
     }
 }
 
-/// One item, or an array of up to 10,000.
+/// One job, or an array of up to 10,000.
+#[derive(Deserialize, ToSchema)]
+#[serde(untagged)]
+#[expect(dead_code, reason = "it only describes the body, which `body::one_or_many` reads in bounded memory")]
+enum JobRequests {
+    One(JobRequest),
+    Many(Vec<JobRequest>),
+}
+
+/// An array, if the request was one.
 #[derive(Serialize, ToSchema)]
 #[serde(untagged)]
-pub enum OneOrMany<T> {
-    One(T),
-    Many(Vec<T>),
+enum EnqueuedJobs {
+    One(Enqueued),
+    Many(Vec<Enqueued>),
 }
 
 /// Enqueue a job, or an array of jobs: all or nothing
-#[utoipa::path(post, path = "/v1/jobs", request_body = OneOrMany<JobRequest>, params(
+#[utoipa::path(post, path = "/v1/jobs", request_body = JobRequests, params(
     ("Idempotency-Key" = Option<String>, Header, nullable = false, description = "For one job, in place of `idempotency_key`"),
 ), responses(
-    (status = 201, description = "Committed", body = OneOrMany<Enqueued>),
-    (status = 200, description = "Every job already existed", body = OneOrMany<Enqueued>),
+    (status = 201, description = "Committed", body = EnqueuedJobs),
+    (status = 200, description = "Every job already existed", body = EnqueuedJobs),
 ))]
 pub async fn enqueue(
     caller: Caller,
@@ -163,8 +172,8 @@ pub async fn enqueue(
     let mut response =
         if enqueued.iter().any(|job| job.created) { HttpResponse::Created() } else { HttpResponse::Ok() };
     Ok(response.json(match *enqueued {
-        [job] if !is_array => OneOrMany::One(job),
-        _ => OneOrMany::Many(enqueued),
+        [job] if !is_array => EnqueuedJobs::One(job),
+        _ => EnqueuedJobs::Many(enqueued),
     }))
 }
 

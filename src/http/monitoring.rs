@@ -18,7 +18,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
 }
 
 /// Whether the process is alive, and its actors are not stuck
-#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "Alive")))]
+#[utoipa::path(get, path = "/healthz", security(()), responses((status = 200, description = "Alive", body = String)))]
 pub async fn healthz(state: Data) -> Result<&'static str, ProblemDocument> {
     match state.metrics.actors_thread.is_stalled() {
         true => Err(ProblemDocument::unavailable("the actors' thread is stuck")),
@@ -27,7 +27,7 @@ pub async fn healthz(state: Data) -> Result<&'static str, ProblemDocument> {
 }
 
 /// Whether the node is claiming and scheduling, and not draining
-#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "Ready")))]
+#[utoipa::path(get, path = "/readyz", security(()), responses((status = 200, description = "Ready", body = String)))]
 pub async fn readyz(state: Data) -> Result<&'static str, ProblemDocument> {
     state.metrics.why_not_ready().map_or(Ok("ready\n"), |reason| Err(ProblemDocument::unavailable(reason)))
 }

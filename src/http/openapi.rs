@@ -5,7 +5,7 @@ use super::{access::Caller, api, monitoring};
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -36,6 +36,15 @@ fn document() -> utoipa::openapi::OpenApi {
         document.paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post))
     {
         operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+        for parameter in operation.parameters.iter_mut().flatten() {
+            if parameter.parameter_in == ParameterIn::Query {
+                // utoipa has no field for this.
+                parameter
+                    .extensions
+                    .get_or_insert_default()
+                    .insert("allowEmptyValue".to_owned(), true.into());
+            }
+        }
     }
     document
 }

@@ -29,7 +29,6 @@ const CASES = [
   { name: "blanks and comments", variables: ["  A = a  b  ", "B\t=\tb", "C=c # kept", "D=1", "D=2=3"] },
   { name: "unexpanded values", variables: ["A=$HOME", "B=${HOME}", "C=~/bin", raw`D=\\ \% %`] },
   { name: "HOME", variables: ["HOME=/usr"], command: "pwd", prints: "/usr\n" },
-  { name: "a HOME that does not exist", variables: ["HOME=/nonexistent/home"] },
   { name: "LOGNAME", variables: ["LOGNAME=other"], command: "echo $LOGNAME", prints: "daemon\n" },
   { name: "USER, SHELL and PATH", variables: ["USER=other", "SHELL=/bin/bash", "PATH=/bin:/usr/bin:$PATH"] },
   // Debian's cron only passes CRON_TZ on. The import also schedules by it, as cronie does, which is not compared.

@@ -18,7 +18,7 @@ pub async fn skip_late_jobs(setup: &ReaperSetup) -> Result<(), BackendError> {
     Ok(())
 }
 
-/// Recovers the nodes on this machine that died along with their sentinels, as they do under systemd.
+/// Recovers the nodes on this machine that died along with their sentinels.
 /// One that fails does not stop the others.
 pub async fn recover_dead_neighbours(setup: &ReaperSetup) -> Result<(), BackendError> {
     let mut last_failure = Ok(());

@@ -5,7 +5,8 @@ use crate::actors::messages::{
 };
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::{lease::Lease, name::GateName};
-use crate::domain::{secret::Secret, settings::RedisSettings, settings::RedisUrl, uptime::Uptime};
+use crate::domain::settings::{RedisSettings, RedisUrl};
+use crate::domain::{secret::Secret, uptime::Uptime};
 use crate::locks::Locks;
 use crate::redis::Redis;
 use crate::store::tests::fixture::*;

@@ -21,7 +21,9 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<RedisUrl, String>
         "rediss+sentinel" => ("rediss", true),
         other if other.contains("cluster") => return Err(NO_CLUSTER.to_owned()),
         _ => {
-            return Err("a Redis URL begins with redis://, rediss://, redis+sentinel:// or unix://".to_owned());
+            return Err(
+                "a Redis URL begins with redis://, rediss://, redis+sentinel:// or unix://".to_owned()
+            );
         }
     };
     let url = ServerUrl::parse(scheme, rest)?;

@@ -28,12 +28,7 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
     command.args(arguments).process_group(0);
     let user =
         spec.user.as_deref().map(|name| become_user(&mut command, name)).transpose().map_err(refuse)?;
-    let home = || user.map(|user| user.dir).or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
-    let cwd = spec.cwd.as_ref().map(|cwd| {
-        Path::new(cwd)
-            .strip_prefix("~")
-            .map_or(cwd.into(), |rest| home().join(rest).components().collect::<PathBuf>())
-    });
+    let cwd = spec.cwd.as_ref().map(|cwd| with_home(Path::new(cwd), user));
     if let Some(cwd) = &cwd {
         command.current_dir(cwd).env("PWD", cwd);
     }
@@ -46,6 +41,16 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
             Exit::NotStarted(code, format!("cannot run {}: {error}", program.display()))
         }
     })
+}
+
+/// Expands a leading `~`. Services' accounts often have no home folder, and cron runs their jobs all the same.
+fn with_home(cwd: &Path, user: Option<User>) -> PathBuf {
+    let Ok(rest) = cwd.strip_prefix("~") else { return cwd.to_owned() };
+    let home = user.map(|user| user.dir).or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
+    if rest.as_os_str().is_empty() && !home.is_dir() {
+        return "/".into();
+    }
+    home.join(rest).components().collect()
 }
 
 fn start(mut command: Command, stdio: &Stdio) -> io::Result<Launched> {

@@ -17,7 +17,7 @@ const MAX_AGE: Duration = Duration::from_secs(15);
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Route {
     proxy: Option<Url>,
-    uses_tls: bool,
+    is_https: bool,
 }
 
 #[derive(Default)]
@@ -30,16 +30,16 @@ pub struct Connections {
 
 impl Connections {
     pub async fn client_for(&self, action: &UrlAction) -> Result<Client, Box<dyn Error>> {
-        let uses_tls = action.proxy.iter().chain([&action.url]).any(|url| url.scheme() == "https");
+        let route = Route { proxy: action.proxy.clone(), is_https: action.url.scheme() == "https" };
+        let uses_tls = route.is_https || route.proxy.as_ref().is_some_and(|proxy| proxy.scheme() == "https");
         let trust = if uses_tls { Some(self.system_trust().await?) } else { None };
-        let route = Route { proxy: action.proxy.clone(), uses_tls };
         let mut clients = self.clients.borrow_mut();
         // Requests that are under way keep their connections, which close afterwards.
         clients.retain(|_, (begun, _)| begun.elapsed() < MAX_AGE);
         if let Some((_, client)) = clients.get(&route) {
             return Ok(client.clone());
         }
-        let client = new_client(route.proxy.as_ref(), trust)?;
+        let client = new_client(&route, trust)?;
         clients.insert(route, (Uptime::now(), client.clone()));
         Ok(client)
     }
@@ -51,7 +51,7 @@ impl Connections {
     }
 }
 
-fn new_client(proxy: Option<&Url>, trust: Option<&ClientConfig>) -> Result<Client, Box<dyn Error>> {
+fn new_client(route: &Route, trust: Option<&ClientConfig>) -> Result<Client, Box<dyn Error>> {
     let trust = match trust {
         Some(trust) => trust.clone(),
         None => tls_builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth(),
@@ -63,8 +63,10 @@ fn new_client(proxy: Option<&Url>, trust: Option<&ClientConfig>) -> Result<Clien
         // Only the job's own `timeout` may end a request to a server that is slow to read or answer.
         .tcp_keepalive(None)
         .tcp_user_timeout(None);
-    let builder = match proxy {
-        Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?),
+    let builder = match &route.proxy {
+        Some(proxy) if route.is_https => builder.proxy(Proxy::all(proxy.clone())?),
+        // Outside a tunnel, tinyproxy closes the connection after each reply, and does not say that it will.
+        Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?).pool_max_idle_per_host(0),
         None => builder.no_proxy(),
     };
     Ok(builder.build()?)

@@ -64,7 +64,7 @@ impl Client {
         let result = match (ended, reply.status.filter(|status| !status.is_success())) {
             (Err(stopped), _) => AttemptResult::new(stopped, None),
             (Ok(_), Some(status)) => {
-                AttemptResult { retry_after: reply.retry_after, ..refusal(status, sends_null, job) }
+                AttemptResult { retry_after: reply.retry_after, ..refusal(action, status, sends_null, job) }
             }
             (Ok(Err(error)), None) => failure(action, reply.status, &*error),
             (Ok(Ok(())), None) => AttemptResult::new(Outcome::Succeeded, None),
@@ -107,12 +107,17 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     })
 }
 
-fn refusal(status: StatusCode, sent_null: bool, job: &ClaimedJob) -> AttemptResult {
-    if status != StatusCode::BAD_REQUEST || !sent_null {
-        return AttemptResult::failed(format!("HTTP {status}"));
+fn refusal(action: &UrlAction, status: StatusCode, sent_null: bool, job: &ClaimedJob) -> AttemptResult {
+    let mut error = format!("HTTP {status}");
+    // Outside a tunnel, the status may be the proxy's own.
+    if let Some(proxy) = action.proxy.as_ref().filter(|_| action.url.scheme() == "http") {
+        error += &format!(" from or through the proxy {}", origin(proxy));
     }
-    let fix = if job.tick.is_some() { "set `payload = {}`" } else { "enqueue it with the payload {}" };
-    AttemptResult::failed(format!("HTTP {status}; the body was `null`, which some servers refuse, so {fix}"))
+    if status == StatusCode::BAD_REQUEST && sent_null {
+        let fix = if job.tick.is_some() { "set `payload = {}`" } else { "enqueue it with the payload {}" };
+        error += &format!("; the body was `null`, which some servers refuse, so {fix}");
+    }
+    AttemptResult::failed(error)
 }
 
 /// `status` is set if the reply had begun.
@@ -126,11 +131,14 @@ fn failure(action: &UrlAction, status: Option<StatusCode>, error: &(dyn Error + 
         Some(proxy) => format!("{} through the proxy {}", origin(&action.url), origin(proxy)),
         None => origin(&action.url),
     };
+    let cause = match cause.to_string() {
+        words if words == "tunnel error: unsuccessful" => {
+            "the proxy refused to connect; check its login, and that it allows and can reach that host and port".to_owned()
+        }
+        words => tls::explain(words, &tls::Fixes::GENERAL),
+    };
     AttemptResult::failed(match status {
         Some(status) => format!("the reply from {server} broke off after HTTP {status}: {cause}"),
-        None => format!(
-            "the request to {server} failed: {}",
-            tls::explain(cause.to_string(), &tls::Fixes::GENERAL)
-        ),
+        None => format!("the request to {server} failed: {cause}"),
     })
 }

@@ -36,6 +36,15 @@ struct Stretch {
 
 impl Timetable {
     pub fn parse(expression: &str, zone: TimeZone) -> Result<Self, String> {
+        let timetable = Self::parse_even_if_it_never_fires(expression, zone)?;
+        if !timetable.ever_fires() {
+            return Err("it never fires: no date matches its day and month fields; to switch a job off, set enabled = false".to_owned());
+        }
+        Ok(timetable)
+    }
+
+    /// For a schedule that is switched off. Crontabs do that with a date such as February 31.
+    pub fn parse_even_if_it_never_fires(expression: &str, zone: TimeZone) -> Result<Self, String> {
         let expression = expression.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
         let rule = match expression.strip_prefix("@every") {
             Some(interval) => {
@@ -48,6 +57,13 @@ impl Timetable {
             None => Rule::Calendar(Box::new(syntax::parse(&expression)?)),
         };
         Ok(Self { expression, zone, rule })
+    }
+
+    pub fn ever_fires(&self) -> bool {
+        match &self.rule {
+            Rule::Every(_) => true,
+            Rule::Calendar(calendar) => calendar.ever_fires(),
+        }
     }
 
     /// The expression with its spacing and letter case made uniform.

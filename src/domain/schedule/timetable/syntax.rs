@@ -62,11 +62,7 @@ pub fn parse(expression: &str) -> Result<Calendar, String> {
     let both_days = is_open(texts[DAY]) || is_open(texts[WEEKDAY]);
     let parser = CronParser::builder().dom_and_dow(both_days).build();
     let cron = parser.parse(&plain.join(" ")).map_err(|error| error.to_string())?;
-    let calendar = Calendar::new(cron, !is_open(texts[MINUTE]) && !is_open(texts[HOUR]));
-    if !calendar.ever_fires() {
-        return Err("it never fires: no date matches its day and month fields; to switch a job off, set enabled = false".to_owned());
-    }
-    Ok(calendar)
+    Ok(Calendar::new(cron, !is_open(texts[MINUTE]) && !is_open(texts[HOUR])))
 }
 
 fn is_open(field: &str) -> bool {

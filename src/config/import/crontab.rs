@@ -16,6 +16,8 @@ pub struct Entry {
     /// The comments between the previous entry and this one.
     pub comments: Vec<String>,
     pub schedule: String,
+    /// Not for a date such as February 31, by which people switch a line off.
+    pub ever_fires: bool,
     pub user: Option<String>,
     pub command: String,
     pub stdin: Option<String>,
@@ -28,6 +30,15 @@ pub struct Entry {
 impl Entry {
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.env.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn is_at_reboot(&self) -> bool {
+        self.schedule.eq_ignore_ascii_case("@reboot")
+    }
+
+    /// The shell, unless it is the usual `/bin/sh`.
+    pub fn shell(&self) -> Option<&str> {
+        self.variable("SHELL").filter(|shell| !shell.is_empty() && *shell != "/bin/sh")
     }
 }
 
@@ -71,6 +82,9 @@ fn assignment(text: &str) -> Option<(&str, &str)> {
 }
 
 fn entry(line: usize, mut rest: &str, system: bool, env: &[(String, String)]) -> Result<Entry, String> {
+    if rest.starts_with("export ") {
+        return Err("a crontab sets a variable as NAME=value, without `export`".to_owned());
+    }
     let fields = if rest.starts_with('@') { 1 } else { 5 };
     let mut word = || {
         let (word, after) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
@@ -81,9 +95,8 @@ fn entry(line: usize, mut rest: &str, system: bool, env: &[(String, String)]) ->
     if schedule.split(' ').any(|field| field.starts_with(['/', '~', '.'])) {
         return Err("a crontab line has five time fields, but this has fewer".to_owned());
     }
-    if !schedule.eq_ignore_ascii_case("@reboot") {
-        Timetable::parse(&schedule, TimeZone::UTC)?;
-    }
+    let ever_fires = schedule.eq_ignore_ascii_case("@reboot")
+        || Timetable::parse_even_if_it_never_fires(&schedule, TimeZone::UTC)?.ever_fires();
     let user = system.then(|| word().to_owned());
     if let Some(user) =
         user.as_ref().filter(|user| user.contains(['/', '=']) || ["cd", "["].contains(&user.as_str()))
@@ -92,22 +105,21 @@ fn entry(line: usize, mut rest: &str, system: bool, env: &[(String, String)]) ->
             "{user:?} is not a user name; if this crontab has no user column, leave out --system"
         ));
     }
-    if rest.starts_with("* ") || rest.starts_with("? ") {
-        return Err("a crontab line has five time fields, but this has more".to_owned());
+    for word in user.as_deref().into_iter().chain(rest.split_whitespace().next()) {
+        check_is_no_field_or_option(word)?;
     }
-    let mut pieces = split_at_percent(rest).into_iter();
-    let command = pieces.next().unwrap_or_default().trim_end().to_owned();
+    let (command, stdin) = split_at_percent(rest);
     if command.is_empty() {
         return Err("there is no command after the schedule".to_owned());
     }
-    let stdin = Some(pieces.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
     let mut entry = Entry {
         line,
         comments: Vec::new(),
         schedule,
+        ever_fires,
         user,
         command,
-        stdin: stdin.map(|text| if text.ends_with('\n') { text } else { text + "\n" }),
+        stdin,
         timezone: None,
         env: env.to_vec(),
     };
@@ -115,20 +127,43 @@ fn entry(line: usize, mut rest: &str, system: bool, env: &[(String, String)]) ->
     Ok(entry)
 }
 
-/// Splits at each `%` that no backslash escapes, and turns `\%` into `%`.
-fn split_at_percent(text: &str) -> Vec<String> {
-    let (mut pieces, mut piece) = (Vec::new(), String::new());
-    let mut chars = text.chars();
-    while let Some(c) = chars.next() {
+/// Other crons take more before the command, which would otherwise become a part of it.
+fn check_is_no_field_or_option(word: &str) -> Result<(), String> {
+    let is_numeric = word.starts_with(|c: char| c.is_ascii_digit() || "*?".contains(c))
+        && word.chars().all(|c| c.is_ascii_digit() || "*?/,-#L".contains(c));
+    // A program or a user may well be called `mon`, but not `MON` or `mon-fri`.
+    if is_numeric || (is_weekday_field(word) && !word.chars().all(|c| c.is_ascii_lowercase())) {
+        Err(format!("a crontab line has five time fields, but this has more: {word:?} follows them"))
+    } else if word.starts_with('-') {
+        Err(format!("{word:?} is an option of another cron, such as cronie's -n for mail; remove it"))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn is_weekday_field(word: &str) -> bool {
+    Timetable::parse(&format!("* * * * {word}"), TimeZone::UTC).is_ok()
+}
+
+/// Returns the command and its stdin, which begins at the first `%` that no backslash escapes. In the command, a
+/// backslash also escapes a backslash.
+fn split_at_percent(text: &str) -> (String, Option<String>) {
+    let (mut command, mut chars) = (String::new(), text.chars());
+    while let Some(c) = chars.next().filter(|c| *c != '%') {
         match c {
-            '%' => pieces.push(std::mem::take(&mut piece)),
             '\\' => match chars.next() {
-                Some('%') => piece.push('%'),
-                other => piece.extend(std::iter::once('\\').chain(other)),
+                Some(escaped @ ('%' | '\\')) => command.push(escaped),
+                other => command.extend(std::iter::once('\\').chain(other)),
             },
-            _ => piece.push(c),
+            _ => command.push(c),
         }
     }
-    pieces.push(piece);
-    pieces
+    (command.trim_end().to_owned(), Some(chars.as_str()).filter(|rest| !rest.is_empty()).map(as_stdin))
+}
+
+/// Here a backslash escapes only a `%`, and any other `%` ends a line.
+fn as_stdin(text: &str) -> String {
+    let between_escapes: Vec<String> = text.split("\\%").map(|piece| piece.replace('%', "\n")).collect();
+    let stdin = between_escapes.join("%");
+    if stdin.ends_with('\n') { stdin } else { stdin + "\n" }
 }
