@@ -1,10 +1,13 @@
 //! Gathers evidence from the databases and from the files that the jobs wrote.
 
-use super::checker::standstills::LONGEST_UNREPORTED;
+use super::checker::standstills::{LONGEST_UNREPORTED, explain_a_standstill};
 use super::evidence::{Evidence, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart};
 use super::{Cluster, workload};
 use crate::support::*;
 use std::collections::HashMap;
+
+/// A problem goes as soon as a job is claimed, which is a moment before that job writes its first line.
+const FROM_CLAIM_TO_LINE: Duration = Duration::from_secs(2);
 
 pub struct Observer<'a> {
     cluster: &'a Cluster,
@@ -56,9 +59,20 @@ impl<'a> Observer<'a> {
             let Some(problems) = self.kinds_of_problems().filter(|_| self.lines_of_jobs() == lines) else {
                 return;
             };
+            if !explain_a_standstill(&problems) && self.is_about_to_grow(lines) {
+                return;
+            }
             self.standstills.push(Standstill { lasted, problems });
             self.has_judged_this_standstill = true;
         }
+    }
+
+    fn is_about_to_grow(&self, lines: usize) -> bool {
+        let began = Instant::now();
+        wait_until("a job writes or has had time to", || {
+            self.lines_of_jobs() > lines || began.elapsed() > FROM_CLAIM_TO_LINE
+        });
+        self.lines_of_jobs() > lines
     }
 
     pub fn has_judged_this_standstill(&self) -> bool {

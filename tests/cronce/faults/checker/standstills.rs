@@ -13,9 +13,13 @@ pub fn judged(evidence: &Evidence) -> impl Iterator<Item = &Standstill> {
     evidence.standstills.iter().filter(|standstill| standstill.lasted > LONGEST_UNREPORTED)
 }
 
+pub fn explain_a_standstill(problems: &[String]) -> bool {
+    problems.iter().any(|kind| KINDS_THAT_EXPLAIN.contains(&kind.as_str()))
+}
+
 pub fn check(evidence: &Evidence, violations: &mut Violations) {
     for Standstill { lasted, problems } in judged(evidence) {
-        if !problems.iter().any(|kind| KINDS_THAT_EXPLAIN.contains(&kind.as_str())) {
+        if !explain_a_standstill(problems) {
             violations.unreported_standstills.push(format!("after {}s: {problems:?}", lasted.as_secs()));
         }
     }
