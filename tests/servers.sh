@@ -101,7 +101,8 @@ start_postgres() {
       <<<'CREATE DATABASE cronce' >>"$dir/init.log" 2>&1 ||
       fail_with_log "could not create its database" "$dir/init.log"
   fi
-  launch "${as_owner[@]}" "$postgres" -D "$dir/data" -h 127.0.0.1 -p "$port" -k '' -N 500 "${tls[@]}"
+  # Its socket is in the data folder.
+  launch "${as_owner[@]}" "$postgres" -D "$dir/data" -h 127.0.0.1 -p "$port" -k . -N 500 "${tls[@]}"
   echo "postgres://cronce:secret@127.0.0.1:$port/cronce"
 }
 
@@ -145,7 +146,7 @@ start_redis() {
     listen=(--port 0 --tls-port "$port" --tls-cert-file "$certificate" --tls-key-file "$key" --tls-auth-clients no)
   fi
   launch "$server" --bind 127.0.0.1 "${listen[@]}" --dir "$dir" --save '' --appendonly no \
-    --set-proc-title no
+    --set-proc-title no --unixsocket server.sock
   echo "$scheme://127.0.0.1:$port"
 }
 

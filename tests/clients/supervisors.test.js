@@ -75,5 +75,7 @@ test("systemd accepts the unit, which signals only the node", { skip: noSystemd 
   assert.equal(code, 0, output);
   // An unknown key or a bad value is only a warning.
   assert.doesNotMatch(output, /cronce\.service/);
-  assert.match(unit, /^KillMode=(mixed|process)$/m);
+  // Any other mode would also kill the processes that `keep_children` leaves.
+  assert.match(unit, /^KillMode=process$/m);
+  assert.ok(unit.includes(`\nEnvironmentFile=-${site.path("cronce.env")}\n`), unit);
 });

@@ -4,6 +4,8 @@ import { fileURLToPath } from "node:url";
 import { CRONCE, defer, freePort, issueCertificate, Site, startReceiver } from "./support.js";
 
 const SERVERS = fileURLToPath(new URL("../servers.sh", import.meta.url));
+const NEW_KEY = "-newkey rsa:2048 -nodes -keyout server.key -subj /CN=127.0.0.1";
+const SELF_SIGNED = `req -x509 ${NEW_KEY} -out server.pem -days 1`;
 
 /** Runs one job against a server whose certificate, for `subject`, comes from a new private CA. */
 async function callServer(t, { subject, trustCa }) {
@@ -54,9 +56,51 @@ for (const [kind, variable, verify, caOption] of [
 
     if (caOption) await site.run(CRONCE, lock, { env: { [variable]: `${url}&${caOption}=${site.path("ca.pem")}` } });
 
+    // Naming a CA asks for a check, as it does of psql, even where the mode alone would not.
+    if (caOption) {
+      await site.run("openssl", SELF_SIGNED.replaceAll("server.", "other.").split(" "));
+      const naming = (ca) => ({ env: { [variable]: url.replace(verify, `?sslmode=require&${caOption}=${ca}`) } });
+      await site.run(CRONCE, lock, naming("ca.pem"));
+      const wrong = await site.attempt(CRONCE, lock, naming("other.pem"));
+      assert.equal(wrong.code, 1, wrong.output);
+      assert.match(wrong.output, /no trusted CA has signed/);
+    }
+
     site.env.SSL_CERT_FILE = site.path("ca.pem");
     const node = await site.startNode();
     await site.waitForJob(await site.enqueue("keyed"), "succeeded");
     assert.doesNotMatch(node.stderr, /"message":"cannot/);
   });
 }
+
+/** Starts PostgreSQL with the site's certificate, and returns a function that migrates with a URL's query. */
+async function startPostgres(t, site) {
+  defer(t, () => site.run(SERVERS, ["crash", "postgres", site.dir]));
+  const url = (await site.run(SERVERS, ["start", "postgres", site.dir, String(await freePort())])).trim();
+  return (query) => site.attempt(CRONCE, ["migrate"], { env: { CRONCE_DATABASE_URL: url + query } });
+}
+
+test("a self-signed certificate that is marked as a CA gives an error whose fix works", async (t) => {
+  const verify = "?sslmode=verify-full&sslrootcert=server.pem";
+  const refusing = new Site(t, { config: "" });
+  await refusing.run("openssl", SELF_SIGNED.split(" "));
+  const { output } = await (await startPostgres(t, refusing))(verify);
+  const [, fix] = output.match(/make it again with `(.+?)`/) ?? assert.fail(output);
+
+  const fixed = new Site(t, { config: "" });
+  await fixed.run("openssl", `${SELF_SIGNED} ${fix.replace("DNS:HOST", "IP:127.0.0.1")}`.split(" "));
+  const migrated = await (await startPostgres(t, fixed))(verify);
+  assert.equal(migrated.code, 0, migrated.output);
+});
+
+test("an X.509 version 1 certificate gives an error whose fix works", async (t) => {
+  const site = new Site(t, { config: "" });
+  // OpenSSL 3.2 and later make version 3 unless they are told not to.
+  const isNewer = (await site.attempt("openssl", ["req", "-help"])).output.includes("-x509v1");
+  site.write("empty.cnf", "");
+  await site.run("openssl", [...SELF_SIGNED.split(" "), "-config", "empty.cnf", ...(isNewer ? ["-x509v1"] : [])]);
+  const migrate = await startPostgres(t, site);
+  const { output } = await migrate("");
+  const [, fix] = output.match(/X.509 version 1.* `(.+?)` in the URL/) ?? assert.fail(output);
+  assert.equal((await migrate(`?${fix}`)).code, 0);
+});

@@ -74,11 +74,12 @@ fn children_stop_with_the_command_unless_they_are_kept() {
 #[test]
 fn another_user_gets_a_clean_environment_or_a_reason() {
     let ran = attempt(
-        "command = 'echo $(id -un) $(id -G | wc -w) $USER [$TMPDIR]'\nuser = 'nobody'\ncwd = '/'",
+        "command = 'echo $(id -un) $(id -G | wc -w) $USER [$TMPDIR] $SHELL $PWD'\nuser = 'nobody'\ncwd = '~'",
         "1",
     );
     if nix::unistd::Uid::effective().is_root() {
-        assert_eq!(ran["output"], "nobody 1 nobody []\n");
+        // That account has no home folder, and its shell is `nologin`.
+        assert_eq!(ran["output"], "nobody 1 nobody [] /bin/sh /\n");
     } else {
         assert!(ran["error"].as_str().unwrap().contains("runs as root"));
     }
@@ -202,4 +203,40 @@ fn old_history_is_pruned_down_to_the_newest_ten() {
     world.run_with(&["enqueue", "it", "--lines", "-"], "1\n".repeat(30).as_bytes());
     let _node = world.start(&[]);
     wait_until("ten jobs are left", || world.jobs("it").len() == 10);
+}
+
+#[test]
+fn an_imported_line_that_piles_up_stops_no_other() {
+    let world = World::new("");
+    let crontab = b"@yearly ./hang\n@yearly echo ran\n";
+    let imported = world.run_with(&["import", "-"], crontab).stdout.replace("./hang", "sleep 600");
+    world.write("config.toml", format!("{imported}\n[log]\nformat = 'json'"));
+    let _node = world.start(&[]);
+    world.enqueue_all("hang", vec![Value::Null; 40]);
+    let id = world.enqueue("echo-ran", Value::Null);
+    assert_eq!(world.ended(&id)["history"][0]["output"], "ran\n");
+}
+
+#[test]
+fn systemd_hears_of_the_start_and_the_stop_on_either_kind_of_socket() {
+    use std::os::linux::net::SocketAddrExt;
+    use std::os::unix::net::{SocketAddr, UnixDatagram};
+    let world = World::new("");
+    let path = world.path("notify").display().to_string();
+    for (name, address) in [
+        (path.clone(), SocketAddr::from_pathname(&path)),
+        (format!("@{path}"), SocketAddr::from_abstract_name(&path)),
+    ] {
+        let socket = UnixDatagram::bind_addr(&address.unwrap()).unwrap();
+        socket.set_nonblocking(true).unwrap();
+        let hear = || {
+            let mut message = [0; 64];
+            let length = wait_for("the node says something", || socket.recv(&mut message).ok());
+            String::from_utf8_lossy(&message[..length]).into_owned()
+        };
+        let mut node = world.spawn(world.command(&["run"]).env("NOTIFY_SOCKET", name));
+        assert_eq!(hear(), "READY=1\n");
+        node.drain();
+        assert_eq!(hear(), "STOPPING=1\n");
+    }
 }

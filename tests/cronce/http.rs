@@ -38,6 +38,8 @@ fn jobs_are_enqueued_listed_and_changed() {
         ("GET /v1/jobs/x", 404),
         ("DELETE /v1/jobs", 405),
         ("GET /v1/jobs?stat=x", 400),
+        ("GET /v1/jobs/1?wait=x", 400),
+        ("POST /v1/jobs/1/cancel?dry_run=true", 400),
         ("POST /v1/types/no/pause", 404),
     ] {
         let answer = call(&at, line, &[], "");
@@ -46,6 +48,27 @@ fn jobs_are_enqueued_listed_and_changed() {
             (&json!(status), "application/problem+json")
         );
     }
+}
+
+#[test]
+fn requests_are_read_as_http_users_expect() {
+    let world = World::new("jobs.it = { command = 'true', queue = 'unserved' }\nnode.queues = ['default']");
+    let (_node, at) = world.serve();
+    let with_key =
+        |key: &str, body: &str| call(&at, "POST /v1/jobs", &[&format!("idempotency-key: {key}")], body);
+    let (bare, keyed) =
+        (r#"{"type": "it", "run_at": 4102444800.25}"#, r#"{"type": "it", "idempotency_key": "订单"}"#);
+    assert_eq!(with_key("订单", bare).status(), 201);
+    for (key, body) in [("\"订单\"", bare), ("订单", keyed)] {
+        assert_eq!(with_key(key, body).json(), json!({"id": 1, "created": false}));
+    }
+    assert_eq!(
+        [with_key("other", keyed).status(), with_key("other", &format!("[{bare}]")).status()],
+        [400; 2]
+    );
+    assert_eq!(world.jobs("it").len(), 1);
+    assert_eq!(world.job("1")["run_at"], "2100-01-01T00:00:00.250Z");
+    assert_eq!(call(&at, "DELETE /v1/jobs", &[], "").headers["allow"], "POST, GET");
 }
 
 #[test]

@@ -70,3 +70,37 @@ fn failures_follow_the_rules_and_never_show_the_path() {
     assert_eq!(json!(stalled), json!(["timed_out", 200, "POST ******* HTTP/1.1"]));
     assert!(sink.requests().iter().all(|request| request.first_line.contains("/s3cret")));
 }
+
+#[test]
+fn retry_after_is_read_in_each_form_of_date() {
+    let sink = Sink::new(|request| match &*request.body {
+        "1" => Some("503 Busy\r\nretry-after: Friday, 01-Jan-66 00:00:00 GMT"),
+        "2" => Some("503 Busy\r\nretry-after: Fri Jan  1 00:00:00 2066"),
+        _ => Some("503 Busy\r\nretry-after: Fri, 01 Jan 2066 01:00:00 +0100"),
+    });
+    let world = World::new(&format!("jobs.it.url = '{}'", sink.url));
+    let ids = [1, 2, 3].map(|n| world.enqueue("it", json!(n)));
+    world.run(&["tick"]);
+    for job in ids.map(|id| world.job(&id)) {
+        assert_eq!(seconds(&job["run_at"]) - seconds(&job["history"][0]["finished_at"]), 3600, "{job}");
+    }
+}
+
+on_each_database!(a_job_gets_its_own_webhook_id_unless_an_older_version_enqueued_it);
+
+fn a_job_gets_its_own_webhook_id_unless_an_older_version_enqueued_it(stores: Stores) {
+    let sink = Sink::new(|_| Some("200 OK"));
+    let world =
+        World::on(stores, &format!("jobs.it = {{ url = '{}', secret = 'whsec_c2VjcmV0' }}", sink.url));
+    for (payload, key) in [("1", "older.1"), ("2", "订单.2"), ("3", "newer.3")] {
+        world.json(&["enqueue", "it", "--payload", payload, "--idempotency-key", key]);
+    }
+    world.sql("UPDATE @jobs SET webhook_id = NULL WHERE id < 3");
+    world.sql("INSERT INTO @jobs (type, payload, idempotency_key) VALUES ('it', '4', 'inserted.4')");
+    world.run(&["tick"]);
+    let mut requests = sink.requests();
+    requests.sort_by_key(|request| request.body.clone());
+    let ids: Vec<&str> = requests.iter().map(|request| &*request.headers["webhook-id"]).collect();
+    assert_eq!((ids.len(), ids[0]), (4, "older.1"));
+    assert!(ids[1..].iter().all(|id| id.is_ascii() && !id.contains('.')), "{ids:?}");
+}

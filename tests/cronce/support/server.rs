@@ -37,6 +37,10 @@ impl Server {
         server
     }
 
+    pub fn path(&self, name: &str) -> String {
+        self.folder.path().join(name).display().to_string()
+    }
+
     pub fn resume(&self) -> String {
         let output = self.script("start", &[&self.port.to_string()]);
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
