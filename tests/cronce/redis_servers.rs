@@ -141,7 +141,7 @@ fn a_cluster_is_refused_by_name() {
 #[ignore = "needs servers; use tests/run"]
 fn a_user_with_only_the_documented_rights_works_with_or_without_evalsha() {
     let server = Server::start("redis");
-    let manual = include_str!("../../docs/operations.md");
+    let manual = include_str!("../../docs/connections.md");
     let documented = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     for withdrawn in ["", "-evalsha"] {
         let url = server.url.replace("//", "//cronce:PASSWORD@") + "/1";
