@@ -98,9 +98,10 @@ impl Redis {
         command.query_async(&mut connection).await
     }
 
-    /// Moves every connection to the primary that the Sentinels name now. An old one may go on answering.
-    pub(super) async fn follow_failover(&self) -> Result<(), RedisError> {
-        self.in_time(self.primary.find()).await.map(drop)
+    /// Moves every connection to the primary that the Sentinels name now, since the old one may go on answering.
+    /// Without Sentinels it does nothing.
+    pub async fn follow_failover(&self) -> Result<(), RedisError> {
+        self.primary.ask_sentinels().await.map_err(|error| failure(&self.settings, &error))
     }
 
     /// Says so if Redis may drop a lock to free memory, or will not tell.
@@ -119,7 +120,8 @@ impl Redis {
         self.call::<i64>(redis::cmd("PUBLISH").arg(self.key(channel)).arg(message)).await.map(drop)
     }
 
-    /// Passes on messages until the connection breaks or the primary moves. An empty one comes first, since some may have been missed.
+    /// Passes on messages until the connection breaks or the primary moves. An empty one comes first, since some
+    /// may have been missed.
     pub async fn subscribe(&self, channel: &str, heard: impl Fn(&str)) -> Result<(), RedisError> {
         let client = self.in_time(self.primary.find()).await?;
         let (mut sink, mut stream) = self.in_time(client.get_async_pubsub()).await?.split();

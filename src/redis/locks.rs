@@ -114,7 +114,7 @@ impl Redis {
         self.run(&RELEASE, keys, request).await
     }
 
-    /// For a node that has stopped or died, whose list therefore cannot grow between the two calls.
+    /// Frees the keys of a dead node. Since it is dead, its list cannot grow between the two calls.
     pub async fn release_all(&self, node: NodeId) -> Result<(), RedisError> {
         let listed: BTreeMap<String, String> = self.call(redis::cmd("HGETALL").arg(self.held(node))).await?;
         let keys = listed.keys().cloned().chain([self.held(node)]).collect();
@@ -124,7 +124,6 @@ impl Redis {
     /// Takes and frees a lock of the node's own. A ping would also pass on a replica or a Sentinel, or for a user
     /// who may not run what the scripts do.
     pub async fn check(&self, node: NodeId) -> Result<(), RedisError> {
-        self.follow_failover().await?;
         let locks = vec![GateName::Lock(format!("cronce-check-{}", node.0))];
         let own = [Holding { token: Token(0), job: None, locks, lease: Lease::SHORTEST }];
         self.acquire(node, &own, false).await?;

@@ -13,8 +13,9 @@ const OPENING: &str = "
     local now = time[1] * 1000 + math.floor(time[2] / 1000)";
 
 /// A Redis at `maxmemory` refuses a script only if its first write takes memory. So one that stores something
-/// begins with a deletion, from a key that never exists, and the few bytes of a lock are still accepted.
-const FIRST_WRITE: &str = "redis.call('HDEL', KEYS[#KEYS], '')";
+/// begins with a deletion, and the few bytes of a lock are still accepted. `run` adds a last key for this, which
+/// never exists and which the script's body does not see.
+const FIRST_WRITE: &str = "redis.call('HDEL', table.remove(KEYS), '')";
 
 pub struct Lua {
     body: &'static str,
@@ -27,6 +28,7 @@ impl Lua {
         Self { body, takes_memory: false, whole: OnceLock::new() }
     }
 
+    /// For a script that must store something even while Redis is full.
     pub const fn storing(body: &'static str) -> Self {
         Self { body, takes_memory: true, whole: OnceLock::new() }
     }

@@ -10,6 +10,11 @@ use std::net::TcpStream;
 const LOCKED: &str = "jobs.locked = { lock_key = 'k', max_attempts = 1, command = 'exec 9> mutex; \
     flock -n 9 && echo $CRONCE_JOB_ID >> starts && until [ -e go ]; do sleep 0.05; done' }";
 
+/// `tests/run --compat` names other versions, whose refusals have other words.
+fn redis_under_test() -> Server {
+    Server::start(std::env::var("CRONCE_TEST_REDIS_KIND").map_or("redis", |kind| kind.leak()))
+}
+
 /// A server that is started with a config file of its own, and killed when dropped.
 struct Instance {
     port: u16,
@@ -85,7 +90,7 @@ fn locked_jobs_outlast_a_failover() {
 
 #[test]
 #[ignore = "needs servers; use tests/run"]
-fn a_node_goes_where_most_sentinels_say_and_stays_there_without_them() {
+fn a_node_leaves_an_old_primary_that_still_answers_and_works_on_without_its_sentinels() {
     let world = World::new("");
     let ([old, new], sentinels, url) = watched_pair(&world);
     let config = "jobs.it = { schedule = '* * * * * *', command = 'echo >> ticks' }";
@@ -93,11 +98,13 @@ fn a_node_goes_where_most_sentinels_say_and_stays_there_without_them() {
     let _node = world.start(&[]);
     world.wait_for_lines("ticks", 1);
 
-    // As after a partition, the old primary goes on answering, and the first Sentinel still names it.
+    // As after a partition, the old primary goes on answering, and one Sentinel still names it. Each is set up
+    // anew, so that none of them makes one server a replica of the other again.
     redis(&new.url, &["REPLICAOF", "NO", "ONE"]);
-    for sentinel in &sentinels[1..] {
+    wait_until("the two have parted", || old.answer(&["INFO"]).contains("connected_slaves:0"));
+    for (sentinel, primary) in sentinels.iter().zip([&old, &new, &new]) {
         redis(&sentinel.url, &["SENTINEL", "REMOVE", "main"]);
-        redis(&sentinel.url, &["SENTINEL", "MONITOR", "main", "127.0.0.1", &new.port.to_string(), "2"]);
+        redis(&sentinel.url, &["SENTINEL", "MONITOR", "main", "127.0.0.1", &primary.port.to_string(), "2"]);
         redis(&sentinel.url, &["SENTINEL", "SET", "main", "auth-pass", "data"]);
     }
     let cursor = |server: &Instance| {
@@ -120,6 +127,11 @@ fn a_node_goes_where_most_sentinels_say_and_stays_there_without_them() {
     drop(old);
     redis(&new.url, &["CLIENT", "KILL", "TYPE", "normal"]);
     world.wait_for_lines("ticks", world.lines("ticks").len() + 3);
+    world.wait_for_problem("node", &["cannot ask Redis's Sentinels"]);
+    for sentinel in &sentinels {
+        sentinel.process.signal(SIGCONT);
+    }
+    world.wait_until_well();
 }
 
 #[test]
@@ -140,7 +152,7 @@ fn a_cluster_is_refused_by_name() {
 #[test]
 #[ignore = "needs servers; use tests/run"]
 fn a_user_with_only_the_documented_rights_works_with_or_without_evalsha() {
-    let server = Server::start("redis");
+    let server = redis_under_test();
     let manual = include_str!("../../docs/connections.md");
     let documented = manual.lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
     for withdrawn in ["", "-evalsha"] {
@@ -158,7 +170,7 @@ fn a_user_with_only_the_documented_rights_works_with_or_without_evalsha() {
 #[test]
 #[ignore = "needs servers; use tests/run"]
 fn scripts_are_sent_by_hash_and_touch_only_the_keys_that_they_declare() {
-    let server = Server::start("redis");
+    let server = redis_under_test();
     let mut monitor = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
     monitor.write_all(b"MONITOR\r\n").unwrap();
     let mut commands = BufReader::new(monitor).lines().map(Result::unwrap);

@@ -38,6 +38,16 @@ fn a_url_that_asks_for_tls_never_connects_without_it() {
 
 #[test]
 #[ignore = "needs servers; use tests/run"]
+fn only_sslmode_may_ask_for_less_than_the_environment() {
+    for (query, connects) in [("ssl=false", false), ("sslmode=disable", true)] {
+        let world = with_query("POSTGRES", query);
+        let ran = world.command(&["migrate"]).env("PGSSLMODE", "verify-full").output().unwrap();
+        assert_eq!(ran.status.success(), connects, "{ran:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs servers; use tests/run"]
 fn postgres_keeps_a_store_where_it_was_made_when_the_url_names_a_schema() {
     let world = World::on(Stores::shared(Some("POSTGRES"), false), ECHOES);
     let id = world.enqueue("it", json!(1));

@@ -40,6 +40,8 @@ pub struct LockKeeper {
     row_outage: Outage,
     /// Any failure begins it. Only a check ends it, since Redis may serve some scripts and refuse others.
     redis_outage: Outage,
+    /// Locks still work meanwhile, but a failover would go unnoticed.
+    sentinel_outage: Outage,
     alarm: Alarm,
 }
 
@@ -51,6 +53,7 @@ impl LockKeeper {
             database_outage: Outage::new("renew leases", &metrics.troubles),
             row_outage: Outage::new("renew a lease", &metrics.troubles),
             redis_outage: Outage::new("hold locks in Redis", &metrics.troubles),
+            sentinel_outage: Outage::new("ask Redis's Sentinels", &metrics.troubles),
             metrics,
             watchdog: Watchdog::default(),
             renewals_in_flight: 0,
@@ -169,7 +172,9 @@ impl LockKeeper {
         }
         self.next_redis_check = None;
         let node = self.locks.node;
-        in_background(ctx, async move { redis.check(node).await }, |keeper, checked, ctx| {
+        let checking = async move { (redis.follow_failover().await, redis.check(node).await) };
+        in_background(ctx, checking, |keeper, (followed, checked), ctx| {
+            keeper.sentinel_outage.note(&followed);
             keeper.next_redis_check = Some(Uptime::now() + CHECK_REDIS_EVERY);
             keeper.redis_outage.note(&checked);
             keeper.metrics.is_redis_up.store(checked.is_ok(), Ordering::Relaxed);

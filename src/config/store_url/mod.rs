@@ -7,6 +7,7 @@
 //! while it was ignored would no longer be found. No message repeats a value, which may be a password.
 
 mod mysql;
+mod parameter;
 mod postgres;
 mod redis;
 mod server_url;
@@ -20,17 +21,18 @@ use crate::domain::settings::DatabaseUrl;
 use std::path::Path;
 
 pub fn database(text: &str, folder: &Path, warnings: &mut Vec<String>) -> Result<DatabaseUrl, String> {
+    let is_jdbc = text.trim().starts_with("jdbc:");
     let (scheme, rest) = text.trim().trim_start_matches("jdbc:").split_once(':').unwrap_or_default();
     // SQLAlchemy puts its driver after a plus.
     let scheme = scheme.to_lowercase();
     match scheme
         .split_once('+')
-        .filter(|(_, driver)| !tls::is_about_security(driver))
+        .filter(|(_, driver)| !parameter::is_about_security(driver))
         .map_or(&*scheme, |it| it.0)
     {
         "sqlite" => sqlite(rest, folder),
         "postgres" | "postgresql" | "pgsql" | "postgis" => {
-            postgres::parse(rest, warnings).map(DatabaseUrl::Postgres)
+            postgres::parse(rest, is_jdbc, warnings).map(DatabaseUrl::Postgres)
         }
         "mysql" | "mariadb" | "mysql2" | "trilogy" => mysql::parse(rest, warnings).map(DatabaseUrl::MySql),
         _ => Err("a database URL begins with sqlite://, postgres://, postgresql://, mysql:// or mariadb://"

@@ -1,6 +1,7 @@
 //! The URLs of MySQL and MariaDB.
 
-use super::server_url::{Parameter, ServerUrl, accepted_by, with_parameters};
+use super::parameter::Parameter;
+use super::server_url::{ServerUrl, accepted_by, with_parameters};
 use super::tls::{Level, Tls};
 use crate::domain::secret::Secret;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,6 +17,8 @@ pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
     if server.path().trim_matches('/').is_empty() {
         return Err("the URL names no database, as in mysql://HOST/NAME".to_owned());
     }
+    // Every other form has always been accepted, and has reached its server by TCP.
+    let has_login_but_no_host = !url.names_a_host && !server.username().is_empty();
     let (mut kept, mut tls) = (Vec::new(), Tls::default());
     for parameter in url.parameters {
         let escaped = utf8_percent_encode(&parameter.value, NON_ALPHANUMERIC).to_string();
@@ -27,11 +30,12 @@ pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
             ("password", _) if server.password().is_none() => {
                 server.set_password(Some(&escaped)).map_err(no_login)?
             }
-            ("unixsocket" | "socketpath", _) if !url.names_a_host => {
+            ("unixsocket" | "socketpath", _) if has_login_but_no_host => {
                 kept.push(Parameter::new("socket", &parameter.value))
             }
-            ("unixsocket" | "socketpath", _) => warnings
-                .push(parameter.says("is ignored beside a host; to use the socket, write `socket=PATH`")),
+            ("unixsocket" | "socketpath", _) => {
+                warnings.push(parameter.says("is ignored; to use the socket, write `socket=PATH`"))
+            }
             ("charset" | "encoding" | "characterencoding", "utf8mb4") => {}
             ("charset" | "encoding" | "characterencoding" | "collation", _) => {
                 warnings.push(parameter.says("is ignored, since cronce always uses utf8mb4; remove it"))

@@ -1,6 +1,7 @@
 //! PostgreSQL's URLs.
 
-use super::server_url::{Parameter, ServerUrl, accepted_by, login_parameters, with_parameters};
+use super::parameter::Parameter;
+use super::server_url::{ServerUrl, accepted_by, login_parameters, with_parameters};
 use super::tls::{self, Level, Tls};
 use crate::domain::secret::Secret;
 use sqlx::postgres::PgConnectOptions;
@@ -18,7 +19,7 @@ const HONOURED: [&str; 9] = [
     "statement-cache-capacity",
 ];
 
-pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
+pub fn parse(rest: &str, is_jdbc: bool, warnings: &mut Vec<String>) -> Result<Secret, String> {
     let url = ServerUrl::parse("postgres", rest)?;
     let server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
     let (mut base, mut kept) = (server.to_string(), Vec::new());
@@ -29,10 +30,13 @@ pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
         kept.extend(server.port().map(|port| Parameter::new("port", &port.to_string())));
     }
     let mut tls = Tls::default();
+    let has_mode = url.parameters.iter().any(|parameter| parameter.plain_name() == "sslmode");
     for parameter in url.parameters {
         match &*parameter.plain_name() {
             _ if HONOURED.contains(&&*parameter.name) => kept.push(parameter),
             _ if parameter.name.starts_with("options[") && parameter.name.ends_with(']') => kept.push(parameter),
+            // To JDBC's driver this means more than it does to libpq.
+            "ssl" if is_jdbc && !has_mode && parameter.as_boolean() == Some(true) => tls.demand(Level::VerifyFull),
             "applicationname" => kept.push(Parameter::new("application_name", &parameter.value)),
             "schema" | "currentschema" | "searchpath" | "schemasearchpath" => warnings.push(parameter.says(
                 "is ignored, so the tables are in the user's default schema, usually `public`; remove it, or for a \

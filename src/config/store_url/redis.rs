@@ -1,7 +1,7 @@
 //! The URLs of Redis: one server by TCP or by its socket, or the Sentinels that know the primary.
 
-use super::server_url::{Parameter, ServerUrl, login_parameters, with_parameters};
-use super::tls::is_about_security;
+use super::parameter::{Parameter, is_about_security};
+use super::server_url::{ServerUrl, login_parameters, with_parameters};
 use crate::domain::secret::Secret;
 use crate::domain::settings::{RedisUrl, SentinelUrls};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -27,16 +27,13 @@ pub fn parse(text: &str, warnings: &mut Vec<String>) -> Result<RedisUrl, String>
         }
     };
     let url = ServerUrl::parse(scheme, rest)?;
-    if !url.names_a_host
-        && (has_sentinels || scheme == "rediss" || !url.servers[0].path().contains(char::is_alphabetic))
-    {
+    // A path of only digits is the number of a database.
+    let names_a_socket =
+        !has_sentinels && scheme == "redis" && url.server.path().contains(char::is_alphabetic);
+    if !url.names_a_host && !names_a_socket {
         return Err("the URL names no host".to_owned());
     }
-    if url
-        .servers
-        .iter()
-        .any(|server| !matches!(server.username(), "" | "default") && server.password().is_none())
-    {
+    if !matches!(url.server.username(), "" | "default") && url.server.password().is_none() {
         warnings.push(
             "a user with no password is ignored; for a password alone, write redis://:PASSWORD@HOST"
                 .to_owned(),
@@ -91,10 +88,10 @@ fn by_socket(server: &Url, parameters: Vec<Parameter>, warnings: &mut Vec<String
 
 /// The URL's login and database are the primary's. The Sentinels may have a login of their own.
 fn sentinels(url: ServerUrl, warnings: &mut Vec<String>) -> Result<SentinelUrls, String> {
-    if url.servers.len() > MOST_SENTINELS {
+    if url.other_servers.len() >= MOST_SENTINELS {
         return Err(format!("the URL names more than the limit of {MOST_SENTINELS} Sentinels"));
     }
-    let mut primary = url.servers[0].clone();
+    let mut primary = url.server.clone();
     let path = primary.path().trim_matches('/').to_owned();
     let (name, database) = path.split_once('/').unwrap_or((&path, ""));
     if name.is_empty() {
@@ -120,7 +117,11 @@ fn sentinels(url: ServerUrl, warnings: &mut Vec<String>) -> Result<SentinelUrls,
         accepted(Secret::new(format!("{}://{user}:{password}@{host}:{port}", server.scheme())))
     };
     Ok(SentinelUrls {
-        sentinels: url.servers.iter().map(sentinel).collect::<Result<_, _>>()?,
+        sentinels: [&url.server]
+            .into_iter()
+            .chain(&url.other_servers)
+            .map(sentinel)
+            .collect::<Result<_, _>>()?,
         name: percent_decode_str(name).decode_utf8_lossy().into_owned(),
         primary: by_tcp(&primary, others, warnings)?,
     })
@@ -139,7 +140,8 @@ fn honoured(
         _ => is_about_security(&name) && parameter.as_boolean() != Some(false),
     };
     let warning = match (&*name, &*parameter.plain_value()) {
-        _ if parameter.name == "protocol" => return Ok(Some(parameter)),
+        (_, "2" | "3" | "resp2" | "resp3") if parameter.name == "protocol" => return Ok(Some(parameter)),
+        _ if parameter.name == "protocol" => return Err(parameter.says("must be 2 or 3")),
         ("cluster" | "rediscluster", _) if parameter.as_boolean() != Some(false) => {
             return Err(NO_CLUSTER.to_owned());
         }

@@ -1,21 +1,19 @@
 //! Takes a server's URL apart, and puts together the one that its driver gets.
 
-use crate::domain::{secret::Secret, words::printable};
+use super::parameter::Parameter;
+use crate::domain::secret::Secret;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-const ESCAPE_THE_PASSWORD: &str = "percent-encode any / ? # or @ in the password";
+const ESCAPE_THE_PASSWORD: &str = "percent-encode any / ? # @ & + or % in the password";
 
 pub struct ServerUrl {
-    /// One for each host, without the query. Where no host was written, there is one for `localhost`.
-    pub servers: Vec<Url>,
+    /// Without the query. Where no host was written, it has `localhost`.
+    pub server: Url,
+    /// The same for each further host, after a comma.
+    pub other_servers: Vec<Url>,
     pub names_a_host: bool,
     pub parameters: Vec<Parameter>,
-}
-
-pub struct Parameter {
-    pub name: String,
-    pub value: String,
 }
 
 impl ServerUrl {
@@ -33,65 +31,39 @@ impl ServerUrl {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (login, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
-        let parameters: Vec<Parameter> = url::form_urlencoded::parse(query.as_bytes())
-            .map(|(name, value)| Parameter::new(&name, &value))
-            .collect();
-        // An unescaped character can end the login early, and the rest would be shown as a host, path or name.
-        let has_cut_login = login.is_empty() && hosts.contains(':') && path.is_empty() && query.contains('@');
-        if path.contains('@') || has_cut_login || parameters.iter().any(|it| it.name.contains('@')) {
+        let mut parameters = Vec::new();
+        for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
+            let parameter = Parameter::new(&name, &value);
+            if parameter.is_rest_of_password(parameters.last()) {
+                return Err(malformed());
+            }
+            parameters.push(parameter);
+        }
+        // An unescaped slash ends the login early, and the rest would be shown as the path.
+        if path.contains('@') {
             return Err(malformed());
+        }
+        if (path.contains([';', '&']) && path.contains('='))
+            || parameters.iter().any(Parameter::hides_another)
+        {
+            return Err("the URL's first parameter must follow a ?, and each other one an &".to_owned());
         }
         let names_a_host = !hosts.is_empty() && !hosts.starts_with(':');
         let default_host = if names_a_host { "" } else { "localhost" };
-        let server = |host| {
+        let mut servers = hosts.split(',').map(|host| {
             Url::parse(&format!("{scheme}://{login}{default_host}{host}{path}"))
                 .map_err(|error| format!("the URL is not valid ({error}); {ESCAPE_THE_PASSWORD}"))
-        };
-        Ok(Self {
-            servers: hosts.split(',').map(server).collect::<Result<_, _>>()?,
-            names_a_host,
-            parameters,
-        })
+        });
+        let server = servers.next().ok_or_else(malformed)??;
+        Ok(Self { server, other_servers: servers.collect::<Result<_, _>>()?, names_a_host, parameters })
     }
 
     pub fn only_server(&self, or_else: &str) -> Result<Url, String> {
         let lists_hosts = self.parameters.iter().any(|it| it.name == "host" && it.value.contains(','));
-        match &*self.servers {
-            [server] if !lists_hosts => Ok(server.clone()),
-            _ => Err(format!("the URL names several hosts, and cronce takes one; {or_else}")),
+        if lists_hosts || !self.other_servers.is_empty() {
+            return Err(format!("the URL names several hosts, and cronce takes one; {or_else}"));
         }
-    }
-}
-
-impl Parameter {
-    pub fn new(name: &str, value: &str) -> Self {
-        Self { name: name.to_owned(), value: value.to_owned() }
-    }
-
-    /// The name without what differs between `sslMode`, `ssl-mode` and `ssl_mode`.
-    pub fn plain_name(&self) -> String {
-        self.name.to_lowercase().replace(['-', '_'], "")
-    }
-
-    pub fn plain_value(&self) -> String {
-        self.value.trim().to_lowercase().replace('_', "-")
-    }
-
-    pub fn as_boolean(&self) -> Option<bool> {
-        match &*self.plain_value() {
-            "true" | "1" | "yes" | "on" => Some(true),
-            "false" | "0" | "no" | "off" => Some(false),
-            _ => None,
-        }
-    }
-
-    /// A sentence about this parameter.
-    pub fn says(&self, rest: &str) -> String {
-        format!("`{}` {rest}", printable(&self.name.chars().take(80).collect::<String>()))
-    }
-
-    pub fn has_no_effect(&self) -> String {
-        self.says("has no effect on cronce; remove it")
+        Ok(self.server.clone())
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a database URL asks of TLS, in the words of any client. Of several demands, the strictest holds.
 
-use super::server_url::Parameter;
+use super::parameter::{Parameter, is_about_security};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -17,7 +17,10 @@ pub enum Level {
 
 #[derive(Default)]
 pub struct Tls {
-    level: Option<Level>,
+    /// From `sslmode` itself, which alone may ask for less than the environment does.
+    mode: Option<Level>,
+    /// From the other parameters.
+    implied: Option<Level>,
     ca: Option<Parameter>,
     certificate: Option<Parameter>,
     key: Option<Parameter>,
@@ -33,7 +36,11 @@ impl Tls {
             ("sslrootcert" | "sslca", _) => self.ca = Some(parameter),
             ("sslcert", _) => self.certificate = Some(parameter),
             ("sslkey", _) => self.key = Some(parameter),
-            ("sslmode" | "ssl" | "tls" | "usessl" | "sslaccept", _) => self.demand(level(&parameter)?),
+            ("sslmode", _) => self.mode = self.mode.max(Some(level(&parameter)?)),
+            ("trustservercertificate", "false") | ("rejectunauthorized", "true") => {
+                self.demand(Level::VerifyFull)
+            }
+            ("ssl" | "tls" | "usessl" | "sslaccept", _) => self.demand(level(&parameter)?),
             ("requiressl", _) => self.demand_if(&parameter, Level::Required)?,
             ("verifyservercertificate" | "sslverifycert", _) => {
                 self.demand_if(&parameter, Level::VerifyCa)?
@@ -51,9 +58,9 @@ impl Tls {
             // These ask for no more than cronce does anyway.
             ("channelbinding" | "gssencmode", "disable" | "prefer")
             | ("sslminprotocolversion", "tlsv1" | "tlsv1.1" | "tlsv1.2")
-            | ("sslsni" | "sslcompression" | "sslnegotiation" | "trustservercertificate", _) => {
-                warnings.push(parameter.has_no_effect())
-            }
+            | ("trustservercertificate", "true")
+            | ("rejectunauthorized", "false")
+            | ("sslsni" | "sslcompression" | "sslnegotiation", _) => warnings.push(parameter.has_no_effect()),
             _ if is_about_security(&name) => {
                 return Err(parameter.says(
                     "is a security setting that cronce cannot honour; remove it, and to verify the server write \
@@ -65,8 +72,8 @@ impl Tls {
         Ok(())
     }
 
-    fn demand(&mut self, level: Level) {
-        self.level = self.level.max(Some(level));
+    pub fn demand(&mut self, level: Level) {
+        self.implied = self.implied.max(Some(level));
     }
 
     fn demand_if(&mut self, switch: &Parameter, level: Level) -> Result<(), String> {
@@ -93,7 +100,7 @@ impl Tls {
             (None, Some(key)) => return Err(key.says("needs `sslcert`")),
             _ => {}
         }
-        let level = match self.level.or(default) {
+        let level = match self.mode.or(default).max(self.implied) {
             None | Some(Level::Required) if self.ca.is_some() => Some(Level::VerifyCa),
             level => level,
         };
@@ -111,8 +118,7 @@ impl Tls {
         let mut parameters = Vec::from_iter(level.map(|level| Parameter::new("sslmode", word_for(level))));
         for (name, file) in [("ssl-ca", self.ca), ("ssl-cert", self.certificate), ("ssl-key", self.key)] {
             let Some(file) = file else { continue };
-            // The drivers also take the text of a PEM file.
-            if !file.value.contains("-----BEGIN") && !std::path::Path::new(&file.value).is_file() {
+            if !std::path::Path::new(&file.value).is_file() {
                 warnings.push(file.says("names a file that does not exist here"));
             }
             parameters.push(Parameter::new(name, &file.value));
@@ -141,22 +147,4 @@ pub fn level(parameter: &Parameter) -> Result<Level, String> {
             ));
         }
     })
-}
-
-/// `name` is in lower case, without `-` or `_`.
-pub fn is_about_security(name: &str) -> bool {
-    [
-        "ssl",
-        "tls",
-        "cert",
-        "crypt",
-        "gssenc",
-        "channelbinding",
-        "keystore",
-        "truststore",
-        "requirepeer",
-        "requireauth",
-    ]
-    .iter()
-    .any(|word| name.contains(word))
 }

@@ -25,7 +25,7 @@ pub struct ClaimedJob {
     /// When the job became due.
     pub due_at: Time,
     pub idempotency_key: String,
-    /// Set where the idempotency key cannot serve as the `webhook-id`.
+    /// Set for a `url` job whose idempotency key is the producer's, unless an older version enqueued it.
     pub webhook_id: Option<String>,
     pub tick: Option<Time>,
     /// The locks and limits that it passed.

@@ -4,9 +4,9 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{digest::Digest, secret::Secret, time::Time, words::word_enum};
+use crate::domain::{digest::Digest, secret::Secret, secret::origin, time::Time, words::word_enum};
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 pub type JobTypes = BTreeMap<String, Arc<JobType>>;
 
@@ -90,7 +90,6 @@ pub struct CommandAction {
     pub kill_grace: Duration,
 }
 
-#[derive(Debug)]
 pub struct UrlAction {
     /// Only its origin may be shown. Its user and password are in `headers`.
     pub url: url::Url,
@@ -102,6 +101,13 @@ pub struct UrlAction {
     pub signing_key: Option<aws_lc_rs::hmac::Key>,
     /// What the stored reply must not repeat.
     pub masked: Vec<Secret>,
+}
+
+/// Its URLs may hold secrets.
+impl fmt::Debug for UrlAction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.method, origin(&self.url))
+    }
 }
 
 impl UrlAction {
