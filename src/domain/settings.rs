@@ -21,12 +21,13 @@ impl fmt::Display for DatabaseUrl {
     }
 }
 
-/// Of the query it shows only the path of a socket.
+/// Of the query it shows only what says where the store is.
 fn without_credentials(url: &Secret) -> String {
     let Ok(url) = url::Url::parse(url.expose()) else { return String::new() };
-    let socket =
-        url.query_pairs().find(|(name, path)| matches!(&**name, "host" | "socket") && path.starts_with('/'));
-    origin(&url) + url.path() + &socket.map(|(name, path)| format!("?{name}={path}")).unwrap_or_default()
+    let is_place = |name: &str| matches!(name, "host" | "hostaddr" | "port" | "dbname" | "socket" | "db");
+    let places = url.query_pairs().filter(|(name, _)| is_place(name));
+    let query = places.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&");
+    format!("{}{}{}{query}", origin(&url), url.path(), if query.is_empty() { "" } else { "?" })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

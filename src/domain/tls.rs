@@ -21,7 +21,7 @@ pub fn explain(cause: String, Fixes { trust, or_plain }: &Fixes) -> String {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| cause.contains(phrase));
     let fix = if says(&["UnsupportedCertVersion"]) {
         format!(
-            "the server's certificate is X.509 version 1, so issue it again with a subjectAltName{or_plain}"
+            "the server's or the client's certificate is X.509 version 1, so issue it again with a subjectAltName{or_plain}"
         )
     } else if says(&["CaUsedAsEndEntity"]) {
         "the server's own certificate is marked as a CA, as `openssl req -x509` does by default, so make it again \
@@ -34,7 +34,7 @@ pub fn explain(cause: String, Fixes { trust, or_plain }: &Fixes) -> String {
     } else if says(&["HandshakeFailure", "ProtocolVersion", "peer is incompatible", "InsufficientSecurity"]) {
         format!("the server must offer TLS 1.2 or later, with ECDHE and AES-GCM or ChaCha20{or_plain}")
     } else if says(&["server does not support TLS"]) {
-        "the URL demands it, so turn it on in the server".to_owned()
+        "the URL or PGSSLMODE demands it, so turn it on in the server".to_owned()
     } else {
         return cause;
     };

@@ -78,7 +78,7 @@ impl Server {
                 .app_data(Data::new(state))
                 .app_data(
                     web::QueryConfig::default()
-                        .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
+                        .error_handler(|error, _| ProblemDocument::bad_query(&error).into()),
                 )
                 .app_data(
                     web::FormConfig::default()

@@ -5,7 +5,7 @@ use crate::store::StoreError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, HeaderValue};
 use actix_web::middleware::ErrorHandlerResponse;
-use actix_web::{HttpResponse, ResponseError, dev::ServiceResponse};
+use actix_web::{HttpResponse, ResponseError, dev::ServiceResponse, error::QueryPayloadError};
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -27,6 +27,13 @@ impl ProblemDocument {
 
     pub fn bad_request(detail: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
+    }
+
+    /// serde speaks of fields.
+    pub fn bad_query(error: &QueryPayloadError) -> Self {
+        let cause =
+            error.to_string().replace("Query deserialize error: ", "").replace(" field", " parameter");
+        Self::bad_request(format!("the query is not valid: {cause}"))
     }
 
     pub fn too_large(detail: impl Display) -> Self {

@@ -144,7 +144,12 @@ impl Redis {
     ) -> Result<T, RedisError> {
         let timed_out = || std::io::Error::other(format!("no answer within {TIMEOUT:?}")).into();
         let result = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(timed_out()));
-        result.map_err(|error| failure(&self.settings, &error)).inspect_err(|_| *self.connection() = None)
+        result.map_err(|error| {
+            *self.connection() = None;
+            let mut failure = failure(&self.settings, &error);
+            failure.server.extend(self.primary.culprit().map(|culprit| format!(" ({culprit})")));
+            failure
+        })
     }
 
     fn connection(&self) -> MutexGuard<'_, Option<KeptConnection>> {
@@ -166,7 +171,7 @@ fn is_from_cluster(error: &redis::RedisError) -> bool {
 }
 
 fn explain(error: &redis::RedisError) -> String {
-    let cause = error.to_string();
+    let cause = error.to_string().trim_end_matches(" - InvalidClientConfig").to_owned();
     if is_from_cluster(error) {
         "it is a node of a Redis Cluster, which cronce does not support; use one primary, or Sentinel"
             .to_owned()

@@ -57,6 +57,12 @@ impl Primary {
         self.last_named().as_ref().is_some_and(|named| named.address != *address)
     }
 
+    /// Which of the servers behind a Sentinel URL a failed call has met: the primary, if one has been named.
+    pub fn culprit(&self) -> Option<String> {
+        let primary = self.last_named().as_ref().map(|named| format!("the primary at {}", named.address));
+        (!self.sentinels.is_empty()).then(|| primary.unwrap_or_else(|| "the Sentinels".to_owned()))
+    }
+
     /// Fails if there are Sentinels, and none of them names a primary.
     pub async fn ask_sentinels(&self) -> RedisResult<()> {
         let (mut answers, mut errors) = (Vec::new(), Vec::new());
@@ -67,7 +73,13 @@ impl Primary {
             }
         }
         let mut last = self.last_named();
-        *last = newest(&answers, last.as_ref(), self.sentinels.len()).cloned();
+        let chosen = newest(&answers, last.as_ref(), self.sentinels.len()).cloned();
+        if let Some((old, new)) =
+            last.as_ref().zip(chosen.as_ref()).filter(|(old, new)| old.address != new.address)
+        {
+            tracing::info!(from = %old.address, to = %new.address, "Redis has a new primary");
+        }
+        *last = chosen;
         // A refusal says more than a Sentinel that is down.
         let error = errors.into_iter().min_by_key(redis::RedisError::is_io_error);
         error.filter(|_| answers.is_empty()).map_or(Ok(()), Err)

@@ -95,7 +95,7 @@ fn a_node_leaves_an_old_primary_that_still_answers_and_works_on_without_its_sent
     let ([old, new], sentinels, url) = watched_pair(&world);
     let config = "jobs.it = { schedule = '* * * * * *', command = 'echo >> ticks' }";
     world.configure_file("config.toml", &Stores { database: None, redis: Some(url.clone()) }, config);
-    let _node = world.start(&[]);
+    let node = world.start(&[]);
     world.wait_for_lines("ticks", 1);
 
     // As after a partition, the old primary goes on answering, and one Sentinel still names it. Each is set up
@@ -112,6 +112,7 @@ fn a_node_leaves_an_old_primary_that_still_answers_and_works_on_without_its_sent
     };
     let at_the_split = cursor(&new);
     wait_until("ticks are won on the new primary", || cursor(&new) != at_the_split);
+    assert_eq!(node.wait_for_log("Redis has a new primary")["to"], format!("127.0.0.1:{}", new.port));
 
     world.configure_file(
         "other.toml",
@@ -119,7 +120,10 @@ fn a_node_leaves_an_old_primary_that_still_answers_and_works_on_without_its_sent
         "",
     );
     let misnamed = world.run(&["tick", "--config", "other.toml"]);
-    assert!(misnamed.code == 1 && misnamed.stderr.contains("no Sentinel knows a primary"), "{misnamed:?}");
+    assert!(
+        misnamed.code == 1 && misnamed.stderr.contains("(the Sentinels): no Sentinel knows"),
+        "{misnamed:?}"
+    );
 
     for sentinel in &sentinels {
         sentinel.process.signal(SIGSTOP);

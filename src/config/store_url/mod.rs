@@ -32,9 +32,11 @@ pub fn database(text: &str, folder: &Path, warnings: &mut Vec<String>) -> Result
     {
         "sqlite" => sqlite(rest, folder),
         "postgres" | "postgresql" | "pgsql" | "postgis" => {
-            postgres::parse(rest, is_jdbc, warnings).map(DatabaseUrl::Postgres)
+            postgres::parse(rest, is_jdbc, folder, warnings).map(DatabaseUrl::Postgres)
         }
-        "mysql" | "mariadb" | "mysql2" | "trilogy" => mysql::parse(rest, warnings).map(DatabaseUrl::MySql),
+        "mysql" | "mariadb" | "mysql2" | "trilogy" => {
+            mysql::parse(rest, folder, warnings).map(DatabaseUrl::MySql)
+        }
         _ => Err("a database URL begins with sqlite://, postgres://, postgresql://, mysql:// or mariadb://"
             .to_owned()),
     }

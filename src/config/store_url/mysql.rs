@@ -6,12 +6,13 @@ use super::tls::{Level, Tls};
 use crate::domain::secret::Secret;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::mysql::MySqlConnectOptions;
+use std::path::Path;
 
 /// What the driver honours apart from TLS, in its exact spelling. Its character set and time zone are left at their
 /// defaults, utf8mb4 and UTC: another set would lose characters, and another zone make the clock ambiguous.
 const HONOURED: [&str; 3] = ["socket", "statement-cache-capacity", "tls-sni-servername"];
 
-pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
+pub fn parse(rest: &str, folder: &Path, warnings: &mut Vec<String>) -> Result<Secret, String> {
     let url = ServerUrl::parse("mysql", rest)?;
     let mut server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
     if server.path().trim_matches('/').is_empty() {
@@ -47,7 +48,7 @@ pub fn parse(rest: &str, warnings: &mut Vec<String>) -> Result<Secret, String> {
             _ => tls.take_or_warn(parameter, warnings)?,
         }
     }
-    kept.extend(tls.into_parameters(None, word_for, warnings)?);
+    kept.extend(tls.into_parameters(folder, None, word_for, warnings)?);
     accepted_by::<MySqlConnectOptions>(with_parameters(server.as_str(), &kept))
 }
 

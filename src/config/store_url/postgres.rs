@@ -5,6 +5,7 @@ use super::server_url::{ServerUrl, accepted_by, login_parameters, with_parameter
 use super::tls::{self, Level, Tls};
 use crate::domain::secret::Secret;
 use sqlx::postgres::PgConnectOptions;
+use std::path::Path;
 
 /// What the driver honours apart from TLS, in its exact spelling. It also takes `options[NAME]`.
 const HONOURED: [&str; 9] = [
@@ -19,7 +20,7 @@ const HONOURED: [&str; 9] = [
     "statement-cache-capacity",
 ];
 
-pub fn parse(rest: &str, is_jdbc: bool, warnings: &mut Vec<String>) -> Result<Secret, String> {
+pub fn parse(rest: &str, is_jdbc: bool, folder: &Path, warnings: &mut Vec<String>) -> Result<Secret, String> {
     let url = ServerUrl::parse("postgres", rest)?;
     let server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
     let (mut base, mut kept) = (server.to_string(), Vec::new());
@@ -48,7 +49,7 @@ pub fn parse(rest: &str, is_jdbc: bool, warnings: &mut Vec<String>) -> Result<Se
     // The driver reads this variable too, and a level that is only implied must not weaken it.
     let default =
         std::env::var("PGSSLMODE").ok().and_then(|mode| tls::level(&Parameter::new("", &mode)).ok());
-    kept.extend(tls.into_parameters(default, word_for, warnings)?);
+    kept.extend(tls.into_parameters(folder, default, word_for, warnings)?);
     accepted_by::<PgConnectOptions>(with_parameters(&base, &kept))
 }
 

@@ -146,7 +146,9 @@ fn honoured(
             return Err(NO_CLUSTER.to_owned());
         }
         _ if asks_for_tls && !uses_tls => {
-            return Err(parameter.says("asks for TLS, which only a URL that begins with rediss:// gets"));
+            return Err(parameter.says(
+                "asks for TLS, which only a URL that begins with rediss:// or rediss+sentinel:// gets",
+            ));
         }
         _ if is_switch && asks_for_tls == uses_tls => return Ok(None),
         ("sslcertreqs", "required" | "cert-required") => return Ok(None),

@@ -160,3 +160,19 @@ fn no_password_is_shown_whether_or_not_the_url_is_valid() {
         assert!(!shown.contains("hunter2"), "{shown}");
     }
 }
+
+#[test]
+fn a_store_is_shown_where_it_really_is() {
+    let (_, shown, _) = read("postgres://u:p@h/d?application_name=a&port=1&dbname=other").unwrap();
+    assert_eq!(shown, "postgres://h/d?port=1&dbname=other");
+}
+
+#[test]
+fn a_client_certificate_is_found_beside_the_config_and_demands_tls() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("own.pem"), "").unwrap();
+    let mut warnings = Vec::new();
+    let url = database("mysql://h/d?sslcert=own.pem&sslkey=own.pem", folder.path(), &mut warnings).unwrap();
+    let DatabaseUrl::MySql(url) = url else { panic!() };
+    assert!(url.expose().contains("?sslmode=required&ssl-cert=%2F") && warnings.is_empty(), "{warnings:?}");
+}

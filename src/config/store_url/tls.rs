@@ -1,6 +1,7 @@
 //! What a database URL asks of TLS, in the words of any client. Of several demands, the strictest holds.
 
 use super::parameter::{Parameter, is_about_security};
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -41,6 +42,7 @@ impl Tls {
                 self.demand(Level::VerifyFull)
             }
             ("ssl" | "tls" | "usessl" | "sslaccept", _) => self.demand(level(&parameter)?),
+            ("sslnegotiation", "direct") => self.demand(Level::Required),
             ("requiressl", _) => self.demand_if(&parameter, Level::Required)?,
             ("verifyservercertificate" | "sslverifycert", _) => {
                 self.demand_if(&parameter, Level::VerifyCa)?
@@ -86,6 +88,7 @@ impl Tls {
     /// `default` is what the environment asks for, and `word_for` spells a level for the driver.
     pub fn into_parameters(
         self,
+        folder: &Path,
         default: Option<Level>,
         word_for: fn(Level) -> &'static str,
         warnings: &mut Vec<String>,
@@ -102,6 +105,7 @@ impl Tls {
         }
         let level = match self.mode.or(default).max(self.implied) {
             None | Some(Level::Required) if self.ca.is_some() => Some(Level::VerifyCa),
+            None if self.certificate.is_some() => Some(Level::Required),
             level => level,
         };
         if let Some(ca) = self.ca.as_ref().filter(|_| level < Some(Level::VerifyCa)) {
@@ -118,10 +122,15 @@ impl Tls {
         let mut parameters = Vec::from_iter(level.map(|level| Parameter::new("sslmode", word_for(level))));
         for (name, file) in [("ssl-ca", self.ca), ("ssl-cert", self.certificate), ("ssl-key", self.key)] {
             let Some(file) = file else { continue };
-            if !std::path::Path::new(&file.value).is_file() {
+            // The drivers have always found a file in the working directory, so that comes before the config's folder.
+            let found = [PathBuf::from(&file.value), folder.join(&file.value)]
+                .into_iter()
+                .find(|path| path.is_file());
+            if found.is_none() {
                 warnings.push(file.says("names a file that does not exist here"));
             }
-            parameters.push(Parameter::new(name, &file.value));
+            parameters
+                .push(Parameter::new(name, found.as_deref().and_then(Path::to_str).unwrap_or(&file.value)));
         }
         Ok(parameters)
     }
