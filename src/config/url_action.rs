@@ -1,7 +1,7 @@
 //! Builds the request of a `url` type from its keys, and works out what in it is secret.
 
 use super::{error::ConfigError, job_keys::JobKeys, table::Table, values};
-use crate::domain::job::job_type::UrlAction;
+use crate::domain::job::job_type::{Proxy, UrlAction};
 use crate::domain::secret::{Secret, origin};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue};
@@ -11,24 +11,21 @@ use url::{Position, Url};
 /// Shorter text would match a reply by chance.
 const SHORTEST_MASKED: usize = 6;
 
-pub fn build(configured: &Url, table: &Table, keys: &JobKeys) -> Result<UrlAction, ConfigError> {
-    let invalid =
-        |error: &dyn std::error::Error| table.error("url", &format!("the URL is not valid ({error})"));
-    let target = origin(configured) + &configured[Position::BeforePath..Position::AfterQuery];
-    let uri: http::Uri = target.parse().map_err(|error| invalid(&error))?;
-    let url: Url = target.parse().map_err(|error| invalid(&error))?;
+pub fn build(url: &Url, table: &Table, keys: &JobKeys) -> Result<UrlAction, ConfigError> {
+    let invalid = |key, error: http::Error| table.error(key, &format!("the URL is not valid ({error})"));
+    let (uri, authorization) = without_login(url).map_err(|error| invalid("url", error))?;
     let mut headers = keys.headers.clone();
-    if let Some(credentials) = basic_credentials(configured) {
-        let mut value =
-            HeaderValue::try_from(format!("Basic {credentials}")).map_err(|error| invalid(&error))?;
-        value.set_sensitive(true);
-        headers.entry(AUTHORIZATION).or_insert(value);
+    if let Some(authorization) = authorization {
+        headers.entry(AUTHORIZATION).or_insert(authorization);
     }
     let proxy = keys.proxy.clone().flatten().filter(|proxy| !is_in_no_proxy(&uri, proxy));
+    let proxy = proxy.as_ref().map(without_login).transpose().map_err(|error| invalid("proxy", error))?;
+    let proxy = proxy.map(|(uri, authorization)| Proxy { uri, authorization });
     let written = table.get("url", values::text)?.unwrap_or_default();
     Ok(UrlAction {
-        masked: secrets(&url, written, &headers, proxy.as_ref()),
-        url,
+        masked: secrets(url, written, &headers, proxy.as_ref()),
+        uri,
+        origin: origin(url),
         proxy,
         method: keys.method.clone().unwrap_or(http::Method::POST),
         headers,
@@ -37,10 +34,17 @@ pub fn build(configured: &Url, table: &Table, keys: &JobKeys) -> Result<UrlActio
     })
 }
 
-fn basic_credentials(url: &Url) -> Option<String> {
-    let credentials = format!("{}:{}", url.username(), url.password().unwrap_or_default());
-    let decoded: Vec<u8> = percent_encoding::percent_decode_str(&credentials).collect();
-    (credentials != ":").then(|| STANDARD.encode(decoded))
+/// The URL's user and password become the value of a header for Basic authentication.
+fn without_login(url: &Url) -> Result<(http::Uri, Option<HeaderValue>), http::Error> {
+    let uri = (origin(url) + &url[Position::BeforePath..Position::AfterQuery]).parse()?;
+    if url.username().is_empty() && url.password().is_none() {
+        return Ok((uri, None));
+    }
+    let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let login: Vec<u8> = percent_encoding::percent_decode_str(&login).collect();
+    let mut authorization = HeaderValue::try_from(format!("Basic {}", STANDARD.encode(login)))?;
+    authorization.set_sensitive(true);
+    Ok((uri, Some(authorization)))
 }
 
 fn is_in_no_proxy(target: &http::Uri, proxy: &Url) -> bool {
@@ -51,12 +55,12 @@ fn is_in_no_proxy(target: &http::Uri, proxy: &Url) -> bool {
 }
 
 /// Error pages often echo the request. `written` is the URL as the config has it, with its variables unexpanded.
-fn secrets(url: &Url, written: &str, headers: &HeaderMap, proxy: Option<&Url>) -> Vec<Secret> {
+fn secrets(url: &Url, written: &str, headers: &HeaderMap, proxy: Option<&Proxy>) -> Vec<Secret> {
     let path = Some(url.path()).filter(|path| !written.contains(path) || looks_secret(path));
     let values = headers.iter().filter(|(name, _)| ![CONTENT_TYPE, ACCEPT, HOST].contains(name));
-    let values = values.filter_map(|(_, value)| str::from_utf8(value.as_bytes()).ok()?.rsplit(' ').next());
-    let proxy_login = proxy.and_then(basic_credentials);
-    let all = path.into_iter().chain(url.query()).chain(values).chain(proxy_login.as_deref());
+    let values = values.map(|(_, value)| value).chain(proxy.and_then(|proxy| proxy.authorization.as_ref()));
+    let credentials = values.filter_map(|value| str::from_utf8(value.as_bytes()).ok()?.rsplit(' ').next());
+    let all = path.into_iter().chain(url.query()).chain(credentials);
     all.filter(|secret| secret.len() >= SHORTEST_MASKED).map(Secret::new).collect()
 }
 

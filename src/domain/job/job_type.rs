@@ -4,7 +4,7 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{digest::Digest, secret::Secret, secret::origin, time::Time, words::word_enum};
+use crate::domain::{digest::Digest, secret::Secret, time::Time, words::word_enum};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -91,10 +91,12 @@ pub struct CommandAction {
 }
 
 pub struct UrlAction {
-    /// Only its origin may be shown. Its user and password are in `headers`.
-    pub url: url::Url,
-    /// Not set for a host in `NO_PROXY`. Only its origin may be shown.
-    pub proxy: Option<url::Url>,
+    /// Its user and password are in `headers`.
+    pub uri: http::Uri,
+    /// The only part of the URL that may be shown.
+    pub origin: String,
+    /// Not set for a host in `NO_PROXY`.
+    pub proxy: Option<Proxy>,
     pub method: http::Method,
     pub headers: http::HeaderMap,
     pub body: Option<BodyTemplate>,
@@ -103,14 +105,31 @@ pub struct UrlAction {
     pub masked: Vec<Secret>,
 }
 
-/// Its URLs may hold secrets.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Proxy {
+    /// Only a scheme, host and port.
+    pub uri: http::Uri,
+    pub authorization: Option<http::HeaderValue>,
+}
+
+impl fmt::Display for Proxy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.uri.to_string().trim_end_matches('/'))
+    }
+}
+
+/// The URL's path may be a secret.
 impl fmt::Debug for UrlAction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, origin(&self.url))
+        write!(f, "{} {}", self.method, self.origin)
     }
 }
 
 impl UrlAction {
+    pub fn is_https(&self) -> bool {
+        self.uri.scheme_str() == Some("https")
+    }
+
     /// Whether a job with no payload has the body `null`.
     pub fn sends_null(&self) -> bool {
         self.body.is_none() && !matches!(self.method, http::Method::GET | http::Method::HEAD)

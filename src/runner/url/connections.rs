@@ -1,11 +1,21 @@
-//! Keeps the connections of `url` jobs for reuse, for as long as that is safe.
+//! Sends requests, directly or through a proxy, and keeps their connections for as long as reuse is safe.
+//!
+//! This is built on hyper's own client, because reqwest costs a busy node about an eighth of its jobs a second.
 
-use crate::domain::{job::job_type::UrlAction, uptime::Uptime};
-use hyper_rustls::ConfigBuilderExt;
-use reqwest::{Client, Proxy, Url, redirect};
-use rustls::{ClientConfig, RootCertStore};
-use std::{cell::RefCell, collections::HashMap, error::Error, io, sync::Arc, time::Duration};
+use crate::domain::job::job_type::{Proxy, UrlAction};
+use crate::domain::uptime::Uptime;
+use bytes::Bytes;
+use http::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};
+use http_body_util::Full;
+use hyper_rustls::{ConfigBuilderExt, HttpsConnector};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::{HttpConnector, proxy::Tunnel};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
+use std::collections::{HashMap, hash_map::Entry};
+use std::{cell::RefCell, error::Error, io, sync::Arc, time::Duration};
 use tokio::sync::OnceCell;
+use tower_service::Service;
 
 /// A request that crosses the server's closing of an idle connection fails, and cannot be sent again, since it may
 /// have arrived. Servers close after one second at the soonest (gunicorn after two), which leaves time for the way.
@@ -14,65 +24,116 @@ const IDLE_LIMIT: Duration = Duration::from_millis(500);
 /// A host name is looked up only for a new connection, so a busy job would otherwise never follow it elsewhere.
 const MAX_AGE: Duration = Duration::from_secs(15);
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Route {
-    proxy: Option<Url>,
-    is_https: bool,
-}
+pub type Request = http::Request<Full<Bytes>>;
+type Response = http::Response<hyper::body::Incoming>;
+type AnyError = Box<dyn Error + Send + Sync>;
+/// Uses TLS if the address begins with `https`.
+type Connector = HttpsConnector<HttpConnector>;
 
 #[derive(Default)]
 pub struct Connections {
-    /// Each client has a pool of connections, and the time at which that was begun.
-    clients: RefCell<HashMap<Route, (Uptime, Client)>>,
+    /// Each pool has the time at which it was begun.
+    pools: RefCell<HashMap<Route, (Uptime, Pool)>>,
     /// Read at its first use, because the root certificates cost memory.
-    system_trust: OnceCell<ClientConfig>,
+    system_trust: OnceCell<Arc<ClientConfig>>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct Route {
+    proxy: Option<Proxy>,
+    uses_tls: bool,
+}
+
+enum Pool {
+    Direct(Client<Connector, Full<Bytes>>),
+    Tunnelled(Client<HttpsConnector<Tunnel<Connector>>, Full<Bytes>>),
+}
+
+/// A failure before any of the request was sent.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot connect")]
+pub struct NotConnected(#[source] AnyError);
+
 impl Connections {
-    pub async fn client_for(&self, action: &UrlAction) -> Result<Client, Box<dyn Error>> {
-        let route = Route { proxy: action.proxy.clone(), is_https: action.url.scheme() == "https" };
-        let uses_tls = route.is_https || route.proxy.as_ref().is_some_and(|proxy| proxy.scheme() == "https");
-        let trust = if uses_tls { Some(self.system_trust().await?) } else { None };
-        let mut clients = self.clients.borrow_mut();
-        // Requests that are under way keep their connections, which close afterwards.
-        clients.retain(|_, (begun, _)| begun.elapsed() < MAX_AGE);
-        if let Some((_, client)) = clients.get(&route) {
-            return Ok(client.clone());
+    /// Returns once the head of the reply has come.
+    pub async fn send(&self, action: &UrlAction, request: Request) -> Result<Response, AnyError> {
+        let has_https_proxy = action.proxy.as_ref().is_some_and(|it| it.uri.scheme_str() == Some("https"));
+        let trust =
+            if action.is_https() || has_https_proxy { Some(self.system_trust().await?) } else { None };
+        if let Some(proxy) = action.proxy.as_ref().filter(|_| !action.is_https()) {
+            return Box::pin(forward(proxy, connector(trust)?, request)).await;
         }
-        let client = new_client(&route, trust)?;
-        clients.insert(route, (Uptime::now(), client.clone()));
-        Ok(client)
+        let sending = {
+            let mut pools = self.pools.borrow_mut();
+            // Requests that are under way keep their connections, which close afterwards.
+            pools.retain(|_, (begun, _)| begun.elapsed() < MAX_AGE);
+            let pool = match pools.entry(Route { proxy: action.proxy.clone(), uses_tls: trust.is_some() }) {
+                Entry::Occupied(kept) => kept.into_mut(),
+                Entry::Vacant(none) => none.insert((Uptime::now(), Pool::new(action.proxy.as_ref(), trust)?)),
+            };
+            match &pool.1 {
+                Pool::Direct(client) => client.request(request),
+                Pool::Tunnelled(client) => client.request(request),
+            }
+        };
+        sending.await.map_err(|error| {
+            if error.is_connect() { NotConnected(error.into()).into() } else { error.into() }
+        })
     }
 
     /// The root certificates are read from files, so that happens on another thread.
-    async fn system_trust(&self) -> io::Result<&ClientConfig> {
-        let read = || Ok(tls_builder().map_err(io::Error::other)?.with_native_roots()?.with_no_client_auth());
+    async fn system_trust(&self) -> io::Result<&Arc<ClientConfig>> {
+        let read = || Ok(Arc::new(tls_builder()?.with_native_roots()?.with_no_client_auth()));
         self.system_trust.get_or_try_init(async || tokio::task::spawn_blocking(read).await?).await
     }
 }
 
-fn new_client(route: &Route, trust: Option<&ClientConfig>) -> Result<Client, Box<dyn Error>> {
-    let trust = match trust {
-        Some(trust) => trust.clone(),
-        None => tls_builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth(),
-    };
-    let builder = Client::builder()
-        .tls_backend_preconfigured(trust)
-        .redirect(redirect::Policy::none())
-        .pool_idle_timeout(IDLE_LIMIT)
-        // Only the job's own `timeout` may end a request to a server that is slow to read or answer.
-        .tcp_keepalive(None)
-        .tcp_user_timeout(None);
-    let builder = match &route.proxy {
-        Some(proxy) if route.is_https => builder.proxy(Proxy::all(proxy.clone())?),
-        // Outside a tunnel, tinyproxy closes the connection after each reply, and does not say that it will.
-        Some(proxy) => builder.proxy(Proxy::all(proxy.clone())?).pool_max_idle_per_host(0),
-        None => builder.no_proxy(),
-    };
-    Ok(builder.build()?)
+impl Pool {
+    fn new(proxy: Option<&Proxy>, trust: Option<&Arc<ClientConfig>>) -> io::Result<Self> {
+        let mut builder = Client::builder(TokioExecutor::new());
+        builder.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE_LIMIT);
+        let Some((proxy, trust)) = proxy.zip(trust) else {
+            return Ok(Self::Direct(builder.build(connector(trust)?)));
+        };
+        let mut tunnel = Tunnel::new(proxy.uri.clone(), connector(Some(trust))?);
+        if let Some(authorization) = &proxy.authorization {
+            tunnel = tunnel.with_auth(authorization.clone());
+        }
+        Ok(Self::Tunnelled(builder.build((tunnel, trust.clone()).into())))
+    }
 }
 
-fn tls_builder() -> Result<rustls::ConfigBuilder<ClientConfig, rustls::WantsVerifier>, rustls::Error> {
+/// Hands an `http://` request to a proxy, on a connection of its own: tinyproxy closes it after each reply, and
+/// does not say that it will.
+async fn forward(
+    proxy: &Proxy,
+    mut connector: Connector,
+    mut request: Request,
+) -> Result<Response, AnyError> {
+    let host = HeaderValue::from_str(request.uri().authority().map_or("", |authority| authority.as_str()))?;
+    request.headers_mut().entry(HOST).or_insert(host);
+    request.headers_mut().extend(proxy.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
+    let stream = connector.call(proxy.uri.clone()).await.map_err(NotConnected)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?)
+}
+
+/// Without `trust`, it is only good for `http://`.
+fn connector(trust: Option<&Arc<ClientConfig>>) -> io::Result<Connector> {
+    let trust = match trust {
+        Some(trust) => trust.clone(),
+        None => Arc::new(tls_builder()?.with_root_certificates(RootCertStore::empty()).with_no_client_auth()),
+    };
+    let mut tcp = HttpConnector::new();
+    tcp.set_nodelay(true);
+    tcp.enforce_http(false);
+    Ok((tcp, trust).into())
+}
+
+fn tls_builder() -> io::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()
+    ClientConfig::builder_with_provider(provider)
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)
 }

@@ -7,11 +7,12 @@ use super::orders::{Orders, sleep_until};
 use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
-use crate::domain::{job::output::Output, job::state::Outcome, secret::origin, tls, uptime::Uptime};
-use connections::Connections;
+use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
+use connections::{Connections, NotConnected, Request};
+use http::StatusCode;
 use http::header::{HeaderMap, RETRY_AFTER};
+use http_body_util::BodyExt;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::{Request, Response, StatusCode};
 use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::sync::watch;
@@ -38,11 +39,11 @@ impl Client {
         mut orders: watch::Receiver<Orders>,
     ) -> AttemptResult {
         let timeout = job.job_type.timeout.map(|timeout| Uptime::now() + timeout);
+        let sends_null = action.sends_null() && job.payload == "null";
         let request = match request::build(action, job, node) {
             Ok(request) => request,
             Err(problem) => return AttemptResult::failed(problem),
         };
-        let sends_null = request.body().and_then(reqwest::Body::as_bytes) == Some(b"null");
         let mut reply = Reply::default();
         // A server may send its status and go on working, so only a reply that has ended can be a success.
         let ended = {
@@ -81,13 +82,14 @@ impl Client {
         action: &UrlAction,
         request: Request,
         reply: &mut Reply,
-    ) -> Result<(), Box<dyn Error>> {
-        let sending = self.connections.client_for(action).await?.execute(request);
-        let mut response: Response = sending.await.map_err(reqwest::Error::without_url)?;
-        reply.status = Some(response.status());
-        reply.retry_after = retry_after(response.headers());
-        while let Some(bytes) = response.chunk().await.map_err(reqwest::Error::without_url)? {
-            reply.body.push(&bytes);
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let (head, mut body) = self.connections.send(action, request).await?.into_parts();
+        reply.status = Some(head.status);
+        reply.retry_after = retry_after(&head.headers);
+        while let Some(frame) = body.frame().await {
+            if let Some(bytes) = frame?.data_ref() {
+                reply.body.push(bytes);
+            }
         }
         Ok(())
     }
@@ -110,8 +112,8 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 fn refusal(action: &UrlAction, status: StatusCode, sent_null: bool, job: &ClaimedJob) -> AttemptResult {
     let mut error = format!("HTTP {status}");
     // Outside a tunnel, the status may be the proxy's own.
-    if let Some(proxy) = action.proxy.as_ref().filter(|_| action.url.scheme() == "http") {
-        error += &format!(" from or through the proxy {}", origin(proxy));
+    if let Some(proxy) = action.proxy.as_ref().filter(|_| !action.is_https()) {
+        error += &format!(" from or through the proxy {proxy}");
     }
     if status == StatusCode::BAD_REQUEST && sent_null {
         let fix = if job.tick.is_some() { "set `payload = {}`" } else { "enqueue it with the payload {}" };
@@ -123,13 +125,12 @@ fn refusal(action: &UrlAction, status: StatusCode, sent_null: bool, job: &Claime
 /// `status` is set if the reply had begun.
 fn failure(action: &UrlAction, status: Option<StatusCode>, error: &(dyn Error + 'static)) -> AttemptResult {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    let has_sent_nothing = error.downcast_ref().is_some_and(reqwest::Error::is_connect);
-    if has_sent_nothing && cause.downcast_ref().is_some_and(is_shortage) {
+    if error.is::<NotConnected>() && cause.downcast_ref().is_some_and(is_shortage) {
         return AttemptResult::unstarted(format!("cannot open a connection: {cause}"));
     }
     let server = match &action.proxy {
-        Some(proxy) => format!("{} through the proxy {}", origin(&action.url), origin(proxy)),
-        None => origin(&action.url),
+        Some(proxy) => format!("{} through the proxy {proxy}", action.origin),
+        None => action.origin.clone(),
     };
     let cause = match cause.to_string() {
         words if words == "tunnel error: unsuccessful" => {

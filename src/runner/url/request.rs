@@ -1,12 +1,12 @@
 //! Builds the request of one attempt.
 
+use super::connections::Request;
 use crate::domain::job::{attempt::ClaimedJob, job_type::UrlAction, payload::Payload};
 use crate::runner::orders::facts;
 use aws_lc_rs::{digest, hmac};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT};
-use reqwest::Request;
 
 /// Takes the payload out of the job.
 pub fn build(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Request, String> {
@@ -32,9 +32,10 @@ pub fn build(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Req
             .map_err(|_| format!("the value of {name} cannot be sent in a header"))?;
         headers.insert(HeaderName::from_static(name), value);
     }
-    let mut request = Request::new(action.method.clone(), action.url.clone());
+    let mut request = Request::new(body.into());
+    *request.method_mut() = action.method.clone();
+    *request.uri_mut() = action.uri.clone();
     *request.headers_mut() = headers;
-    *request.body_mut() = Some(body.into());
     Ok(request)
 }
 
