@@ -1,4 +1,7 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import https from "node:https";
+import { json } from "node:stream/consumers";
 import test from "node:test";
 import { fileURLToPath } from "node:url";
 import { CRONCE, defer, freePort, issueCertificate, Site, startReceiver } from "./support.js";
@@ -23,6 +26,26 @@ test("a url job reaches an HTTPS server whose CA is in SSL_CERT_FILE", async (t)
   const { attempt, bodies } = await callServer(t, { subject: "IP:127.0.0.1", trustCa: true });
   assert.equal(attempt.outcome, "succeeded", attempt.error);
   assert.deepEqual(bodies, [{ n: 1 }]);
+});
+
+test("a reply of no stated length may end without TLS's closing message, and one with a length may not", async (t) => {
+  const site = new Site(t, { config: '[jobs.call]\nurl = "${TARGET}"\nmax_attempts = 1' });
+  await issueCertificate(site, "IP:127.0.0.1");
+  const server = https.createServer({ key: site.read("server.key"), cert: site.read("server.pem") }, async (request) => {
+    const header = (await json(request)).header;
+    request.socket.write(`HTTP/1.0 200 OK\r\n${header}\r\n\r\ndone`, () => request.socket.destroy());
+  });
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  defer(t, () => server.close());
+  Object.assign(site.env, { TARGET: `https://127.0.0.1:${server.address().port}`, SSL_CERT_FILE: site.path("ca.pem") });
+  await site.startNode();
+  for (const [header, outcome] of [
+    ["Server: test", "succeeded"],
+    ["Content-Length: 100", "failed"],
+  ]) {
+    const { history } = await site.waitForJob(await site.enqueue("call", { header }), (job) => job.finished_at);
+    assert.deepEqual([history[0].outcome, history[0].output], [outcome, "done"], history[0].error);
+  }
 });
 
 for (const [problem, options] of [

@@ -10,11 +10,11 @@ use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
 use connections::{Connections, NotConnected, Request};
 use http::StatusCode;
-use http::header::{HeaderMap, RETRY_AFTER};
+use http::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use jiff::fmt::rfc2822::DateTimeParser;
-use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::{error::Error, io};
 use tokio::sync::watch;
 
 #[derive(Default)]
@@ -86,13 +86,23 @@ impl Client {
         let (head, mut body) = self.connections.send(action, request).await?.into_parts();
         reply.status = Some(head.status);
         reply.retry_after = retry_after(&head.headers);
+        let ends_with_connection =
+            ![CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| head.headers.contains_key(it));
         while let Some(frame) = body.frame().await {
-            if let Some(bytes) = frame?.data_ref() {
-                reply.body.push(bytes);
+            match frame {
+                Ok(frame) => reply.body.push(frame.data_ref().map_or(&[], |bytes| bytes)),
+                // Many servers close a connection without TLS's closing message, and curl accepts that too.
+                Err(error) if ends_with_connection && is_early_end(&error) => break,
+                Err(error) => return Err(error.into()),
             }
         }
         Ok(())
     }
+}
+
+fn is_early_end(error: &hyper::Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {
