@@ -29,7 +29,7 @@ impl ProblemDocument {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
 
-    /// serde speaks of fields.
+    /// serde calls the parameters of a query fields, so its message is reworded.
     pub fn bad_query(error: &QueryPayloadError) -> Self {
         let cause =
             error.to_string().replace("Query deserialize error: ", "").replace(" field", " parameter");

@@ -77,7 +77,15 @@ impl Redis {
     }
 
     pub(super) async fn call<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, RedisError> {
-        self.in_time(self.send(command)).await
+        self.in_time_or_reconnect(self.send(command)).await
+    }
+
+    /// For work that uses [`Self::send`]. After a failure, the next call gets a new connection.
+    pub(super) async fn in_time_or_reconnect<T>(
+        &self,
+        work: impl Future<Output = RedisResult<T>>,
+    ) -> Result<T, RedisError> {
+        self.in_time(work).await.inspect_err(|_| *self.connection() = None)
     }
 
     /// If the kept connection has broken, or its server has become a replica, the command is sent again on a new
@@ -138,14 +146,10 @@ impl Redis {
     }
 
     /// The crate's own timeout does not cover connecting.
-    pub(super) async fn in_time<T>(
-        &self,
-        work: impl Future<Output = RedisResult<T>>,
-    ) -> Result<T, RedisError> {
+    async fn in_time<T>(&self, work: impl Future<Output = RedisResult<T>>) -> Result<T, RedisError> {
         let timed_out = || std::io::Error::other(format!("no answer within {TIMEOUT:?}")).into();
         let result = tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(|_| Err(timed_out()));
         result.map_err(|error| {
-            *self.connection() = None;
             let mut failure = failure(&self.settings, &error);
             failure.server.extend(self.primary.culprit().map(|culprit| format!(" ({culprit})")));
             failure

@@ -78,7 +78,7 @@ impl Redis {
             command.arg(script).arg(keys.0.len()).arg(&keys.0).arg(&request);
             command
         };
-        self.in_time(async {
+        self.in_time_or_reconnect(async {
             if !self.is_evalsha_forbidden.load(Relaxed) {
                 match self.send(&command("EVALSHA", script.get_hash())).await {
                     Err(error) if error.code() == Some("NOSCRIPT") => {}

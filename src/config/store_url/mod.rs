@@ -23,13 +23,13 @@ use std::path::Path;
 pub fn database(text: &str, folder: &Path, warnings: &mut Vec<String>) -> Result<DatabaseUrl, String> {
     let is_jdbc = text.trim().starts_with("jdbc:");
     let (scheme, rest) = text.trim().trim_start_matches("jdbc:").split_once(':').unwrap_or_default();
-    // SQLAlchemy puts its driver after a plus.
     let scheme = scheme.to_lowercase();
-    match scheme
-        .split_once('+')
-        .filter(|(_, driver)| !parameter::is_about_security(driver))
-        .map_or(&*scheme, |it| it.0)
-    {
+    // SQLAlchemy puts its driver after a plus. A scheme such as `mysql+ssl` stays whole, and so is refused.
+    let kind = match scheme.split_once('+') {
+        Some((kind, driver)) if !parameter::is_about_security(driver) => kind,
+        _ => &scheme,
+    };
+    match kind {
         "sqlite" => sqlite(rest, folder),
         "postgres" | "postgresql" | "pgsql" | "postgis" => {
             postgres::parse(rest, is_jdbc, folder, warnings).map(DatabaseUrl::Postgres)

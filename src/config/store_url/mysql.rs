@@ -1,10 +1,9 @@
 //! The URLs of MySQL and MariaDB.
 
 use super::parameter::Parameter;
-use super::server_url::{ServerUrl, accepted_by, with_parameters};
+use super::server_url::{NAME_THE_PRIMARY, ServerUrl, accepted_by, with_parameters};
 use super::tls::{Level, Tls};
 use crate::domain::secret::Secret;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use sqlx::mysql::MySqlConnectOptions;
 use std::path::Path;
 
@@ -14,22 +13,23 @@ const HONOURED: [&str; 3] = ["socket", "statement-cache-capacity", "tls-sni-serv
 
 pub fn parse(rest: &str, folder: &Path, warnings: &mut Vec<String>) -> Result<Secret, String> {
     let url = ServerUrl::parse("mysql", rest)?;
-    let mut server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
+    let mut server = url.only_server(NAME_THE_PRIMARY)?;
     if server.path().trim_matches('/').is_empty() {
         return Err("the URL names no database, as in mysql://HOST/NAME".to_owned());
     }
-    // Every other form has always been accepted, and has reached its server by TCP.
+    // Older versions ignore `unix_socket` and go by TCP, so it is honoured only in the one form that they refuse.
     let has_login_but_no_host = !url.names_a_host && !server.username().is_empty();
     let (mut kept, mut tls) = (Vec::new(), Tls::default());
     for parameter in url.parameters {
-        let escaped = utf8_percent_encode(&parameter.value, NON_ALPHANUMERIC).to_string();
         let no_login = |()| parameter.says("cannot be put in this URL");
         match (&*parameter.plain_name(), &*parameter.plain_value()) {
             _ if HONOURED.contains(&&*parameter.name) => kept.push(parameter),
             // JDBC gives the login in this way.
-            ("user", _) if server.username().is_empty() => server.set_username(&escaped).map_err(no_login)?,
+            ("user", _) if server.username().is_empty() => {
+                server.set_username(&parameter.value_for_login()).map_err(no_login)?
+            }
             ("password", _) if server.password().is_none() => {
-                server.set_password(Some(&escaped)).map_err(no_login)?
+                server.set_password(Some(&parameter.value_for_login())).map_err(no_login)?
             }
             ("unixsocket" | "socketpath", _) if has_login_but_no_host => {
                 kept.push(Parameter::new("socket", &parameter.value))

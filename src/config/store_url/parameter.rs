@@ -1,7 +1,9 @@
 //! One `name=value` of a URL's query.
 
 use crate::domain::words::printable;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
+/// These three lists hold parts of names.
 const ABOUT_SECURITY: [&str; 12] = [
     "ssl",
     "tls",
@@ -38,6 +40,11 @@ impl Parameter {
 
     pub fn plain_value(&self) -> String {
         self.value.trim().to_lowercase().replace('_', "-")
+    }
+
+    /// The value as it must be written before the `@` of a URL.
+    pub fn value_for_login(&self) -> String {
+        utf8_percent_encode(&self.value, NON_ALPHANUMERIC).to_string()
     }
 
     pub fn as_boolean(&self) -> Option<bool> {

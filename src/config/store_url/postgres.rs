@@ -1,7 +1,7 @@
 //! PostgreSQL's URLs.
 
 use super::parameter::Parameter;
-use super::server_url::{ServerUrl, accepted_by, login_parameters, with_parameters};
+use super::server_url::{NAME_THE_PRIMARY, ServerUrl, accepted_by, login_parameters, with_parameters};
 use super::tls::{self, Level, Tls};
 use crate::domain::secret::Secret;
 use sqlx::postgres::PgConnectOptions;
@@ -22,7 +22,7 @@ const HONOURED: [&str; 9] = [
 
 pub fn parse(rest: &str, is_jdbc: bool, folder: &Path, warnings: &mut Vec<String>) -> Result<Secret, String> {
     let url = ServerUrl::parse("postgres", rest)?;
-    let server = url.only_server("name the primary, or a proxy or DNS name that follows it")?;
+    let server = url.only_server(NAME_THE_PRIMARY)?;
     let (mut base, mut kept) = (server.to_string(), Vec::new());
     // With no host, the driver looks for the local socket. It then takes a login and port only as parameters.
     if !url.names_a_host {

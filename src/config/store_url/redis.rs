@@ -4,7 +4,7 @@ use super::parameter::{Parameter, is_about_security};
 use super::server_url::{ServerUrl, login_parameters, with_parameters};
 use crate::domain::secret::Secret;
 use crate::domain::settings::{RedisUrl, SentinelUrls};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use redis::IntoConnectionInfo;
 use url::Url;
 
@@ -102,10 +102,9 @@ fn sentinels(url: ServerUrl, warnings: &mut Vec<String>) -> Result<SentinelUrls,
     primary.set_path(&format!("/{database}"));
     let (mut user, mut password, mut others) = (String::new(), String::new(), Vec::new());
     for parameter in url.parameters {
-        let escaped = utf8_percent_encode(&parameter.value, NON_ALPHANUMERIC).to_string();
         match &*parameter.plain_name() {
-            "sentinelusername" => user = escaped,
-            "sentinelpassword" => password = escaped,
+            "sentinelusername" => user = parameter.value_for_login(),
+            "sentinelpassword" => password = parameter.value_for_login(),
             _ => others.push(parameter),
         }
     }

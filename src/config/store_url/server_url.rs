@@ -6,6 +6,8 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 
 const ESCAPE_THE_PASSWORD: &str = "percent-encode any / ? # @ & + or % in the password";
+/// What to do in place of listing several database hosts.
+pub const NAME_THE_PRIMARY: &str = "name the primary, or a proxy or DNS name that follows it";
 
 pub struct ServerUrl {
     /// Without the query. Where no host was written, it has `localhost`.

@@ -122,7 +122,7 @@ impl Tls {
         let mut parameters = Vec::from_iter(level.map(|level| Parameter::new("sslmode", word_for(level))));
         for (name, file) in [("ssl-ca", self.ca), ("ssl-cert", self.certificate), ("ssl-key", self.key)] {
             let Some(file) = file else { continue };
-            // The drivers have always found a file in the working directory, so that comes before the config's folder.
+            // Older versions look only in the working directory, so that comes before the config's folder.
             let found = [PathBuf::from(&file.value), folder.join(&file.value)]
                 .into_iter()
                 .find(|path| path.is_file());

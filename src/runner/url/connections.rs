@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 use tower_service::Service;
 
 /// A request that crosses the server's closing of an idle connection fails, and cannot be sent again, since it may
-/// have arrived. Servers close after one second at the soonest (gunicorn after two), which leaves time for the way.
+/// have arrived. Servers wait a second or more (gunicorn two), so this leaves half a second for the round trip.
 const IDLE_LIMIT: Duration = Duration::from_millis(500);
 
 /// A host name is looked up only for a new connection, so a busy job would otherwise never follow it elsewhere.
@@ -26,7 +26,7 @@ const MAX_AGE: Duration = Duration::from_secs(15);
 
 pub type Request = http::Request<Full<Bytes>>;
 type Response = http::Response<hyper::body::Incoming>;
-type AnyError = Box<dyn Error + Send + Sync>;
+pub type AnyError = Box<dyn Error + Send + Sync>;
 /// Uses TLS if the address begins with `https`.
 type Connector = HttpsConnector<HttpConnector>;
 

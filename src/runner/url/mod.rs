@@ -8,7 +8,7 @@ use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
-use connections::{Connections, NotConnected, Request};
+use connections::{AnyError, Connections, NotConnected, Request};
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
@@ -77,12 +77,7 @@ impl Client {
         AttemptResult { output: Some(reply.body), http_status, ..result }
     }
 
-    async fn send(
-        &self,
-        action: &UrlAction,
-        request: Request,
-        reply: &mut Reply,
-    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn send(&self, action: &UrlAction, request: Request, reply: &mut Reply) -> Result<(), AnyError> {
         let (head, mut body) = self.connections.send(action, request).await?.into_parts();
         reply.status = Some(head.status);
         reply.retry_after = retry_after(&head.headers);
