@@ -45,11 +45,12 @@ fn apply(dispatcher: &mut Dispatcher, results: Vec<FinishedAttempt>, unsaved: &H
         if let Some(failure) = failure {
             apart.failed.insert(token, failure.clone());
             apart.results.push(attempt);
+        } else {
+            dispatcher.short_types.note_saved(&attempt);
         }
     }
     apart.is_busy = false;
     apart.retry_at = Uptime::now() + reconnect_pause(u32::MAX);
-    dispatcher.short_types.note_unsaved(&apart.results);
     dispatcher.peers.stop_renewing.do_send(StopRenewing(leases_over));
 }
 

@@ -134,8 +134,12 @@ fn apply_commit(
             gated::claim(dispatcher, plan, ctx);
         }
         Err(_) => {
-            let results = if concerns_rows { &mut dispatcher.apart.results } else { &mut dispatcher.unsaved };
-            results.extend(batch.results);
+            if concerns_rows {
+                dispatcher.short_types.note_unsaved(&batch.results);
+                dispatcher.apart.results.extend(batch.results);
+            } else {
+                dispatcher.unsaved.extend(batch.results);
+            }
             if !batch.heads.is_empty() {
                 dispatcher.unconfirmed.add(batch.claim);
             }

@@ -6,7 +6,7 @@
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::uptime::Uptime;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 /// By then the allowance has doubled past any concurrency.
@@ -30,7 +30,8 @@ pub struct ShortTypes {
     payload_bytes: usize,
     /// When an attempt of the type last could not start, and how many of it were running then.
     shortages: HashMap<String, (Uptime, usize)>,
-    with_unsaved: HashSet<String>,
+    /// How many results of each type have missed their shared commit, and are still not saved.
+    unsaved: HashMap<String, usize>,
     held_back: BTreeSet<Head>,
 }
 
@@ -41,7 +42,7 @@ impl ShortTypes {
             running: HashMap::new(),
             payload_bytes: 0,
             shortages: HashMap::new(),
-            with_unsaved: HashSet::new(),
+            unsaved: HashMap::new(),
             held_back: BTreeSet::new(),
         }
     }
@@ -67,14 +68,18 @@ impl ShortTypes {
         }
     }
 
-    /// `results` are all that could not be saved.
+    /// A result counts from its first failure, since the tries that follow are slow and jobs would start meanwhile.
     pub fn note_unsaved(&mut self, results: &[FinishedAttempt]) {
-        let mut counts = HashMap::<&String, usize>::new();
         for attempt in results {
-            *counts.entry(&attempt.job.job_type.name).or_default() += 1;
+            *self.unsaved.entry(attempt.job.job_type.name.clone()).or_default() += 1;
         }
-        counts.retain(|_, count| *count >= self.most_unsaved);
-        self.with_unsaved = counts.into_keys().cloned().collect();
+    }
+
+    /// For a result that [`Self::note_unsaved`] has counted.
+    pub fn note_saved(&mut self, attempt: &FinishedAttempt) {
+        if let Some(count) = self.unsaved.get_mut(&attempt.job.job_type.name) {
+            *count -= 1;
+        }
     }
 
     /// Keeps the heads of the types that may start no job now. Returns how many jobs a claim at the rest may take.
@@ -113,7 +118,9 @@ impl ShortTypes {
 
     /// After a shortage a type keeps to the number of jobs that did run, and tries for more: 1, 3, 7 and so on.
     fn allowance(&self, job_type: &str) -> usize {
-        if self.with_unsaved.contains(job_type) || self.is_too_heavy(job_type) {
+        let has_too_many_unsaved =
+            self.unsaved.get(job_type).is_some_and(|count| *count >= self.most_unsaved);
+        if has_too_many_unsaved || self.is_too_heavy(job_type) {
             return 0;
         }
         let Some((at, running_then)) = self.shortages.get(job_type) else { return usize::MAX };

@@ -141,7 +141,8 @@ fn a_type_whose_results_are_all_refused_is_held_back(stores: Stores) {
     world.wait_for_problem("node", &["cannot save a result of it"]);
     // It is last in the queue, so it starts only once the others are held back.
     assert_succeeds_at_once(&world, &other);
-    assert!(world.lines("starts").len() < 400);
+    let starts = world.lines("starts").len();
+    assert!(starts < 2 * 64, "{starts} started, although the limit is 64 unsaved results");
 }
 
 fn a_refused_start_is_one_jobs_problem(stores: Stores) {
