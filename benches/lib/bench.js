@@ -32,6 +32,8 @@ export async function openBench(scope, options) {
     binary,
     servers: new Servers(scope, folder),
     sink: await startSink(scope),
+    /** @type {Record<string, string>} What a scenario adds to the description of the machine. */
+    versions: {},
     /** cronce's tuned concurrency for each workload. */
     concurrency: { url: options.concurrency ?? 512, command: options.concurrency ?? 16 },
     /** @param {number} full */

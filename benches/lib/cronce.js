@@ -83,13 +83,22 @@ export class Cronce {
    * @param {DatabaseKind} kind
    */
   static async install(bench, scope, config, kind = "postgres") {
-    const database = await createDatabase(bench, scope, kind);
+    return Cronce.installOn(bench, scope, await createDatabase(bench, scope, kind), config);
+  }
+
+  /**
+   * @param {Bench} bench
+   * @param {Scope} scope
+   * @param {Database} database
+   * @param {Config} config
+   */
+  static async installOn(bench, scope, database, config) {
     const cronce = new Cronce(bench, bench.newFolder(scope), database);
     const whole = { database: { url: database.url }, log: { format: "json" }, ...config };
     writeFileSync(join(cronce.#folder, "config.toml"), `timezone = "UTC"\n${toml(whole)}\n`);
     await cronce.run("migrate");
     // Statistics taken before a drain would have the counts below read the whole table.
-    if (kind === "postgres") await database.query("SET enable_seqscan = off");
+    if (database.kind === "postgres") await database.query("SET enable_seqscan = off");
     return cronce;
   }
 

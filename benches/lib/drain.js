@@ -7,6 +7,7 @@ import { usage } from "./usage.js";
 /** @import { Service } from "./processes.js" */
 
 /** @typedef {"url" | "command"} Workload A POST to the sink, or `sh -c /bin/true`. */
+/** @typedef {Workload | "nothing"} AnyWorkload Also a call, in a warm process, of a function that does nothing. */
 
 /**
  * @typedef {object} Queue
@@ -30,7 +31,7 @@ export function expectCount(what, actual, expected) {
  * every job finished.
  * @param {Bench} bench
  * @param {Queue} queue
- * @param {{ jobs: number, workload?: Workload, workers?: number }} run
+ * @param {{ jobs: number, workload?: AnyWorkload, workers?: number }} run
  */
 export async function drain(bench, queue, { jobs, workload = "url", workers = 1 }) {
   const succeededBefore = (await queue.succeeded?.()) ?? 0;

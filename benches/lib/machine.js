@@ -47,6 +47,7 @@ export async function describeMachine(bench) {
     ...(baseline && { baseline: `${await output(baseline, ["--version"])} (${baseline})` }),
     peers: `${PEERS.map((name) => `${name} ${manifest.dependencies[name]}`).join(", ")}, on Node ${process.version}`,
   };
+  Object.assign(facts, bench.versions);
   for (const [kind, url] of bench.servers.started) {
     const settings = Scope.run(async (scope) => (await serverSettings(scope, kind, await url)).join(", "));
     facts[kind] = await settings.catch(() => "not running");

@@ -5,7 +5,7 @@ import { parseArgs } from "node:util";
 
 /** @typedef {ReturnType<typeof parseOptions>} Options */
 
-const SUBJECTS = ["cronce", "graphile-worker", "pg-boss", "bullmq", "limit"];
+const SUBJECTS = ["cronce", "graphile-worker", "pg-boss", "bullmq", "laravel", "limit"];
 
 /** @param {{ name: string, title: string }[]} scenarios */
 export const help = (scenarios) => `\
@@ -21,6 +21,7 @@ Options:
   --scale F         Multiplies every number of jobs (default 1)
   --only NAME,...   Only these sides: ${SUBJECTS.join(", ")}
   --concurrency N   cronce's tuned concurrency (default 512 for url jobs, 16 for commands)
+  --processes N     PHP processes on each side of the laravel scenario (default 4)
   --baseline FILE   Also measures every cronce side with this other binary, and compares the two (not in the soak)
   --minutes N       Length of the soak (default 10)
   --json FILE       Also writes every measurement to FILE
@@ -74,6 +75,7 @@ export function parseOptions(args, scenarios) {
       scale: { type: "string", default: "1" },
       only: { type: "string", default: SUBJECTS.join() },
       concurrency: { type: "string" },
+      processes: { type: "string", default: "4" },
       baseline: { type: "string" },
       minutes: { type: "string", default: "10" },
       json: { type: "string" },
@@ -91,6 +93,7 @@ export function parseOptions(args, scenarios) {
     scale: positive("scale", values.scale, "number"),
     only,
     concurrency: values.concurrency === undefined ? undefined : positive("concurrency", values.concurrency, "integer"),
+    processes: positive("processes", values.processes, "integer"),
     baseline: values.baseline === undefined ? undefined : executable("baseline", values.baseline),
     minutes: positive("minutes", values.minutes, "number"),
     json: values.json,

@@ -16,9 +16,18 @@ const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/
  * Runs a program to its end and returns its stdout.
  * @param {string} program
  * @param {string[]} args
+ * @param {string} [input]
  */
-export async function output(program, args) {
-  return (await promisify(execFile)(program, args, { env })).stdout.trim();
+export async function output(program, args, input) {
+  const running = promisify(execFile)(program, args, { env });
+  // A program that ends without reading its input is judged by its exit code.
+  running.child.stdin?.on("error", () => {}).end(input);
+  const { stdout } = await running.catch((error) => {
+    // The message has only stderr, and Artisan reports its errors on stdout.
+    error.message += error.stdout ?? "";
+    throw error;
+  });
+  return stdout.trim();
 }
 
 /** A program that runs in the background. */

@@ -12,6 +12,7 @@ export const store = "redis";
 export const profiles = {
   default: { concurrency: 24 },
   tuned: { concurrency: 300, removeOnComplete: { count: 0 } },
+  eight: { concurrency: 8, removeOnComplete: { count: 0 } },
 };
 
 /**

@@ -5,15 +5,13 @@ import { makeWorkerUtils, run } from "graphile-worker";
 
 export const store = "postgres";
 
+const BATCHING = { localQueue: { size: 2000 }, completeJobBatchDelay: 0, failJobBatchDelay: 0 };
+
 export const profiles = {
   default: { concurrentJobs: 24 },
-  tuned: {
-    concurrentJobs: 24,
-    maxPoolSize: 25,
-    localQueue: { size: 2000 },
-    completeJobBatchDelay: 0,
-    failJobBatchDelay: 0,
-  },
+  tuned: { concurrentJobs: 24, maxPoolSize: 25, ...BATCHING },
+  eight: { concurrentJobs: 8 },
+  eightBatched: { concurrentJobs: 8, ...BATCHING },
 };
 
 /**

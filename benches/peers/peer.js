@@ -7,11 +7,11 @@ import * as graphileWorker from "./graphile-worker.js";
 import * as pgBoss from "./pg-boss.js";
 
 /** @import { Bench } from "../lib/bench.js" */
-/** @import { Queue, Workload } from "../lib/drain.js" */
+/** @import { AnyWorkload, Queue } from "../lib/drain.js" */
 /** @import { Scope } from "../lib/scope.js" */
 /** @typedef {typeof PEERS[number]} PeerName */
-/** @typedef {"default" | "tuned"} Profile The default is concurrency 24 and nothing else set. */
-/** @typedef {{ name: PeerName, profile: Profile, workload: Workload }} Setup */
+/** @typedef {"default" | "tuned" | "eight" | "eightBatched"} Profile The default is concurrency 24 and nothing else. */
+/** @typedef {{ name: PeerName, profile: Profile, workload: AnyWorkload }} Setup */
 
 /**
  * What a driver's `open` returns.
@@ -21,8 +21,16 @@ import * as pgBoss from "./pg-boss.js";
  * @property {() => Promise<number>} unfinished Failed jobs count too.
  */
 
+/**
+ * @typedef {object} Driver
+ * @property {"postgres" | "redis"} store
+ * @property {Partial<Record<Profile, object>>} profiles
+ * @property {(scope: Scope, url: string) => Promise<Producer>} open
+ */
+
 export const PEERS = /** @type {const} */ (["graphile-worker", "pg-boss", "bullmq"]);
 
+/** @type {Record<PeerName, Driver>} */
 const DRIVERS = { "graphile-worker": graphileWorker, "pg-boss": pgBoss, bullmq };
 const FILL_BATCH = 2000;
 

@@ -4,6 +4,7 @@ import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { request } from "../lib/http.js";
 import { now } from "../lib/time.js";
+import { doNothing } from "../workers/nothing.js";
 
 const [peer, profile, storeUrl, workload, sinkUrl] = process.argv.slice(2);
 
@@ -17,8 +18,11 @@ async function callUrl(payload) {
   await request(sinkUrl, payload);
 }
 
+/** @type {Record<string, (payload: unknown) => Promise<void>>} */
+const HANDLERS = { url: callUrl, command: runCommand, nothing: doNothing };
+
 const driver = await import(`./${peer}.js`);
 process.on("SIGTERM", () => process.exit());
 console.log(`started ${now()}`);
-await driver.work(storeUrl, driver.profiles[profile], workload === "url" ? callUrl : runCommand);
+await driver.work(storeUrl, driver.profiles[profile], HANDLERS[workload]);
 console.log("ready");

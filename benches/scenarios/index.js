@@ -4,15 +4,19 @@ import { databases } from "./databases.js";
 import { enqueue } from "./enqueue.js";
 import { history, memory } from "./growth.js";
 import { idle } from "./idle.js";
+import { laravel } from "./laravel.js";
 import { latency } from "./latency.js";
 import { command, untuned, url } from "./throughput.js";
 import { lateness, schedules } from "./ticks.js";
+import { workers } from "./workers.js";
 
 /** The default set. Those that write the most come last, so that the disk's catching up disturbs no other. */
 export const SCENARIOS = [
   url,
   untuned,
   command,
+  workers,
+  laravel,
   latency,
   idle,
   schedules,
