@@ -367,6 +367,7 @@ describe("Laravel", { concurrency: 3 }, () => {
     assert.deepEqual(outcomes(job), ["lost", "succeeded"]);
     assert.notEqual(job.history[0].node, job.history[1].node);
     assert.deepEqual(field("event", app.journal("a")), ["started", "locked", "started", "alone", "ended"]);
+    assert.ok(app.journal("a", "alone")[0].fence > app.journal("a", "locked")[0].fence);
   });
 
   test("a job reports its progress and result, and the same job runs without cronce", async (t) => {
@@ -413,8 +414,21 @@ describe("Laravel", { concurrency: 3 }, () => {
     ];
     for (const [code, message, env] of refusals) assert.match(await app.refusal(code, env), message);
     assert.deepEqual(await app.json("jobs", "list"), []);
+  });
 
-    app.replace("current/config/queue.php", "'sync' =>", "'cronce' => ['driver' => 'cronce', 'retry_after' => 90], 'sync' =>");
+  test("the application's own entry replaces the package's, and may have no key that does nothing", async (t) => {
+    const app = await Application.deploy(t, { database: "sqlite" });
+    const entry = "'cronce' => ['driver' => 'cronce', 'queue' => 'main', 'after_commit' => true]";
+    app.replace("current/config/queue.php", "'sync' =>", `${entry}, 'sync' =>`);
+    const sizes = await app.php(php`
+      $inside = DB::transaction(function () {
+          Nothing::dispatch();
+          return Queue::size('main');
+      });
+      return [$inside, Queue::size('main')];`);
+    assert.deepEqual(sizes, [0, 1]);
+
+    app.replace("current/config/queue.php", "'after_commit' => true", "'retry_after' => 90");
     assert.match(await app.refusal("Queue::size();"), /Remove `retry_after`/);
   });
 

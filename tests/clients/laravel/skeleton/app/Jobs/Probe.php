@@ -121,13 +121,14 @@ class Probe implements ShouldQueue
     {
         flock($lock = fopen(Journal::path('lock'), 'c'), LOCK_EX);
         $child = proc_open(['sleep', '60'], [$lock], $pipes);
-        Journal::note($this->name, 'locked', ['child' => proc_get_status($child)['pid']]);
+        Journal::note($this->name, 'locked', ['fence' => $this->job->fence()]);
         $this->waitForGo();
+        proc_terminate($child);
     }
 
     private function tryFileLock(): void
     {
         $isFree = flock(fopen(Journal::path('lock'), 'c'), LOCK_EX | LOCK_NB);
-        Journal::note($this->name, $isFree ? 'alone' : 'overlapped');
+        Journal::note($this->name, $isFree ? 'alone' : 'overlapped', ['fence' => $this->job->fence()]);
     }
 }
