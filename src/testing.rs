@@ -19,14 +19,16 @@ pub enum TestDatabase {
 }
 
 /// `jobs` has a line for each type: its name, then its keys as in an inline table. A type runs `true` unless
-/// it has a `url`.
+/// it has a `url`, or `worker = 'app'`.
 pub fn config(jobs: &str) -> Config {
     let table = |line: &str| {
         let (name, keys) = line.trim().split_once(' ').unwrap_or((line.trim(), "queue = 'default'"));
-        let action = if keys.contains("url = ") { "" } else { "command = 'true', " };
+        let action =
+            if keys.contains("url = ") || keys.contains("worker = ") { "" } else { "command = 'true', " };
         format!("jobs.{name} = {{ {action}{keys} }}\n")
     };
-    Config::parse(&jobs.lines().map(table).collect::<String>(), Path::new("test.toml")).unwrap()
+    let text = jobs.lines().map(table).collect::<String>() + "workers.app.command = 'true'";
+    Config::parse(&text, Path::new("test.toml")).unwrap()
 }
 
 pub fn identity(concurrency: usize) -> Arc<Identity> {

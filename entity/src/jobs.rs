@@ -15,6 +15,7 @@ pub struct Model {
     pub run_at: Option<i64>,
     pub priority: Option<i64>,
     pub idempotency_key: Option<Text>,
+    pub label: Option<Text>,
     pub status: Status,
     pub attempts: i64,
     /// Unix seconds: the end of the running attempt's lease.
@@ -29,8 +30,11 @@ pub struct Model {
     pub finished_at: Option<i64>,
     pub reason: Option<String>,
     pub detail: Option<String>,
-    /// Attempts made before the last retry by an operator.
+    /// Attempts that do not count towards `max_attempts`: those before an operator's last retry, and snoozes.
     pub attempts_forgiven: i64,
+    /// How often the job has snoozed since it was enqueued or an operator retried it, and when it first did.
+    pub snoozes: Option<i64>,
+    pub snoozed_since: Option<i64>,
     pub cancel_requested: Flag,
     /// Set if the job's success must do more than update this row, such as free a lock or enqueue a hook.
     /// Any transaction may set it, also while the job runs, and none clears it.
@@ -75,6 +79,10 @@ pub struct Model {
     pub output: Option<Vec<u8>>,
     /// How much was printed, which may be more than `output` keeps.
     pub output_bytes: i64,
+    /// JSON: the `progress` and `message` that the last attempt replied.
+    pub progress: Option<String>,
+    /// JSON: the `result` that the successful attempt replied.
+    pub result: Option<String>,
 }
 
 #[derive(Clone, Copy, DeriveIden)]

@@ -13,6 +13,7 @@ mod m0001_tables;
 mod m0002_follow_up;
 mod m0003_accidents;
 mod m0004_webhook_id;
+mod m0005_replies;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
@@ -38,6 +39,9 @@ pub const FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS: usize = 3;
 /// The first format that has `jobs.webhook_id`. Commands enqueue without it before then.
 pub const FORMAT_WITH_WEBHOOK_ID: usize = 4;
 
+/// The first format that has the columns for labels and replies. Commands show jobs without those before then.
+pub const FORMAT_WITH_REPLIES: usize = 5;
+
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
@@ -45,5 +49,6 @@ pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
         Box::new(m0002_follow_up::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0003_accidents::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0004_webhook_id::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0005_replies::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

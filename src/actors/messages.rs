@@ -3,7 +3,7 @@
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::lease::Holding;
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::job::job_type::JobTypes;
+use crate::domain::job::{job_type::JobTypes, worker::Capacity};
 use crate::domain::schedule::configured::Schedules;
 use crate::domain::{ids::JobId, ids::Token, queue::wake::Wake, uptime::Uptime, words::counted};
 use crate::locks::BackendError;
@@ -27,14 +27,16 @@ pub enum WorkError {
     DatabaseAway { unsaved_results: usize },
     #[error("the result of job {job} is not saved: {cause}")]
     ResultNotSaved { job: JobId, cause: Arc<StoreError> },
+    #[error("cannot start the worker {worker}: {cause}")]
+    WorkerNotStarted { worker: String, cause: String },
     #[error("an actor has stopped")]
     ActorStopped,
 }
 
 pub type Done = Result<(), WorkError>;
 
-/// To the Scheduler and the Dispatcher: this is the config now. The Scheduler answers once it has registered
-/// the types and fired what is due.
+/// To the Scheduler, the Dispatcher and the Worker: this is the config now. The Scheduler answers once it has
+/// registered the types and fired what is due.
 #[derive(Clone)]
 pub struct Load {
     pub types: Arc<JobTypes>,
@@ -42,6 +44,7 @@ pub struct Load {
 }
 
 /// To the Scheduler and the Dispatcher: take on no new work. The Dispatcher answers once every result is saved.
+/// After that, to the Worker: end the workers' processes, and answer once they are gone.
 pub struct Drain;
 
 /// To the Scheduler: fire no more ticks. To the Dispatcher: answer once no job is ready or running.
@@ -60,6 +63,19 @@ pub struct SaveResult(pub FinishedAttempt);
 pub struct Start {
     pub jobs: Vec<ClaimedJob>,
     pub since: Uptime,
+}
+
+/// Dispatcher to Worker: this many jobs wait for a process of a worker, and the first is of `job_type`.
+pub struct JobsWait {
+    pub worker: String,
+    pub job_type: String,
+    pub count: usize,
+}
+
+/// Worker to Dispatcher: this is where a worker's processes stand now.
+pub struct CapacityChanged {
+    pub worker: String,
+    pub capacity: Capacity,
 }
 
 /// Dispatcher to LockKeeper: take the Redis keys of these jobs, ahead of their claim. The answer has a grant
@@ -104,6 +120,8 @@ messages! {
     Woken -> (),
     SaveResult -> (),
     Start -> (),
+    JobsWait -> (),
+    CapacityChanged -> (),
     TakeRedisKeys -> Vec<Option<RedisGrant>>,
     FreeRedisKeys -> (),
     StartRenewing -> (),

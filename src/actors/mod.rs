@@ -14,4 +14,4 @@ pub use dispatcher::{Dispatcher, DispatcherPeers};
 pub use lock_keeper::LockKeeper;
 pub use reaper::{Reaper, ReaperSetup};
 pub use scheduler::{Scheduler, SchedulerSetup};
-pub use worker::Worker;
+pub use worker::{Worker, WorkerPeers};

@@ -1,20 +1,28 @@
-//! The Worker runs attempts and reports their outcomes.
+//! The Worker runs attempts and reports their outcomes. It also keeps the processes of the config's workers.
 
-use super::messages::{Interrupt, LeaseNews, SaveResult, Start};
+use super::messages::{
+    CapacityChanged, Done, Drain, Interrupt, JobsWait, LeaseNews, Load, SaveResult, Start,
+};
 use super::support::{end_process, in_background};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
+use crate::domain::job::{job_type::JobTypes, reply::Progress, result::AttemptResult, state::Outcome};
 use crate::domain::{time::brief, uptime::Uptime};
-use crate::runner::{Orders, Runner};
+use crate::runner::{Guardians, Live, Orders, Reporter, Runner};
 use crate::store::{Result, WorkerStore};
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::watch;
 
-/// How often attempts that take a while have their output saved, and are checked for a cancel.
+/// How often attempts that take a while have their output and progress saved, and are checked for a cancel.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const WAIT_FOR_PROCESSES: Duration = Duration::from_millis(5);
+
+pub struct WorkerPeers {
+    pub results: Recipient<SaveResult>,
+    pub capacity: Recipient<CapacityChanged>,
+}
 
 pub struct Worker {
     runner: Rc<Runner>,
@@ -31,9 +39,12 @@ struct Running {
     id: JobId,
     began: Uptime,
     orders: watch::Sender<Orders>,
-    output: Rc<RefCell<Output>>,
-    saved_bytes: u64,
+    live: Rc<RefCell<Live>>,
+    saved: Saved,
 }
+
+/// The size of the output, and the progress, that the store has.
+type Saved = (u64, Progress);
 
 /// From an attempt's own task.
 struct AttemptReturned(FinishedAttempt);
@@ -43,6 +54,11 @@ impl Message for AttemptReturned {
 }
 
 impl Running {
+    fn has_unsaved_news(&self) -> bool {
+        let live = self.live.borrow();
+        live.output.total() > self.saved.0 || live.progress != self.saved.1
+    }
+
     /// The first reason to stop stands, except that a lost lease cuts any grace short.
     fn stop(&self, outcome: Outcome) {
         self.orders.send_modify(|orders| {
@@ -53,15 +69,22 @@ impl Running {
 
 impl Worker {
     pub fn new(
-        runner: Runner,
+        node_name: String,
+        guardians: Guardians,
         store: WorkerStore,
-        dispatcher: Recipient<SaveResult>,
+        peers: WorkerPeers,
         metrics: Arc<Metrics>,
     ) -> Self {
+        let reporter = Reporter {
+            on_change: Box::new(move |worker, capacity| {
+                peers.capacity.do_send(CapacityChanged { worker, capacity })
+            }),
+            troubles: metrics.troubles.clone(),
+        };
         Self {
-            runner: Rc::new(runner),
+            runner: Rc::new(Runner::new(node_name, guardians, reporter)),
             store,
-            dispatcher,
+            dispatcher: peers.results,
             outage: Outage::new("save live output or look for cancels", &metrics.troubles),
             metrics,
             running: HashMap::new(),
@@ -70,10 +93,15 @@ impl Worker {
         }
     }
 
-    /// Saves new output of the attempts that take a while, and stops those that were cancelled.
+    /// Saves new output and progress of the attempts that take a while, and stops those that were cancelled.
     fn look(&mut self, ctx: &mut Context<Self>) {
         self.runner.guardians.dismiss_idle();
-        let slow = || self.running.iter().filter(|(_, attempt)| attempt.began.elapsed() >= LOOK_EVERY);
+        self.runner.workers.forget_old_failures();
+        let slow = || {
+            self.running
+                .iter()
+                .filter(|(_, attempt)| attempt.began.elapsed() >= LOOK_EVERY || attempt.has_unsaved_news())
+        };
         let ids: Vec<JobId> = slow().map(|(_, attempt)| attempt.id).collect();
         if self.is_looking {
             return;
@@ -81,13 +109,13 @@ impl Worker {
         if ids.is_empty() {
             return self.outage.succeeded();
         }
-        let grown = slow().filter(|(_, attempt)| attempt.output.borrow().total() > attempt.saved_bytes);
-        let outputs: Vec<_> =
-            grown.map(|(token, attempt)| (attempt.id, *token, attempt.output.borrow().clone())).collect();
+        let changed = slow().filter(|(_, attempt)| attempt.has_unsaved_news());
+        let news: Vec<_> =
+            changed.map(|(token, attempt)| (attempt.id, *token, attempt.live.borrow().clone())).collect();
         let store = self.store.clone();
         let looking = async move {
             let cancelled = store.cancelled(&ids).await?;
-            Ok((cancelled, save_outputs(&store, outputs).await))
+            Ok((cancelled, save_news(&store, news).await))
         };
         self.is_looking = true;
         in_background(ctx, looking, |worker, looked: Result<_>, _| {
@@ -98,8 +126,8 @@ impl Worker {
             for attempt in cancelled.iter().filter_map(|token| worker.running.get(token)) {
                 attempt.stop(Outcome::Cancelled);
             }
-            for (token, bytes) in saved {
-                worker.running.entry(token).and_modify(|attempt| attempt.saved_bytes = bytes);
+            for (token, saved) in saved {
+                worker.running.entry(token).and_modify(|attempt| attempt.saved = saved);
             }
         });
     }
@@ -113,36 +141,41 @@ impl Worker {
             Outcome::Lost => &metrics.lost,
             Outcome::Interrupted => &metrics.interrupted,
             Outcome::Cancelled => &metrics.cancelled,
+            Outcome::Snoozed => &metrics.snoozed,
         };
         counter.add(1);
-        metrics.record(began, result.outcome == Outcome::Succeeded);
+        metrics.record(began, matches!(result.outcome, Outcome::Succeeded | Outcome::Snoozed));
         self.metrics.by_type.record_attempt(&job.job_type.name, result.outcome, began.elapsed());
         let (id, name, attempt, took) =
             (job.id.0, job.job_type.name.as_str(), job.attempt, || brief(began.elapsed()));
+        let (label, error) = (job.label.as_deref(), result.error.as_deref());
         match (result.outcome, job.tick) {
             (Outcome::Succeeded, Some(tick)) => {
-                tracing::info!(job = id, r#type = name, %tick, took = took(), "job succeeded")
+                tracing::info!(job = id, r#type = name, label, %tick, took = took(), "job succeeded")
             }
             // At the info level, the successes of a busy queue would drown the log.
             (Outcome::Succeeded, None) => {
-                tracing::debug!(job = id, r#type = name, attempt, took = took(), "job succeeded")
+                tracing::debug!(job = id, r#type = name, label, attempt, took = took(), "job succeeded")
+            }
+            (Outcome::Snoozed, _) => {
+                tracing::debug!(job = id, r#type = name, label, attempt, error, "job snoozed")
             }
             (outcome, _) => {
-                tracing::warn!(job = id, r#type = name, attempt, %outcome, error = result.error, "attempt did not succeed");
+                tracing::warn!(job = id, r#type = name, label, attempt, %outcome, error, "attempt did not succeed");
             }
         }
     }
 }
 
-/// Returns how much of each attempt's output is now saved, and the last failure.
-async fn save_outputs(
+/// Returns what is now saved of each attempt, and the last failure.
+async fn save_news(
     store: &WorkerStore,
-    outputs: Vec<(JobId, Token, Output)>,
-) -> (Vec<(Token, u64)>, Result<()>) {
+    news: Vec<(JobId, Token, Live)>,
+) -> (Vec<(Token, Saved)>, Result<()>) {
     let (mut saved, mut last_failure) = (Vec::new(), Ok(()));
-    for (id, token, output) in outputs {
-        match store.save_output(id, token, &output).await {
-            Ok(()) => saved.push((token, output.total())),
+    for (id, token, Live { output, progress }) in news {
+        match store.save_live(id, token, &output, &progress).await {
+            Ok(()) => saved.push((token, (output.total(), progress))),
             Err(error) if error.concerns_rows() => last_failure = Err(error),
             Err(error) => return (saved, Err(error)),
         }
@@ -170,14 +203,14 @@ impl Handler<Start> for Worker {
         for mut job in jobs {
             let (orders, obeyed) =
                 watch::channel(Orders { deadline: job.job_type.lease.deadline(since), stop: None });
-            let running = Running { id: job.id, began, orders, output: Rc::default(), saved_bytes: 0 };
+            let running = Running { id: job.id, began, orders, live: Rc::default(), saved: Saved::default() };
             if self.is_interrupted {
                 running.stop(Outcome::Interrupted);
             }
-            let (runner, output, worker) = (self.runner.clone(), running.output.clone(), ctx.address());
+            let (runner, live, worker) = (self.runner.clone(), running.live.clone(), ctx.address());
             self.running.insert(job.token, running);
             actix::spawn(async move {
-                let result = runner.run(&mut job, obeyed, &output).await;
+                let result = runner.run(&mut job, obeyed, &live).await;
                 // The result may wait a while to be saved, and the payload is no longer needed.
                 job.payload = String::new();
                 worker.do_send(AttemptReturned(FinishedAttempt { job, result, finished: Uptime::now() }));
@@ -222,5 +255,37 @@ impl Handler<Interrupt> for Worker {
         for attempt in self.running.values() {
             attempt.stop(Outcome::Interrupted);
         }
+    }
+}
+
+impl Handler<Load> for Worker {
+    type Result = Done;
+
+    fn handle(&mut self, Load { types, .. }: Load, _: &mut Context<Self>) -> Done {
+        self.runner.workers.load(&types);
+        Ok(())
+    }
+}
+
+impl Handler<JobsWait> for Worker {
+    type Result = ();
+
+    fn handle(&mut self, JobsWait { worker, job_type, count }: JobsWait, _: &mut Context<Self>) {
+        self.runner.workers.grow(&worker, &job_type, count);
+    }
+}
+
+impl Handler<Drain> for Worker {
+    type Result = ResponseFuture<Done>;
+
+    fn handle(&mut self, _: Drain, _: &mut Context<Self>) -> Self::Result {
+        self.runner.workers.load(&JobTypes::new());
+        let runner = self.runner.clone();
+        Box::pin(async move {
+            while runner.workers.has_processes() {
+                tokio::time::sleep(WAIT_FOR_PROCESSES).await;
+            }
+            Ok(())
+        })
     }
 }

@@ -4,10 +4,11 @@ use super::backend::Backend;
 use crate::actors::messages::Woken;
 use crate::actors::{
     Dispatcher, DispatcherPeers, LockKeeper, Reaper, ReaperSetup, Scheduler, SchedulerSetup, Worker,
+    WorkerPeers,
 };
 use crate::domain::{cluster::Registration, settings::Retention};
 use crate::locks::Locks;
-use crate::runner::{Descriptors, Guardians, Runner};
+use crate::runner::{Descriptors, Guardians};
 use crate::telemetry::Metrics;
 use actix::{Actor, Addr, AsyncContext, Context};
 use std::sync::Arc;
@@ -34,13 +35,15 @@ impl Actors {
 
         // The Dispatcher, Worker and LockKeeper talk in a circle, so one address is needed before its actor exists.
         let dispatcher_context = Context::<Dispatcher>::new();
-        let runner = Runner::new(node.name.clone(), guardians);
-        let results = dispatcher_context.address().recipient();
-        let worker = Worker::new(runner, store.for_worker(), results, metrics.clone()).start();
+        let address = dispatcher_context.address();
+        let peers = WorkerPeers { results: address.clone().recipient(), capacity: address.recipient() };
+        let worker =
+            Worker::new(node.name.clone(), guardians, store.for_worker(), peers, metrics.clone()).start();
         let own_locks = Locks { store: Some(store.for_locks().with_own_connections()), ..locks.clone() };
         let keeper = LockKeeper::new(own_locks, worker.clone().recipient(), metrics.clone()).start();
         let peers = DispatcherPeers {
             start: worker.clone().recipient(),
+            jobs_wait: worker.clone().recipient(),
             take_keys: keeper.clone().recipient(),
             free_keys: keeper.clone().recipient(),
             start_renewing: keeper.clone().recipient(),

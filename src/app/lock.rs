@@ -11,7 +11,7 @@ use crate::domain::ids::{Fence, NodeId, Token};
 use crate::domain::{job::state::Outcome, settings::Stores, uptime::Uptime};
 use crate::locks::Locks;
 use crate::runner::children::Children;
-use crate::runner::{Exit, Exited, Guardians, Orders, Spec, Stdio, Watch};
+use crate::runner::{Exit, Exited, Guardians, Orders, Pipes, Spec, Stdio, Watch};
 use crate::store::Tables;
 use actix::prelude::*;
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -92,10 +92,11 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
         stdio: Stdio::Inherited,
         keep_children: false,
         kill_grace: Duration::from_secs(10),
+        pipes: Pipes::default(),
     };
-    let (output, signals) = (RefCell::default(), &mut forwarded_signals()?);
-    let watch = Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), output: &output };
-    let exited = Guardians::new(children, sentinel.presence()).run(spec, watch).await;
+    let (live, signals) = (RefCell::default(), &mut forwarded_signals()?);
+    let watch = Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), live: &live };
+    let exited = Guardians::new(children, sentinel.presence()).run(spec, None, watch).await;
 
     match keeper
         .send(ReleaseLock { holding: request.holding(), linger: (since + command.hold).remaining() })
@@ -107,12 +108,13 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
     if let Some(store) = &locks.store {
         store.close().await;
     }
-    let Exited { exit, stopped } =
+    let Exited { exit, stopped, .. } =
         exited.map_err(|problem| AppError::Failed(format!("the command was stopped: {problem}")))?;
     if stopped.is_some() {
         tracing::error!("the lock could not be kept, so the command was killed");
     }
     Ok(match exit {
+        Exit::Done => 0,
         Exit::Code(code) => code as u8,
         Exit::Signal(number) => 128 + number as u8,
         Exit::NotStarted(code, problem) => return Err(AppError::NotStarted(code as u8, problem)),

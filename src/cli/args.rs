@@ -24,7 +24,8 @@ pub struct Cli {
 pub enum Command {
     /// Run a node
     ///
-    /// SIGTERM or Ctrl-C drains: running jobs may finish. A second one stops them. SIGHUP reloads the job types.
+    /// SIGTERM or Ctrl-C drains: running jobs may finish. A second one stops them. SIGHUP reloads the job types,
+    /// and replaces the workers' processes.
     Run {
         #[command(flatten)]
         node: NodeArgs,
@@ -49,8 +50,16 @@ pub enum Command {
     Jobs(JobsCommand),
     /// Stop starting jobs of a type, on every node, until it is resumed
     Pause(TypeArgs),
-    /// Start jobs of a paused type again
+    /// Start jobs of a paused type again, and end its holds
     Resume(TypeArgs),
+    /// List the job types with their counts, or show one as it is in force
+    Types {
+        /// The type to show [default: list all]
+        #[arg(value_name = "TYPE")]
+        job_type: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Show problems, schedules, counts, nodes and held locks
     Status(Format),
     /// Let schedules tick again after the database's clock was set back
@@ -150,6 +159,9 @@ pub struct EnqueueArgs {
     /// Make one job for this type and key, however often this is run
     #[arg(long, value_name = "KEY")]
     pub idempotency_key: Option<String>,
+    /// The job's name in lists, logs and alerts [default: the type's `label`]
+    #[arg(long, value_name = "TEXT")]
+    pub label: Option<String>,
     /// Wait for the job, show its output, and exit 0 only if it succeeds
     #[arg(long)]
     pub wait: bool,
@@ -169,6 +181,9 @@ pub enum JobsCommand {
     /// Show a job with its attempts
     Show {
         id: i64,
+        /// First wait up to this long for the job to end, e.g. 30s
+        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+        wait: Option<Duration>,
         #[command(flatten)]
         format: Format,
     },

@@ -8,7 +8,7 @@ use crate::app::{Result, Tables};
 use crate::config::Config;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
 use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
-use crate::domain::{job::state::State, text, time::parse_time, words::counted};
+use crate::domain::{job::record::Job, job::state::State, text, time::parse_time, words::counted};
 use crate::ops::{self, Enqueued, Ops};
 use serde_json::json;
 use std::io::IsTerminal;
@@ -34,6 +34,7 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
             when,
             priority: args.priority,
             idempotency_key: args.idempotency_key.clone(),
+            label: args.label.clone(),
         };
         ops::new_job(&config, &args.job_type, request).map_err(|error| error.to_string())
     };
@@ -111,9 +112,15 @@ async fn wait(ops: &Ops, Enqueued { id, created }: Enqueued, as_json: bool) -> R
     note("waiting", &format!("job {id}{}", if created { "" } else { ", which already had this key" }));
     let job = jobs::follow(ops, id, jobs::Until::Ended, !as_json).await?;
     if as_json {
-        let mut shown = serde_json::to_value(&job).map_err(std::io::Error::from)?;
-        shown["created"] = created.into();
-        print_json(&shown)?;
+        #[derive(serde::Serialize)]
+        struct Waited<'a> {
+            #[serde(flatten)]
+            job: &'a Job,
+            created: bool,
+        }
+        print_json(&Waited { job: &job, created })?;
+    } else if job.result.as_str() != "null" {
+        note("result", job.result.as_str());
     }
     if job.state == State::Succeeded { Ok(()) } else { Err(AppError::Failed(job.summary())) }
 }

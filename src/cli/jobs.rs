@@ -5,14 +5,18 @@ use super::output::{Progress, Style, note, or_dash, plain, print, print_json, sa
 use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
 use crate::domain::job::record::{Attempt, Filter, Job};
+use crate::domain::job::state::State;
 use crate::domain::time::{Time, brief};
-use crate::domain::words::{counted, printable};
+use crate::domain::words::{counted, printable, shortened};
 use crate::ops::{JobAction, Ops, OpsError, Payloads, no_such_job};
 use jiff::tz::TimeZone;
 use serde_json::json;
 use std::{io::IsTerminal, time::Duration};
 
 const MOST_REFUSALS_SHOWN: usize = 10;
+/// A list cuts longer text. `jobs show` has all of it.
+const LABEL_WIDTH: usize = 60;
+const DETAIL_WIDTH: usize = 300;
 
 pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
     let zone = &ops.config.timezone;
@@ -24,8 +28,11 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
                 .await?;
             if format.json { print_json(&jobs) } else { print(listing(&jobs, zone)) }
         }
-        JobsCommand::Show { id, format } => {
-            let job = ops.job(JobId(id)).await?;
+        JobsCommand::Show { id, wait, format } => {
+            let job = match wait {
+                Some(wait) => ops.job_when_ended(JobId(id), tokio::time::sleep(wait)).await?,
+                None => ops.job(JobId(id)).await?,
+            };
             if format.json { print_json(&job) } else { print(description(&job, zone)) }
         }
         JobsCommand::Logs { id, follow: until_end, format } => {
@@ -139,25 +146,29 @@ fn listing(jobs: &[Job], zone: &TimeZone) -> String {
     if jobs.is_empty() {
         return "No jobs match.\n".to_owned();
     }
+    let has_labels = jobs.iter().any(|job| job.label.is_some());
     let row = |job: &Job| {
         let state = (job.state.to_string(), Style::of(job.state));
-        vec![
-            plain(job.id),
-            plain(&job.job_type),
-            state,
-            plain(job.attempts),
-            plain(job.run_at.local(zone)),
-            plain(job.note()),
-        ]
+        let progress = job.progress_note().filter(|_| job.state == State::Running);
+        let mut cells = vec![plain(job.id), plain(&job.job_type)];
+        cells.extend(has_labels.then(|| or_dash(job.label.as_deref().map(|it| shortened(it, LABEL_WIDTH)))));
+        cells.extend([state, plain(job.attempts), plain(job.run_at.local(zone))]);
+        cells.push(plain(shortened(&progress.unwrap_or_else(|| job.note()), DETAIL_WIDTH)));
+        cells
     };
-    table(&["ID", "TYPE", "STATE", "ATTEMPTS", "DUE", "DETAIL"], jobs.iter().map(row))
+    let mut headings = vec!["ID", "TYPE", "LABEL", "STATE", "ATTEMPTS", "DUE", "DETAIL"];
+    headings.retain(|heading| has_labels || *heading != "LABEL");
+    table(&headings, jobs.iter().map(row))
 }
 
 fn description(job: &Job, zone: &TimeZone) -> String {
     let local = |time: Option<Time>| time.map(|time| time.local(zone));
     let facts = [
+        ("Label", job.label.clone()),
         ("Detail", Some(job.note()).filter(|note| !note.is_empty())),
         ("Payload", Some(job.payload.as_str().to_owned())),
+        ("Progress", job.progress_note()),
+        ("Result", Some(job.result.as_str().to_owned()).filter(|result| result != "null")),
         ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
         ("Host", job.host.clone()),
         ("Tick", local(job.tick)),

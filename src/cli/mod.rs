@@ -10,6 +10,7 @@ mod output;
 mod rewind;
 mod status;
 mod stores;
+mod types;
 
 use crate::app::node::{Mode, Overrides};
 use crate::app::{self, AppError, Backend, Result, Tables};
@@ -74,6 +75,9 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         }
         Command::Pause(args) => pause(config()?, args, true).await,
         Command::Resume(args) => pause(config()?, args, false).await,
+        Command::Types { job_type, format } => {
+            with_ops(config()?, Tables::Require, async |ops, _| types::run(ops, job_type, format).await).await
+        }
         Command::Status(format) => {
             let config = config()?;
             for warning in config.url_warnings.iter().filter(|_| !format.json) {
@@ -123,10 +127,7 @@ async fn run_node(config: Config, overrides: Overrides, mode: Mode) -> Result {
 
 async fn pause(config: Config, TypeArgs { job_type, format }: TypeArgs, paused: bool) -> Result {
     with_ops(config, Tables::Require, async |ops, _| {
-        let changed = ops.set_paused(&job_type, paused).await.map_err(|error| match error {
-            OpsError::NotFound(problem) => OpsError::Invalid(problem),
-            other => other,
-        })?;
+        let changed = ops.set_paused(&job_type, paused).await.map_err(OpsError::not_found_as_invalid)?;
         if format.json {
             return print_json(&json!({ "type": job_type, "paused": paused, "changed": changed }));
         }

@@ -82,6 +82,11 @@ pub async fn show(ops: &Ops, format: Format) -> Result {
         .map(|lock| vec![plain(&lock.key), plain(&lock.holder), plain(lock.expires_at.relative_to(now))]);
     section(&["LOCK", "HELD BY", "LEASE ENDS"], locks.collect());
 
+    let holds = status.holds.iter().map(|hold| {
+        vec![plain(&hold.job_type), or_dash(hold.key.as_ref()), plain(hold.until.relative_to(now))]
+    });
+    section(&["ON HOLD", "KEY", "ENDS"], holds.collect());
+
     let versions = status
         .disagreements
         .iter()

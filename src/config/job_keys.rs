@@ -45,6 +45,7 @@ job_keys! {
     user: String = values::name,
     stdin: String = |value| values::text(value).map(str::to_owned),
     keep_children: bool = values::boolean,
+    worker: String = values::name,
     url: url::Url = url,
     proxy: Option<url::Url> = proxy,
     method: http::Method = method,
@@ -63,7 +64,9 @@ job_keys! {
     max_attempts: u32 = values::count,
     backoff: Duration = values::duration,
     backoff_max: Duration = values::duration,
-    no_retry_on: Vec<i64> = |value| values::list(value, |code| values::integer(code, 1..=599)),
+    no_retry_on: Vec<i64> = codes,
+    hold_on: Vec<i64> = codes,
+    give_up_after: Duration = values::positive_duration,
     timeout: Duration = values::positive_duration,
     kill_grace: Duration = values::duration,
     lease: Lease = |value| Lease::new(values::duration(value)?),
@@ -77,6 +80,7 @@ job_keys! {
     max_running: u32 = values::count,
     rate_limit: RateLimit = values::word,
     limit_key: Template = key,
+    label: Template = key,
     on_success: Vec<String> = |value| values::list(value, values::name),
     on_failure: Vec<String> = |value| values::list(value, values::name),
     expect_success_within: Duration = values::positive_duration,
@@ -98,6 +102,10 @@ fn command(value: &DeValue) -> Result<CommandLine, String> {
         Some(line) if value.is_str() => Ok(CommandLine::Shell(line.clone())),
         _ => Err("expected a string, or an array that begins with the program".to_owned()),
     }
+}
+
+fn codes(value: &DeValue) -> Result<Vec<i64>, String> {
+    values::list(value, |code| values::integer(code, 1..=599))
 }
 
 fn url(value: &DeValue) -> Result<url::Url, String> {

@@ -1,7 +1,8 @@
 //! Builds job types and their schedules from their keys, and checks the keys against each other.
 
 use super::job_keys::{CommandLine, JobKeys};
-use super::{error::ConfigError, table::Table, url_action, values};
+use super::workers::{self, Workers};
+use super::{command_action, error::ConfigError, table::Table, url_action, values};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
@@ -9,11 +10,12 @@ use crate::domain::job::{payload::Payload, retry::RetryRule};
 use crate::domain::schedule::catch_up::{CatchUp, CatchUpRule};
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
-use crate::domain::{digest::Digest, secret::Secret, words::suggestion};
+use crate::domain::{digest::Digest, words::suggestion};
 use jiff::tz::TimeZone;
 use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 
-const NOT_DEFAULTS: [&str; 4] = ["command", "url", "schedule", "payload"];
+const ACTIONS: [&str; 3] = ["command", "url", "worker"];
+const NOT_DEFAULTS: [&str; 5] = ["command", "url", "worker", "schedule", "payload"];
 
 pub fn read_all(
     top: &Table,
@@ -29,6 +31,7 @@ pub fn read_all(
         JobKeys { on_success: None, on_failure: None, expect_success_within: None, ..defaults.clone() };
     let default_hooks: Vec<&String> =
         defaults.on_success.iter().chain(&defaults.on_failure).flatten().collect();
+    let workers = workers::read_all(top, &defaults, folder)?;
     let jobs = top.table("jobs")?;
     check_hook_names(&defaults_table, &defaults, &jobs)?;
     let (mut types, mut schedules) = (JobTypes::new(), Schedules::new());
@@ -38,7 +41,7 @@ pub fn read_all(
         let is_hook = default_hooks.iter().any(|hook| *hook == name);
         let keys = JobKeys::read(&table, if is_hook { &hookless } else { &defaults })?;
         check_hook_names(&table, &keys, &jobs)?;
-        let job_type = Arc::new(build(name, &table, &keys, folder)?);
+        let job_type = Arc::new(build(name, &table, &keys, action(&table, &keys, &workers, folder)?)?);
         if let Some(expression) = &keys.schedule {
             schedules
                 .insert(name.to_owned(), Arc::new(schedule(expression, &job_type, &table, &keys, timezone)?));
@@ -55,7 +58,7 @@ pub fn read_all(
 fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError> {
     let table = jobs.table(name)?;
     let holds_job = |key: &&str| {
-        !JobKeys::NAMES.contains(key) && table.table(key).is_ok_and(|t| t.has("command") || t.has("url"))
+        !JobKeys::NAMES.contains(key) && table.table(key).is_ok_and(|t| ACTIONS.iter().any(|key| t.has(key)))
     };
     match table.keys().find(holds_job) {
         Some(key) => {
@@ -65,13 +68,21 @@ fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError>
     }
 }
 
-fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<JobType, ConfigError> {
-    let action = match (&keys.command, &keys.url) {
-        (Some(command), None) => Action::Command(command_action(command, keys, folder)),
-        (None, Some(url)) => Action::Url(Box::new(url_action::build(url, table, keys)?)),
-        (Some(_), Some(_)) => return Err(table.error("url", "set either `command` or `url`, not both")),
-        (None, None) => return Err(table.error("", "set one of `command` and `url`")),
-    };
+fn action(table: &Table, keys: &JobKeys, workers: &Workers, folder: &Path) -> Result<Action, ConfigError> {
+    match (&keys.command, &keys.url, &keys.worker) {
+        (Some(command), None, None) => Ok(Action::Command(command_action::build(command, keys, folder))),
+        (None, Some(url), None) => Ok(Action::Url(Box::new(url_action::build(url, table, keys)?))),
+        (None, None, Some(name)) => workers.get(name).cloned().map(Action::Worker).ok_or_else(|| {
+            table
+                .error("worker", &format!("there is no [workers.{name}]{}", suggestion(name, workers.keys())))
+        }),
+        (None, None, None) => Err(table.error("", "set one of `command`, `url` and `worker`")),
+        (_, _, None) => Err(table.error("url", "set either `command` or `url`, not both")),
+        (_, _, Some(_)) => Err(table.error("worker", "set only one of `command`, `url` and `worker`")),
+    }
+}
+
+fn build(name: &str, table: &Table, keys: &JobKeys, action: Action) -> Result<JobType, ConfigError> {
     let catch_up = CatchUpRule {
         mode: keys.catch_up.unwrap_or(CatchUp::Latest),
         window: keys.catch_up_window.unwrap_or(Duration::from_secs(86_400)),
@@ -86,13 +97,20 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
         None => Overlap::Allow,
     };
     let retry = RetryRule::default();
+    // A worker's attempt has no exit code.
+    let hold_on = keys.hold_on.clone().filter(|_| keys.worker.is_none()).unwrap_or_default();
+    // One from `[defaults]` applies only where it is needed, or jobs without its field would be refused for nothing.
+    let uses_limit_key = table.has("limit_key")
+        || keys.max_running.is_some()
+        || keys.rate_limit.is_some()
+        || !hold_on.is_empty();
     Ok(JobType {
         name: name.to_owned(),
         timeout: keys.timeout.or(keys.url.as_ref().map(|_| Duration::from_secs(300))),
         expect_start_within: keys.expect_start_within.unwrap_or(DEFAULT_EXPECT_START_WITHIN),
         warn_after: keys.warn_after,
+        action_digest: action_digest(table, keys, &action)?,
         action,
-        action_digest: action_digest(table, keys)?,
         hosts: keys.hosts.clone().unwrap_or_default(),
         queue: keys.queue.clone().unwrap_or_else(|| "default".to_owned()),
         priority: keys.priority.unwrap_or(0),
@@ -107,7 +125,10 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
         }),
         lock_key: keys.lock_key.clone(),
         on_locked: keys.on_locked.unwrap_or(OnLocked::Wait),
-        limit_key: keys.limit_key.clone().filter(|_| keys.max_running.is_some() || keys.rate_limit.is_some()),
+        limit_key: keys.limit_key.clone().filter(|_| uses_limit_key),
+        label: keys.label.clone(),
+        hold_on,
+        give_up_after: keys.give_up_after.unwrap_or(Duration::from_secs(86_400)),
         policy: Policy {
             retry: RetryRule {
                 max_attempts: keys.max_attempts.unwrap_or(retry.max_attempts),
@@ -128,34 +149,14 @@ fn build(name: &str, table: &Table, keys: &JobKeys, folder: &Path) -> Result<Job
 }
 
 /// Variables are left unexpanded, and folders and `env` are left out, since those may differ by host on purpose.
-fn action_digest(table: &Table, keys: &JobKeys) -> Result<Digest, ConfigError> {
-    let words = match &keys.command {
-        Some(CommandLine::Shell(line)) => vec![line.clone()],
-        Some(CommandLine::Direct(words)) => words.clone(),
-        None => table.get("url", |value| values::text(value).map(str::to_owned))?.into_iter().collect(),
+fn action_digest(table: &Table, keys: &JobKeys, action: &Action) -> Result<Digest, ConfigError> {
+    let words = match (&keys.command, action) {
+        (Some(CommandLine::Shell(line)), _) => vec![line.clone()],
+        (Some(CommandLine::Direct(words)), _) => words.clone(),
+        (None, Action::Worker(worker)) => worker.command.argv.clone(),
+        (None, _) => table.get("url", |value| values::text(value).map(str::to_owned))?.into_iter().collect(),
     };
     Ok(Digest::of(&words.join("\0")))
-}
-
-fn command_action(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAction {
-    let shell = keys.shell.as_deref().unwrap_or("/bin/sh");
-    // The shell of a service's account is `nologin`, which programs such as `flock -c` would run.
-    let login_shell = keys.user.as_ref().map(|_| ("SHELL".to_owned(), Secret::new(shell)));
-    CommandAction {
-        argv: match command {
-            CommandLine::Shell(line) => [shell, "-c", line].map(str::to_owned).into(),
-            CommandLine::Direct(words) => words.clone(),
-        },
-        cwd: keys.cwd.as_ref().map_or_else(
-            || folder.to_owned(),
-            |cwd| if Path::new(cwd).starts_with("~") { cwd.into() } else { folder.join(cwd) },
-        ),
-        env: login_shell.into_iter().chain(keys.env.iter().cloned()).collect(),
-        user: keys.user.clone(),
-        stdin: keys.stdin.clone(),
-        keep_children: keys.keep_children.unwrap_or(false),
-        kill_grace: keys.kill_grace.unwrap_or(Duration::from_secs(10)),
-    }
 }
 
 fn schedule(
@@ -191,11 +192,15 @@ fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigEr
         (&["unique_until", "unique_for"], "`unique_key`", keys.unique_key.is_some()),
         (&["on_locked"], "`lock_key`", keys.lock_key.is_some()),
         (
-            &["limit_key"],
-            "`max_running` or `rate_limit`",
-            keys.max_running.is_some() || keys.rate_limit.is_some(),
+            &["no_retry_on", "hold_on"],
+            "`command` or `url`; a worker says so in its reply",
+            keys.worker.is_none(),
         ),
     ];
+    let process_keys = ["cwd", "env", "user", "shell", "kill_grace"];
+    if let Some((worker, key)) = keys.worker.as_ref().zip(process_keys.iter().find(|key| table.has(key))) {
+        return Err(table.error(key, &format!("it belongs to the process, so move it to [workers.{worker}]")));
+    }
     for (dependents, needed, _) in needs.iter().filter(|(_, _, met)| !met) {
         if let Some(key) = dependents.iter().find(|key| table.has(key)) {
             return Err(table.error(key, &format!("it has no effect without {needed}")));

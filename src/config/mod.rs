@@ -1,5 +1,6 @@
 //! Loads and validates `config.toml`, and imports crontabs.
 
+mod command_action;
 mod error;
 pub mod import;
 mod job_keys;
@@ -11,6 +12,7 @@ mod table;
 mod tests;
 mod url_action;
 mod values;
+mod workers;
 
 pub use error::ConfigError;
 pub use sections::{HttpSettings, NodeSettings, parse_listen};
@@ -26,8 +28,8 @@ use std::sync::Arc;
 use table::{Source, Table};
 
 const MAX_BYTES: u64 = 16 << 20;
-const TOP_KEYS: [&str; 9] =
-    ["timezone", "database", "redis", "node", "http", "log", "retention", "defaults", "jobs"];
+const TOP_KEYS: [&str; 10] =
+    ["timezone", "database", "redis", "node", "http", "log", "retention", "defaults", "workers", "jobs"];
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -103,6 +105,7 @@ impl Config {
             warnings,
             url_warnings,
         };
+        config.warnings.extend(config.worker_warnings(&top.table("workers")?));
         if config.is_redis_alone() {
             config.warnings.push(
                 "Redis alone is shared: queue, history, pauses, unique keys and limits are per host, and \
@@ -111,6 +114,25 @@ impl Config {
             );
         }
         Ok(config)
+    }
+
+    fn worker_warnings(&self, workers: &Table) -> Vec<String> {
+        let slots = self.node.concurrency;
+        let warning = |name: &str| match self
+            .types
+            .values()
+            .filter_map(|it| it.worker())
+            .find(|it| it.name == name)
+        {
+            None => {
+                Some(format!("workers.{name}: it never starts, since no job type has `worker = \"{name}\"`"))
+            }
+            Some(worker) if worker.processes > slots => Some(format!(
+                "workers.{name}.processes: only {slots} can have a job at once; raise `concurrency` in [node]"
+            )),
+            Some(_) => None,
+        };
+        workers.keys().filter_map(warning).collect()
     }
 
     /// Hosts share Redis, and each has its own SQLite file.

@@ -8,6 +8,7 @@ fn parse(text: &str) -> Result<Config, ConfigError> {
 #[test]
 fn errors_name_file_line_and_key() {
     let job = "[jobs.a]\ncommand = 'true'\n";
+    let worker = "[workers.app]\ncommand = 'true'\n";
     for (text, expected) in [
         (format!("{job}shedule = '@daily'"), ":3: jobs.a.shedule: unknown key; did you mean `schedule`?"),
         (format!("{job}schedule = '0 25 * * *'"), ":3: jobs.a.schedule: in the hour field"),
@@ -27,6 +28,17 @@ fn errors_name_file_line_and_key() {
             "jobs.a.payload: the payload has no field `id`",
         ),
         (format!("{job}cwd = “/srv”"), "U+201C"),
+        (format!("{job}worker = 'w'"), ":3: jobs.a.worker: set only one of"),
+        (format!("{worker}[jobs.a]\nworker = 'ap'"), "there is no [workers.ap]; did you mean `app`?"),
+        (format!("{worker}[jobs.a]\nworker = 'app'\ncwd = '/'"), "move it to [workers.app]"),
+        (format!("{worker}[jobs.a]\nworker = 'app'\nhold_on = 1"), "jobs.a.hold_on: it has no effect"),
+        (
+            format!("{worker}max_memory = 512"),
+            ":3: workers.app.max_memory: \"512\" is not a size with a unit",
+        ),
+        (format!("{worker}processes = 0"), ":3: workers.app.processes: it must be from 1"),
+        (format!("{worker}timeout = 1"), ":3: workers.app.timeout: unknown key"),
+        ("[workers.app]".into(), ":1: workers.app: set `command`"),
         ("\n[jobs.a]".into(), ":2: jobs.a: set one of"),
         ("[jobs.a.b]\ncommand = 'x'".into(), "[jobs.\"a.b\"]"),
         ("[defaults]\nbackoff = 'soon'".into(), ":2: defaults.backoff:"),
@@ -55,4 +67,23 @@ fn defaults_apply_where_they_can_and_hooks_do_not_inherit_hooks() {
     assert_eq!(command.argv, ["/bin/sh", "-c", "echo ${X}"]);
     assert_eq!(command.env.iter().map(|(_, value)| value.expose()).collect::<Vec<_>>(), ["1", "b ${C}"]);
     assert_eq!(config.database.url, DatabaseUrl::Sqlite("/srv/app/cronce.db".into()));
+}
+
+#[test]
+fn a_worker_takes_the_defaults_of_a_command_and_is_warned_of_if_it_cannot_be_used_in_full() {
+    let config = parse(
+        "timezone = 'UTC'\ndefaults = { cwd = 'current', limit_key = '{shop}' }\njobs.a.worker = 'app'
+         workers.app = { command = 'run', processes = 17, max_memory = '1.5 GiB' }\nworkers.spare.command = 'run'",
+    )
+    .unwrap();
+    let worker = config.types["a"].worker().unwrap();
+    assert_eq!(
+        (&*worker.command.cwd, worker.limits.max_memory),
+        (Path::new("/srv/app/current"), Some(3 << 29))
+    );
+    assert!(config.types["a"].limit_key.is_none());
+    assert!(
+        config.warnings[0].contains("only 16 can have a job")
+            && config.warnings[1].contains("spare: it never starts")
+    );
 }

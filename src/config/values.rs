@@ -61,6 +61,17 @@ pub fn positive_duration(value: &DeValue) -> Result<Duration, String> {
     })
 }
 
+/// In bytes. A bare number is refused, since Laravel's would be megabytes and systemd's bytes.
+pub fn memory(value: &DeValue) -> Result<u64, String> {
+    let text = scalar(value)?;
+    let size = text.trim().parse::<bytesize::ByteSize>().ok().filter(|_| text.contains(char::is_alphabetic));
+    match size.map(|size| size.as_u64()) {
+        None => Err(format!("{text:?} is not a size with a unit; write it like \"512MiB\" or \"2GB\"")),
+        Some(bytes) if bytes < 1_000_000 => Err("it must be at least 1MB".to_owned()),
+        Some(bytes) => Ok(bytes),
+    }
+}
+
 /// An array, or one item standing for an array of one.
 pub fn list<T>(value: &DeValue, item: impl Fn(&DeValue) -> Result<T, String>) -> Result<Vec<T>, String> {
     match value.as_array() {

@@ -60,10 +60,20 @@ pub struct TypeRules {
     pub hosts: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_rate_limit: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_optional_key: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub worker: Option<WorkerSize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expect_start_within_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     warn_after_ms: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerSize {
+    pub name: String,
+    pub processes: usize,
 }
 
 impl TypeRules {
@@ -77,6 +87,8 @@ impl TypeRules {
             zone,
             hosts: job_type.hosts.clone(),
             has_rate_limit: job_type.policy.rate_limit.is_some(),
+            has_optional_key: job_type.has_optional_key(),
+            worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),
             warn_after_ms: job_type.warn_after.map(as_ms),
         }
@@ -134,6 +146,13 @@ pub struct Node {
     pub started_at: Time,
     #[serde(skip)]
     pub types: Arc<LoadedTypes>,
+}
+
+impl Node {
+    /// The worker that runs a type's jobs on this node.
+    pub fn worker_of(&self, job_type: &str) -> Option<&WorkerSize> {
+        self.types.get(job_type)?.rules.as_ref()?.worker.as_ref()
+    }
 }
 
 /// The live nodes.

@@ -11,6 +11,8 @@ pub struct Health {
     pub tick_clock_lead_ms: i64,
     /// Set if the node can fill fewer slots than its `concurrency`.
     pub usable_slots: Option<usize>,
+    /// Older nodes know nothing of replies, holds or `{name?}`, and do not say this.
+    pub knows_replies: bool,
 }
 
 /// A part of its work that a node cannot do at present.

@@ -65,6 +65,14 @@ pub fn on_host(host: Option<&str>) -> String {
     host.map(|host| format!(" on {host}")).unwrap_or_default()
 }
 
+/// At most `characters` of `text`, the last of which is an ellipsis if any are left out.
+pub fn shortened(text: &str, characters: usize) -> String {
+    match text.chars().nth(characters) {
+        Some(_) => text.chars().take(characters.saturating_sub(1)).chain(['…']).collect(),
+        None => text.to_owned(),
+    }
+}
+
 /// Escapes control characters, so that users' text cannot forge a log line or steer a terminal.
 pub fn printable(text: &str) -> String {
     text.chars().fold(String::new(), |mut shown, c| {

@@ -9,14 +9,17 @@ use crate::domain::job::payload::{Payload, PayloadError};
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::job::state::State;
 use crate::domain::time::{parse_duration, parse_time};
-use crate::ops::{self, Enqueued, JobAction, Payloads, Status};
+use crate::domain::uptime::Uptime;
+use crate::ops::{self, Enqueued, JobAction, Payloads, Status, TypeReport};
 use actix_web::web::{self, Json, Path, Query, resource};
 use actix_web::{HttpRequest, HttpResponse, http::header::HeaderValue};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use utoipa::{IntoParams, ToSchema};
 
 const MOST_LISTED: usize = 1000;
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 type Answer<T> = Result<Json<T>, ProblemDocument>;
 
@@ -25,6 +28,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/jobs/{id}").get(show))
         .service(resource("/v1/jobs/{id}/retry").post(retry))
         .service(resource("/v1/jobs/{id}/cancel").post(cancel))
+        .service(resource("/v1/types/{type}").get(show_type))
         .service(resource("/v1/types/{type}/pause").post(pause))
         .service(resource("/v1/types/{type}/resume").post(resume))
         .service(resource("/v1/status").get(status));
@@ -53,6 +57,8 @@ pub struct JobRequest {
     priority: Option<i64>,
     /// One job is made for each type and key, for as long as that job is kept.
     idempotency_key: Option<String>,
+    /// The job's name in lists, logs and alerts, up to 1 KiB. It replaces the type's `label`.
+    label: Option<String>,
 }
 
 /// Kept as JSON text until it is used, so that a large value of the wrong kind costs no memory.
@@ -98,7 +104,7 @@ impl JobRequest {
             PayloadError::TooLarge => ProblemDocument::too_large(error),
             _ => ProblemDocument::bad_request(error),
         })?;
-        let when = match (self.delay, self.run_at) {
+        let when = match (&self.delay, &self.run_at) {
             (None, None) => Ok(When::NOW),
             (Some(delay), None) => {
                 parse_duration(&delay.text()).map(When::After).map_err(|it| format!("delay: {it}"))
@@ -108,9 +114,13 @@ impl JobRequest {
             }
             (Some(_), Some(_)) => Err("set either `delay` or `run_at`, not both".to_owned()),
         };
-        let (when, priority, idempotency_key) =
-            (when.map_err(ProblemDocument::bad_request)?, self.priority, self.idempotency_key);
-        Ok(ops::new_job(config, &self.job_type, EnqueueRequest { payload, when, priority, idempotency_key })?)
+        let (when, Self { job_type, priority, idempotency_key, label, .. }) =
+            (when.map_err(ProblemDocument::bad_request)?, self);
+        Ok(ops::new_job(
+            config,
+            &job_type,
+            EnqueueRequest { payload, when, priority, idempotency_key, label },
+        )?)
     }
 }
 
@@ -214,17 +224,42 @@ impl JobQuery {
     }
 }
 
-/// List jobs, newest first; a page also ends at 16 MiB of payloads
+/// List jobs, newest first; a page also ends at 16 MiB of payloads and results
 #[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, description = "The jobs", body = Vec<Job>)))]
 pub async fn list(caller: Caller, query: Query<JobQuery>) -> Answer<Vec<Job>> {
     let (filter, limit) = query.read(&caller).await?;
     Ok(Json(caller.ops.list(&filter, limit, Payloads::UpTo(16 << 20)).await?))
 }
 
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WaitQuery {
+    /// Answer only once the job has ended, or after this duration: at most "60s".
+    wait: String,
+}
+
 /// Show a job with its history
-#[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn show(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
-    Ok(Json(caller.ops.job(*id).await?))
+#[utoipa::path(get, path = "/v1/jobs/{id}", params(("id" = i64, Path), WaitQuery), responses((status = 200, description = "The job", body = Job)))]
+pub async fn show(caller: Caller, id: Path<JobId>, query: Query<WaitQuery>, state: Data) -> Answer<Job> {
+    if query.wait.trim().is_empty() {
+        return Ok(Json(caller.ops.job(*id).await?));
+    }
+    let wait = parse_duration(&query.wait)
+        .map_err(|cause| ProblemDocument::bad_request(format!("wait: {cause}")))?;
+    if wait > LONGEST_WAIT {
+        return Err(ProblemDocument::bad_request(
+            "`wait` is past the limit of 60s; ask again to wait longer",
+        ));
+    }
+    // A node that stops would cut the request off, so it answers first.
+    let until = Uptime::now() + wait;
+    let patience = async {
+        while !until.has_passed() && !state.metrics.is_draining.load(Relaxed) {
+            tokio::time::sleep(until.remaining().min(Duration::from_millis(250))).await;
+        }
+    };
+    Ok(Json(caller.ops.job_when_ended(*id, patience).await?))
 }
 
 /// Give an ended job `max_attempts` more starts
@@ -237,6 +272,12 @@ pub async fn retry(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> A
 #[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
 pub async fn cancel(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
     Ok(Json(caller.ops.apply_to_one(JobAction::Cancel, *id).await?))
+}
+
+/// Show a type's counts, its oldest wait and its definition
+#[utoipa::path(get, path = "/v1/types/{type}", params(("type" = String, Path)), responses((status = 200, description = "The type", body = TypeReport)))]
+pub async fn show_type(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<TypeReport> {
+    Ok(Json(caller.ops.type_report(&job_type).await?))
 }
 
 #[derive(Serialize, ToSchema)]
@@ -257,7 +298,7 @@ pub async fn pause(caller: Caller, job_type: Path<String>, _: Query<NoParameters
     set_paused(caller, job_type.into_inner(), true).await
 }
 
-/// Resume a paused type
+/// Resume a paused type, and end its holds
 #[utoipa::path(post, path = "/v1/types/{type}/resume", params(("type" = String, Path)), responses((status = 200, description = "Resumed", body = Paused)))]
 pub async fn resume(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<Paused> {
     set_paused(caller, job_type.into_inner(), false).await

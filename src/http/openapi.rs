@@ -11,8 +11,8 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
 #[openapi(
     info(title = "cronce"),
     paths(
-        api::enqueue, api::list, api::show, api::retry, api::cancel, api::pause, api::resume, api::status,
-        monitoring::healthz, monitoring::readyz, monitoring::metrics,
+        api::enqueue, api::list, api::show, api::retry, api::cancel, api::show_type, api::pause, api::resume,
+        api::status, monitoring::healthz, monitoring::readyz, monitoring::metrics,
     ),
     components(schemas(ProblemDocument)),
     security(("token" = [])),

@@ -15,6 +15,16 @@ pub enum OpsError {
     Store(#[from] StoreError),
 }
 
+impl OpsError {
+    /// On the command line, a type that does not exist is bad usage.
+    pub fn not_found_as_invalid(self) -> Self {
+        match self {
+            Self::NotFound(problem) => Self::Invalid(problem),
+            other => other,
+        }
+    }
+}
+
 pub type Result<T, E = OpsError> = std::result::Result<T, E>;
 
 pub fn no_such_job(id: JobId) -> OpsError {

@@ -8,6 +8,8 @@ mod problems;
 mod schedules;
 mod status;
 mod survey;
+mod types;
+mod waiting;
 
 pub use crate::store::{Changed, Enqueued, Payloads};
 pub use error::{OpsError, no_such_job};
@@ -16,3 +18,4 @@ pub use problems::{Problem, ProblemKind};
 pub use schedules::{ScheduleStatus, Subject};
 pub use status::{Status, TypeStatus};
 pub use survey::OwnNode;
+pub use types::TypeReport;

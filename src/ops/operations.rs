@@ -1,9 +1,10 @@
-//! Enqueues, lists, retries, cancels and pauses.
+//! Enqueues, lists, retries and cancels.
 
 use super::batches::Batches;
 use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
 use super::survey::{Counted, OwnNode};
+use super::waiting::Waiting;
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::job_type::check_name;
@@ -33,6 +34,7 @@ pub struct Ops {
     pub(super) counted: Rc<Cached<Arc<Counted>>>,
     plot: Rc<Cached<Plot>>,
     batches: Rc<Batches>,
+    waiting: Rc<Waiting>,
 }
 
 /// Makes an [`Ops`] on another thread, for callers that would rather hear of an outage than wait it out.
@@ -93,6 +95,7 @@ impl Ops {
             counted: Rc::default(),
             plot: Rc::default(),
             batches: Rc::default(),
+            waiting: Rc::default(),
         }
     }
 
@@ -144,6 +147,19 @@ impl Ops {
 
     pub async fn job(&self, id: JobId) -> Result<Job> {
         self.store.job(id).await?.ok_or_else(|| no_such_job(id))
+    }
+
+    /// The job once it has ended, or as it is when `patience` ends.
+    pub async fn job_when_ended(&self, id: JobId, patience: impl Future<Output = ()>) -> Result<Job> {
+        let job = self.job(id).await?;
+        if job.state.is_final() {
+            return Ok(job);
+        }
+        tokio::select! {
+            () = self.waiting.until_ended(&self.store, id) => {}
+            () = patience => {}
+        }
+        self.job(id).await
     }
 
     /// The jobs that a filter means for an action, oldest first. With a limit, the newest ones.
@@ -199,14 +215,6 @@ impl Ops {
             Some(refusal) => Err(OpsError::Refused(refusal.to_string())),
             None => self.job(id).await,
         }
-    }
-
-    /// Returns whether that was a change. A type that only other nodes define can be paused too.
-    pub async fn set_paused(&self, job_type: &str, paused: bool) -> Result<bool> {
-        if !self.config.types.contains_key(job_type) && !self.store.knows_type(job_type).await? {
-            return Err(OpsError::NotFound(self.config.unknown_type(job_type)));
-        }
-        Ok(self.store.set_paused(job_type, paused).await?)
     }
 
     pub async fn recent_results(&self, job_type: &str, count: usize) -> Result<Vec<RecentResult>> {

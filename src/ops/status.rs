@@ -6,7 +6,7 @@ use super::{error::Result, operations::Ops, survey::Survey};
 use crate::domain::cluster::Node;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::time::{Time, earliest};
-use crate::store::{HeldLock, Tally};
+use crate::store::{HeldLock, HoldInForce, Tally};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
@@ -21,6 +21,7 @@ pub struct Status {
     pub types: Vec<TypeStatus>,
     pub nodes: Vec<Node>,
     pub locks: Vec<HeldLock>,
+    pub holds: Vec<HoldInForce>,
     pub disagreements: Vec<Disagreement>,
 }
 
@@ -93,8 +94,8 @@ impl Ops {
             problems::find(&self.store, self.own_node.as_ref(), &survey, &shares, &schedules, &disagreements)
                 .await?;
         let types = type_statuses(&survey);
-        let Survey { now, cluster, locks, .. } = survey;
-        Ok(Status { now, problems, schedules, types, nodes: cluster.nodes, locks, disagreements })
+        let Survey { now, cluster, locks, holds, .. } = survey;
+        Ok(Status { now, problems, schedules, types, nodes: cluster.nodes, locks, holds, disagreements })
     }
 }
 

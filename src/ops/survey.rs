@@ -6,7 +6,7 @@ use crate::domain::cluster::{Cluster, Identity, TypeRules};
 use crate::domain::job::{overdue::WatchedType, slots::RunningJob, slots::Slots, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::{health::Health, ids::NodeId, time::Time};
-use crate::store::{FailedAttempt, HeldLock, HostTally, OpsStore, SilentNode, Tally};
+use crate::store::{FailedAttempt, HeldLock, HoldInForce, HostTally, OpsStore, SilentNode, Tally};
 use crate::telemetry::Troubles;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::{borrow::Cow, rc::Rc, sync::Arc};
@@ -34,6 +34,7 @@ pub struct Survey {
     pub counted: Arc<Counted>,
     pub slots: Slots,
     pub locks: Vec<HeldLock>,
+    pub holds: Vec<HoldInForce>,
     pub cluster: Cluster,
     pub health: HashMap<NodeId, Health>,
     pub silent: Vec<SilentNode>,
@@ -83,6 +84,7 @@ impl Survey {
             health: store.node_health().await?,
             silent: store.silent_nodes().await?,
             is_read_only: store.is_read_only().await?,
+            holds: store.holds().await?,
             paused: store.paused().await?,
             resumes: store.resumes().await?,
             watched: store.watched_types().await?,

@@ -1,50 +1,58 @@
-//! Runs one attempt: a command under a guardian, or a request to a URL.
+//! Runs one attempt: a command under a guardian, a job for a worker's process, or a request to a URL.
 
 pub mod children;
 mod command;
 pub mod guardian;
+mod guardians;
 mod orders;
 pub mod presence;
 mod shortage;
 mod tree;
 mod url;
+mod workers;
 
-pub use command::{Exited, Guardians, Watch};
-pub use guardian::protocol::{Exit, Spec, Stdio};
-pub use orders::Orders;
+pub use guardian::protocol::{Exit, Pipes, Spec, Stdio};
+pub use guardians::{Exited, Guardians, Watch};
+pub use orders::{Live, Orders};
 pub use shortage::Descriptors;
+pub use workers::{Reporter, Workers};
 
 use crate::domain::job::job_type::Action;
+use crate::domain::job::state::Outcome;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::time::brief;
-use crate::domain::{job::output::Output, job::state::Outcome};
-use std::cell::RefCell;
+use std::{cell::RefCell, rc::Rc};
 use tokio::sync::watch;
 
 pub struct Runner {
     node_name: String,
-    pub guardians: Guardians,
+    pub guardians: Rc<Guardians>,
+    pub workers: Workers,
     client: url::Client,
 }
 
 impl Runner {
-    pub fn new(node_name: String, guardians: Guardians) -> Self {
-        Self { node_name, guardians, client: url::Client::default() }
+    pub fn new(node_name: String, guardians: Guardians, reporter: Reporter) -> Self {
+        let guardians = Rc::new(guardians);
+        let workers = Workers::new(guardians.clone(), reporter);
+        Self { node_name, guardians, workers, client: url::Client::default() }
     }
 
-    /// Returns once nothing of the attempt runs any more. `live` follows its output.
+    /// Returns once nothing of the attempt runs any more. `live` follows its output and progress.
     pub async fn run(
         &self,
         job: &mut ClaimedJob,
         orders: watch::Receiver<Orders>,
-        live: &RefCell<Output>,
+        live: &Rc<RefCell<Live>>,
     ) -> AttemptResult {
-        let job_type = job.job_type.clone();
+        let (job_type, node) = (job.job_type.clone(), &self.node_name);
         let mut result = match &job_type.action {
             Action::Command(action) => {
-                Box::pin(self.guardians.attempt(action, job, &self.node_name, orders, live)).await
+                let watch = Watch { orders, timeout: job_type.timeout, signals: None, live };
+                Box::pin(command::attempt(&self.guardians, action, job, node, watch)).await
             }
-            Action::Url(action) => self.client.attempt(action, job, &self.node_name, orders).await,
+            Action::Worker(worker) => self.workers.attempt(&worker.name, job, node, orders, live).await,
+            Action::Url(action) => self.client.attempt(action, job, node, orders).await,
         };
         result.error = result.error.or_else(|| match result.outcome {
             Outcome::TimedOut => {
@@ -53,7 +61,7 @@ impl Runner {
             Outcome::Lost => Some("stopped because its lease was lost".to_owned()),
             Outcome::Interrupted => Some("stopped because the node was shutting down".to_owned()),
             Outcome::Cancelled => Some("cancelled by an operator".to_owned()),
-            Outcome::Succeeded | Outcome::Failed => None,
+            Outcome::Succeeded | Outcome::Failed | Outcome::Snoozed => None,
         });
         result
     }

@@ -1,6 +1,6 @@
-//! What a command and a request are both given: orders to obey, and facts about the job.
+//! What every attempt is given: orders to obey, facts about the job, and a place for what it has done so far.
 
-use crate::domain::job::{attempt::ClaimedJob, state::Outcome};
+use crate::domain::job::{attempt::ClaimedJob, output::Output, reply::Progress, state::Outcome};
 use crate::domain::uptime::Uptime;
 
 /// What a running attempt must obey.
@@ -10,6 +10,13 @@ pub struct Orders {
     pub deadline: Uptime,
     /// `Lost` allows no grace.
     pub stop: Option<Outcome>,
+}
+
+/// What a running attempt has printed and replied so far.
+#[derive(Clone, Default)]
+pub struct Live {
+    pub output: Output,
+    pub progress: Progress,
 }
 
 /// What an attempt is told about itself: environment variable, header and value.

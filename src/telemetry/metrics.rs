@@ -122,7 +122,8 @@ actor_metrics!(DispatcherMetrics "Dispatcher"
 actor_metrics!(WorkerMetrics "Worker"
     counters {
         succeeded "Attempts that succeeded", failed "Attempts that failed", timed_out "Attempts that timed out",
-        lost "Attempts that lost their lease", interrupted "Attempts stopped by a shutdown", cancelled "Attempts cancelled"
+        lost "Attempts that lost their lease", interrupted "Attempts stopped by a shutdown", cancelled "Attempts cancelled",
+        snoozed "Attempts that snoozed their job"
     }
     gauges {}
     windows {}

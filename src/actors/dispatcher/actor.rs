@@ -3,10 +3,10 @@
 use super::state::Dispatcher;
 use super::{apart, claiming, upkeep};
 use crate::actors::messages::{
-    Done, Drain, Finish, FreeRedisKeys, Interrupt, Load, SaveResult, Woken, WorkError,
+    CapacityChanged, Done, Drain, Finish, FreeRedisKeys, Interrupt, Load, SaveResult, Woken, WorkError,
 };
 use crate::actors::support::{Alarm, Driven, end_process};
-use crate::domain::{job::attempt::FinishedAttempt, queue::index::QueueIndex};
+use crate::domain::{job::attempt::FinishedAttempt, queue::index::QueueIndex, words::printable};
 use actix::prelude::*;
 use std::time::Duration;
 
@@ -31,7 +31,15 @@ impl Dispatcher {
             self.drained.answer(Ok(()));
         } else if !self.finished.is_empty() && self.knows_of_no_work() {
             // Only a poll that began after the last change shows that there really is none.
-            if self.has_changed_queue { self.ask_for_poll() } else { self.finished.answer(Ok(())) }
+            if self.has_changed_queue {
+                return self.ask_for_poll();
+            }
+            self.finished.answer(match self.processes.failing_worker() {
+                Some((worker, cause)) => {
+                    Err(WorkError::WorkerNotStarted { worker: worker.clone(), cause: printable(cause) })
+                }
+                None => Ok(()),
+            });
         }
     }
 
@@ -65,6 +73,7 @@ impl Dispatcher {
         !upkeep.is_busy
             && upkeep.longest_outage().is_zero()
             && upkeep.next_poll.is_some()
+            && !self.processes.has_hopeful_jobs()
             && !self.queue.has_work_at(self.clock.now())
     }
 }
@@ -97,6 +106,7 @@ impl Handler<Load> for Dispatcher {
     fn handle(&mut self, Load { types, .. }: Load, ctx: &mut Context<Self>) -> Done {
         self.metrics.by_type.load(&types);
         self.queue = QueueIndex::new(self.node.clone(), types);
+        self.processes.forget_heads();
         self.ask_for_poll();
         self.advance(ctx);
         Ok(())
@@ -125,8 +135,18 @@ impl Handler<SaveResult> for Dispatcher {
         }
         self.room.end(&attempt);
         self.short_types.end(&attempt);
+        self.processes.give_back(&attempt.job.job_type);
         self.unsaved.push(attempt);
         claiming::run_if_due(self, ctx);
+    }
+}
+
+impl Handler<CapacityChanged> for Dispatcher {
+    type Result = ();
+
+    fn handle(&mut self, CapacityChanged { worker, capacity }: CapacityChanged, ctx: &mut Context<Self>) {
+        self.processes.set_capacity(worker, capacity);
+        self.advance(ctx);
     }
 }
 

@@ -7,7 +7,8 @@ use crate::actors::messages::StopRenewing;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::{Claimer, Identity};
 use crate::domain::job::attempt::FinishedAttempt;
-use crate::domain::queue::{claim_plan::ClaimPlan, head::TypedHead, index::Claimable};
+use crate::domain::queue::claim_plan::{ClaimPlan, Vacancies};
+use crate::domain::queue::{head::TypedHead, index::Claimable};
 use crate::domain::{ids::ClaimId, uptime::Uptime};
 use crate::store::{Claimed, DispatcherStore, Result, StoreError};
 use actix::Context;
@@ -25,7 +26,7 @@ const RUNNERS_UP_AFTER_PARKING: usize = 256;
 struct Batch {
     results: Vec<FinishedAttempt>,
     heads: Vec<TypedHead>,
-    slots: usize,
+    vacancies: Vacancies,
     runners_up: usize,
     is_wary: bool,
     claim: ClaimId,
@@ -37,6 +38,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         return;
     }
     dispatcher.queue.add_heads(dispatcher.short_types.take_freed());
+    dispatcher.queue.add_heads(dispatcher.processes.take_freed());
     let which = if dispatcher.gated.is_busy || !dispatcher.gated.outage.retry_at().has_passed() {
         Claimable::PlainOnly
     } else {
@@ -53,13 +55,14 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
 
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
     let mut heads = dispatcher.queue.take_claimable(head_count, which);
+    dispatcher.processes.hold_back(&mut heads);
     let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
     let is_wary = dispatcher.claiming.is_wary && slots > 0;
     let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
         heads,
-        slots,
+        vacancies: Vacancies { slots, processes: dispatcher.processes.free() },
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
         is_wary,
         claim: ClaimId::random(),
@@ -96,7 +99,7 @@ fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
 }
 
 async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Result<(ClaimPlan, Claimed)> {
-    let plan = store.plan(&batch.heads, batch.slots, batch.runners_up, &node.host).await?;
+    let plan = store.plan(&batch.heads, &batch.vacancies, batch.runners_up, &node.host).await?;
     if batch.results.is_empty() && plan.plain.is_empty() {
         return Ok((plan, Claimed::default()));
     }
@@ -122,11 +125,15 @@ fn apply_commit(
         dispatcher.claiming.outage.note(&result);
     }
     dispatcher.claiming.is_wary = concerns_rows && !batch.heads.is_empty() && !batch.is_wary;
-    dispatcher.room.busy_slots -= batch.slots;
+    dispatcher.room.busy_slots -= batch.vacancies.slots;
     dispatcher.metrics.dispatcher.record(batch.began, result.is_ok());
     match result {
         Ok((plan, claimed)) => {
             dispatcher.has_changed_queue |= !batch.results.is_empty();
+            // A worker's job often inserts the next one by SQL, as in a Laravel chain, and no wake tells of that.
+            if claimed.jobs.is_empty() && batch.results.iter().any(|it| it.job.job_type.worker().is_some()) {
+                dispatcher.ask_for_poll();
+            }
             let saved = batch.results.iter().map(|attempt| attempt.job.token).collect();
             dispatcher.peers.stop_renewing.do_send(StopRenewing(saved));
             dispatcher.queue.add_heads(claimed.next_heads);

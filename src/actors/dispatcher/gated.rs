@@ -30,6 +30,9 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
         (dispatcher.store.clone(), dispatcher.node.clone(), dispatcher.peers.take_keys.clone());
     let asked: Vec<_> =
         candidates.iter().map(|candidate| (candidate.id, candidate.job_type.clone())).collect();
+    for (_, job_type) in &asked {
+        dispatcher.processes.take(job_type);
+    }
     let claiming = async move {
         let answered = ask_for_keys(&keeper, candidates, claim).await;
         if answered.is_empty() {
@@ -39,6 +42,9 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
     };
     in_background(ctx, claiming, move |dispatcher, (result, answered), ctx| {
         dispatcher.room.busy_slots -= slots;
+        for (_, job_type) in &asked {
+            dispatcher.processes.give_back(job_type);
+        }
         dispatcher.gated.outage.note(&result);
         dispatcher.metrics.dispatcher.record(began, result.is_ok());
         if result.is_err() {

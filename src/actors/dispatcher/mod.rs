@@ -12,6 +12,7 @@ mod actor;
 mod apart;
 mod claiming;
 mod gated;
+mod processes;
 mod room;
 mod short_types;
 mod state;

@@ -1,7 +1,8 @@
 //! What the Dispatcher's activities share.
 
+use super::processes::Processes;
 use super::{room::Room, short_types::ShortTypes, tasks::Upkeep, unconfirmed::UnconfirmedClaims};
-use crate::actors::messages::{FreeRedisKeys, Start, StartRenewing, StopRenewing, TakeRedisKeys};
+use crate::actors::messages::{FreeRedisKeys, JobsWait, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::index::QueueIndex;
@@ -15,6 +16,7 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 #[derive(Clone)]
 pub struct DispatcherPeers {
     pub start: Recipient<Start>,
+    pub jobs_wait: Recipient<JobsWait>,
     pub take_keys: Recipient<TakeRedisKeys>,
     pub free_keys: Recipient<FreeRedisKeys>,
     pub start_renewing: Recipient<StartRenewing>,
@@ -32,6 +34,7 @@ pub struct Dispatcher {
     pub(super) unsaved: Vec<FinishedAttempt>,
     pub(super) room: Room,
     pub(super) short_types: ShortTypes,
+    pub(super) processes: Processes,
     pub(super) unconfirmed: UnconfirmedClaims,
     pub(super) upkeep: Upkeep,
     pub(super) claiming: Claiming,
@@ -85,6 +88,7 @@ impl Dispatcher {
             queue: QueueIndex::new(node.clone(), Arc::default()),
             short_types: ShortTypes::new(node.concurrency),
             room: Room::new(node.concurrency, descriptors, metrics.clone()),
+            processes: Processes::default(),
             store,
             node,
             peers,
@@ -133,6 +137,7 @@ impl Dispatcher {
         self.short_types.start(&jobs);
         let now = self.clock.now();
         for job in &jobs {
+            self.processes.take(&job.job_type);
             self.metrics.by_type.record_wait(&job.job_type.name, now.since(job.due_at));
         }
         self.metrics.dispatcher.jobs_claimed.add(jobs.len());

@@ -11,9 +11,11 @@ pub enum Task {
     Admit,
     Promote,
     Unpark,
+    CountForWorker,
 }
 
-pub const TASKS: [Task; 5] = [Task::ReleaseUnconfirmed, Task::Poll, Task::Admit, Task::Promote, Task::Unpark];
+pub const TASKS: [Task; 6] =
+    [Task::ReleaseUnconfirmed, Task::Poll, Task::Admit, Task::Promote, Task::Unpark, Task::CountForWorker];
 
 pub struct Upkeep {
     pub is_busy: bool,
@@ -38,6 +40,7 @@ impl Upkeep {
             Task::Admit => "admit inserted rows",
             Task::Promote => "queue delayed jobs",
             Task::Unpark => "queue jobs that waited for a lock or limit",
+            Task::CountForWorker => "count the jobs that wait for a worker",
         };
         let outages = TASKS.map(|task| Outage::new(activity(task), troubles));
         Self {

@@ -2,6 +2,7 @@
 
 use super::state::Dispatcher;
 use super::tasks::{TASKS, Task};
+use crate::actors::messages::JobsWait;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::queue::{head::Head, index::Claimable};
 use crate::domain::{gate::name::GateName, job::state::Stage, uptime::Uptime};
@@ -36,6 +37,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         Task::Admit => admit(dispatcher, ctx),
         Task::Promote => promote(dispatcher, ctx),
         Task::Unpark => unpark(dispatcher, ctx),
+        Task::CountForWorker => count_for_worker(dispatcher, ctx),
     }
 }
 
@@ -49,6 +51,7 @@ fn due_at(dispatcher: &Dispatcher, task: Task) -> Option<Uptime> {
         Task::Admit => queue.has_rows_to_admit().then(Uptime::default),
         Task::Promote => queue.promotion_due().map(|due| clock.uptime_at(due)),
         Task::Unpark => queue.gate_due().map(|due| clock.uptime_at(due)),
+        Task::CountForWorker => dispatcher.processes.needs_count().then(Uptime::default),
     }
 }
 
@@ -131,7 +134,7 @@ fn report_heavy_type(dispatcher: &Dispatcher) {
 
 /// An activity that has nothing left to do would never succeed, and so never end its outage.
 fn end_idle_outages(dispatcher: &mut Dispatcher) {
-    for task in [Task::Admit, Task::Promote, Task::Unpark] {
+    for task in [Task::Admit, Task::Promote, Task::Unpark, Task::CountForWorker] {
         if !due_at(dispatcher, task).is_some_and(Uptime::has_passed) {
             dispatcher.upkeep.outages[task as usize].forget();
         }
@@ -184,6 +187,25 @@ fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
             dispatcher.queue.note_gate_due(next_due);
         },
     );
+}
+
+fn count_for_worker(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
+    let (store, node) = (dispatcher.store.clone(), dispatcher.node.clone());
+    let mut heads = dispatcher.processes.take_to_count();
+    heads.sort_by_key(|typed| typed.head.rank);
+    let Some(worker) = heads.first().and_then(|typed| typed.job_type.worker()).cloned() else { return };
+    let most = worker.processes;
+    let counting = async move { Ok((store.count_at_heads(&heads, most, &node.host).await?, heads)) };
+    run_task(Task::CountForWorker, dispatcher, ctx, counting, move |dispatcher, (counts, heads), _| {
+        let with_jobs: Vec<_> = heads.into_iter().zip(&counts).filter(|(_, count)| **count > 0).collect();
+        if let Some((first, _)) = with_jobs.first() {
+            let (worker, job_type) = (worker.name.clone(), first.head.job_type.clone());
+            dispatcher.peers.jobs_wait.do_send(JobsWait { worker, job_type, count: counts.iter().sum() });
+        }
+        for (typed, _) in with_jobs {
+            dispatcher.processes.keep_waiting(typed);
+        }
+    });
 }
 
 fn release_unconfirmed(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {

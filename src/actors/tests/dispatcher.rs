@@ -49,8 +49,14 @@ impl Scene {
         let (stop_renewing, renewed_no_more) = inbox();
         let (free_keys, freed) = inbox();
         let take_keys = Keys.start().recipient();
-        let peers =
-            DispatcherPeers { start: start_peer, take_keys, free_keys, start_renewing, stop_renewing };
+        let peers = DispatcherPeers {
+            start: start_peer,
+            jobs_wait: inbox().0,
+            take_keys,
+            free_keys,
+            start_renewing,
+            stop_renewing,
+        };
         let store = it.dispatcher.clone();
         let dispatcher = start(Dispatcher::new(
             store,

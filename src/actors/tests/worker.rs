@@ -1,10 +1,10 @@
 //! These use `url` jobs, since a command needs the real binary for its guardian.
 
 use super::harness::{Inbox, inbox, start, with_actors};
-use crate::actors::Worker;
 use crate::actors::messages::{Interrupt, LeaseNews, SaveResult, Start};
+use crate::actors::{Worker, WorkerPeers};
 use crate::domain::uptime::Uptime;
-use crate::runner::{Guardians, Runner};
+use crate::runner::Guardians;
 use crate::store::tests::fixture::*;
 use crate::testing::eventually;
 use actix::Addr;
@@ -26,8 +26,9 @@ impl Scene {
             Fixture::new(TestDatabase::Sqlite, &format!("a url = 'http://{}'", server.local_addr().unwrap()))
                 .await;
         let (dispatcher, results) = inbox();
-        let runner = Runner::new("node".into(), Guardians::new(Rc::default(), None));
-        let worker = start(Worker::new(runner, it.worker.clone(), dispatcher, Arc::default()));
+        let (guardians, peers) =
+            (Guardians::new(Rc::default(), None), WorkerPeers { results: dispatcher, capacity: inbox().0 });
+        let worker = start(Worker::new("node".into(), guardians, it.worker.clone(), peers, Arc::default()));
         Self { it, server, worker, results }
     }
 

@@ -37,6 +37,7 @@ impl RunningNode {
         if self.mode == Mode::Fire {
             return loaded;
         }
+        self.actors.worker.do_send(self.load_message());
         self.actors.dispatcher.send(self.load_message()).await??;
         if self.mode == Mode::Tick {
             return tokio::select! {

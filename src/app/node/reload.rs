@@ -1,4 +1,4 @@
-//! Takes new job types from the config, and leaves running jobs alone.
+//! Takes new job types and workers from the config, and leaves running jobs alone.
 
 use super::{start::warn_of, state::RunningNode};
 use crate::config::Config;
@@ -25,7 +25,7 @@ impl RunningNode {
         self.metrics.troubles.clear(ACTIVITY, None);
         let settings = |it: &Config| (it.stores(), it.node.clone(), it.http.clone(), it.log, it.retention);
         if settings(&loaded) != settings(&current) {
-            tracing::warn!("only job types are reloaded; the other changes need a restart");
+            tracing::warn!("only job types and workers are reloaded; the other changes need a restart");
         }
         warn_of(&loaded, &self.identity);
         let Config { types, schedules, timezone, .. } = loaded;
@@ -35,6 +35,7 @@ impl RunningNode {
             timezone,
             ..(*current).clone()
         }));
+        self.actors.worker.do_send(self.load_message());
         self.actors.dispatcher.do_send(self.load_message());
         // If the store is away, the Scheduler says so and goes on trying.
         let _ = self.actors.scheduler.send(self.load_message()).await;

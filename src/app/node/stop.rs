@@ -1,4 +1,4 @@
-//! Stops a node in order: the port and claiming, then running work, and renewals last.
+//! Stops a node in order: the port and claiming, then running work and the workers, and renewals last.
 
 use super::state::{Mode, RunningNode};
 use super::systemd;
@@ -32,6 +32,10 @@ impl RunningNode {
             }
         };
         let ((), drained) = tokio::join!(closing, self.drain(stops));
+        tokio::select! {
+            _ = self.actors.worker.send(Drain) => {}
+            () = stops.next() => {}
+        }
         // If the drain or this clean-up fails, the sentinel is kept, and ends the node's leases after its exit.
         if drained.is_ok()
             && let Ok(Ok(_)) =

@@ -38,6 +38,10 @@ impl Candidate {
         Holding::of_job(self.id, claim.token(self.id), &self.gates, self.job_type.lease)
     }
 
+    pub fn hold(&self) -> GateName {
+        self.job_type.hold_gate(&self.gates)
+    }
+
     pub fn limit(&self) -> Option<&GateName> {
         self.gates.last().filter(|gate| !gate.is_lock())
     }
@@ -57,7 +61,7 @@ pub struct JobFacts {
 #[derive(Debug, Default)]
 pub struct GateFacts {
     pub now: Time,
-    /// Every gate of every candidate.
+    /// Every gate of every candidate, and those of their holds that have a row.
     pub gates: Gates,
     /// How many jobs run under each limit that has a `max_running`.
     pub running: HashMap<GateName, usize>,
@@ -134,12 +138,14 @@ impl<'a> GateCheck<'a> {
         if job.attempts == 0 && job.start_by.is_some_and(|start_by| start_by < self.facts.now) {
             return Decision::End(JobEnd::TooLate);
         }
-        if (job_type.lock_key.is_some() && !job.has_lock_key)
-            || (job_type.limit_key.is_some() && !job.has_limit_key)
+        if (job_type.needs_lock_key() && !job.has_lock_key)
+            || (job_type.needs_limit_key() && !job.has_limit_key)
         {
             return Decision::Readmit;
         }
-        let first_closed = candidate.gates.iter().find_map(|name| self.closed_gate(name, candidate, grant));
+        let first_closed = self
+            .hold_in_force(candidate)
+            .or_else(|| candidate.gates.iter().find_map(|name| self.closed_gate(name, candidate, grant)));
         let closed = match (first_closed, grant) {
             (Some(closed), _) => closed,
             (None, RedisGrant::Busy { lock, holder }) => self.busy_in_redis(lock, holder),
@@ -160,11 +166,10 @@ impl<'a> GateCheck<'a> {
     }
 
     /// The gate at which to park a job that was not tried itself, because another job found that gate closed.
-    pub fn known_closed_gate<'c>(&self, candidate: &'c Candidate) -> Option<&'c GateName> {
-        if candidate.job_type.on_locked == OnLocked::Discard {
-            return None;
-        }
-        candidate.gates.iter().find(|gate| self.closed_until.contains_key(gate))
+    pub fn known_closed_gate(&self, candidate: &Candidate) -> Option<GateName> {
+        let hold = candidate.hold();
+        let gates = candidate.gates.iter().filter(|_| candidate.job_type.on_locked != OnLocked::Discard);
+        [&hold].into_iter().chain(gates).find(|gate| self.closed_until.contains_key(gate)).cloned()
     }
 
     pub fn has_limits(&self) -> bool {
@@ -186,6 +191,11 @@ impl<'a> GateCheck<'a> {
             checked.push(CheckedGate { gate, unpark });
         }
         checked
+    }
+
+    fn hold_in_force(&self, candidate: &Candidate) -> Option<ClosedGate> {
+        let hold = self.facts.gates.get(&candidate.hold()).filter(|hold| hold.is_held(self.facts.now))?;
+        Some(ClosedGate { name: hold.name.clone(), until: hold.expires_at, holder: None })
     }
 
     fn closed_gate(&self, name: &GateName, candidate: &Candidate, grant: &RedisGrant) -> Option<ClosedGate> {

@@ -18,7 +18,7 @@ pub struct Gate {
     pub name: GateName,
     /// The last holder of a lock, unless it was released. Its lease may have ended.
     pub holder: Option<Holder>,
-    /// The end of the holder's lease, or of the span that `starts` covers. The row is pruned some time after it.
+    /// The end of the holder's lease, of a hold, or of the span that `starts` covers. The row is pruned some time after it.
     pub expires_at: Time,
     pub fence: Fence,
     /// Set while jobs may be parked here: when to unpark the next one.
@@ -41,8 +41,9 @@ impl Gate {
         self.holder.as_ref().filter(|_| self.expires_at > now)
     }
 
+    /// Whether it is a lock with a holder, or a hold that has not ended.
     pub fn is_held(&self, now: Time) -> bool {
-        self.holder_at(now).is_some()
+        self.expires_at > now && (self.holder.is_some() || self.name.is_hold())
     }
 
     /// The token of the last holder, whether or not its lease has ended.

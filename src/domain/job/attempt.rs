@@ -18,6 +18,11 @@ pub struct ClaimedJob {
     pub token: Token,
     /// The number of this attempt, from 1.
     pub attempt: i64,
+    /// The starts that count towards `max_attempts`, with this one.
+    pub attempts_spent: i64,
+    /// Since it was enqueued or an operator retried it.
+    pub snoozes: i64,
+    pub label: Option<String>,
     pub fence: Fence,
     /// Emptied once the attempt has been given it.
     pub payload: String,
@@ -35,6 +40,11 @@ pub struct ClaimedJob {
 }
 
 impl ClaimedJob {
+    /// Its starts since it was enqueued or an operator retried it, with this one.
+    pub fn tries(&self) -> i64 {
+        self.attempts_spent + self.snoozes
+    }
+
     pub fn holding(&self) -> Holding {
         Holding::of_job(self.id, self.token, &self.gates, self.job_type.lease)
     }

@@ -3,15 +3,22 @@
 use super::state::{Reason, Stage};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
+use crate::domain::time::brief;
 use crate::domain::words::{counted, printable};
+use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobEnd {
     Succeeded,
-    /// It has no attempts left, or `no_retry_on` applies.
+    /// It has no attempts left, or `no_retry_on` or its reply rules out another.
     Failed {
         error: String,
         attempts: i64,
+    },
+    /// It was still snoozing past `give_up_after`. A snooze under `hold_on` has a cause.
+    GaveUp {
+        snoozed_for: Duration,
+        cause: Option<String>,
     },
     /// A row inserted by SQL broke a rule of its type, which the text names.
     Invalid(String),
@@ -33,7 +40,9 @@ impl JobEnd {
     pub fn stage(&self) -> Stage {
         match self {
             Self::Succeeded => Stage::Succeeded,
-            Self::Failed { .. } | Self::Invalid(_) | Self::GaveWayToTick => Stage::Failed,
+            Self::Failed { .. } | Self::GaveUp { .. } | Self::Invalid(_) | Self::GaveWayToTick => {
+                Stage::Failed
+            }
             Self::CancelledWhileWaiting | Self::CancelledWhileRunning => Stage::Cancelled,
             Self::DuplicateOf(_) | Self::Discarded { .. } | Self::TooLate => Stage::Skipped,
         }
@@ -48,6 +57,7 @@ impl JobEnd {
             Self::TooLate => Some(Reason::Missed),
             Self::Succeeded
             | Self::Failed { .. }
+            | Self::GaveUp { .. }
             | Self::CancelledWhileWaiting
             | Self::CancelledWhileRunning => None,
         }
@@ -57,6 +67,10 @@ impl JobEnd {
         let detail = match self {
             Self::Succeeded => return None,
             Self::Failed { error, attempts } => format!("{error}, after {}", counted(*attempts, "attempt")),
+            Self::GaveUp { snoozed_for, cause } => {
+                let cause = cause.as_ref().map(|cause| format!(": {cause}")).unwrap_or_default();
+                format!("it was still snoozing after {} (give_up_after){cause}", brief(*snoozed_for))
+            }
             Self::Invalid(cause) => cause.clone(),
             Self::GaveWayToTick => "it was waiting for a retry, and gave way to the next tick".to_owned(),
             Self::CancelledWhileWaiting => "cancelled while it waited".to_owned(),

@@ -2,6 +2,7 @@
 
 use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
+use super::worker::WorkerSettings;
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
 use crate::domain::{digest::Digest, secret::Secret, time::Time, words::word_enum};
@@ -16,7 +17,7 @@ pub const DEFAULT_EXPECT_START_WITHIN: Duration = Duration::from_secs(600);
 pub struct JobType {
     pub name: String,
     pub action: Action,
-    /// Of `command` or `url` as the config spells it, so that nodes can compare what they run.
+    /// Of the command or URL as the config spells it, so that nodes can compare what they run.
     pub action_digest: Digest,
     /// Empty means all.
     pub hosts: Vec<String>,
@@ -34,6 +35,10 @@ pub struct JobType {
     pub lock_key: Option<Template>,
     pub on_locked: OnLocked,
     pub limit_key: Option<Template>,
+    pub label: Option<Template>,
+    /// Exit codes or statuses that mean a snooze with a hold.
+    pub hold_on: Vec<i64>,
+    pub give_up_after: Duration,
     pub policy: Policy,
 }
 
@@ -77,6 +82,7 @@ impl From<StartRules> for Policy {
 pub enum Action {
     Command(CommandAction),
     Url(Box<UrlAction>),
+    Worker(Arc<WorkerSettings>),
 }
 
 #[derive(Debug)]
@@ -153,13 +159,40 @@ impl JobType {
         self.hosts.is_empty() || self.hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
     }
 
-    pub fn is_limited(&self) -> bool {
-        self.policy.max_running.is_some() || self.policy.rate_limit.is_some()
+    pub fn worker(&self) -> Option<&Arc<WorkerSettings>> {
+        match &self.action {
+            Action::Worker(worker) => Some(worker),
+            _ => None,
+        }
     }
 
-    /// Whether a start must pass a lock or a limit.
+    /// A `limit_key` alone sets no limit, but its jobs must still be checked one by one for a hold.
+    pub fn is_limited(&self) -> bool {
+        self.policy.max_running.is_some() || self.policy.rate_limit.is_some() || self.limit_key.is_some()
+    }
+
+    /// Whether every job has a lock key. Under `{name?}`, those without one are plain.
+    pub fn needs_lock_key(&self) -> bool {
+        self.lock_key.as_ref().is_some_and(|key| !key.is_optional())
+    }
+
+    pub fn needs_limit_key(&self) -> bool {
+        self.limit_key.as_ref().is_some_and(|key| !key.is_optional())
+    }
+
+    pub fn has_optional_key(&self) -> bool {
+        let unique_key = self.unique.as_ref().map(|unique| &unique.key);
+        self.lock_key.iter().chain(&self.limit_key).chain(unique_key).any(Template::is_optional)
+    }
+
+    /// Whether every start must pass a lock or a limit.
     pub fn has_gates(&self) -> bool {
-        self.policy.one_at_a_time || self.lock_key.is_some() || self.is_limited()
+        self.policy.one_at_a_time || self.needs_lock_key() || self.is_limited()
+    }
+
+    /// The hold that applies to a job with these gates.
+    pub fn hold_gate(&self, gates: &[GateName]) -> GateName {
+        GateName::hold(&self.name, gates.last())
     }
 
     /// What a job with these keys must pass on `host`: locks first, then the limit.

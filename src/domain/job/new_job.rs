@@ -5,9 +5,10 @@ use super::payload::{Payload, PayloadError};
 use super::template::{MAX_KEY_BYTES, Template};
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::rank::MAX_PRIORITY;
-use crate::domain::time::Time;
+use crate::domain::{time::Time, words::printable};
 use std::{sync::Arc, time::Duration};
 
+pub const MAX_LABEL_BYTES: usize = 1024;
 /// The last second of the year 9998, which every time zone can show.
 const LATEST: Time = Time(253_370_764_799_000);
 
@@ -34,11 +35,12 @@ pub struct EnqueueRequest {
     pub when: When,
     pub priority: Option<i64>,
     pub idempotency_key: Option<String>,
+    pub label: Option<String>,
 }
 
 impl EnqueueRequest {
     pub fn now(payload: Payload) -> Self {
-        Self { payload, when: When::NOW, priority: None, idempotency_key: None }
+        Self { payload, when: When::NOW, priority: None, idempotency_key: None, label: None }
     }
 }
 
@@ -58,6 +60,8 @@ pub enum InvalidJob {
         "the idempotency key of a `url` job must not begin or end with a space, which its header would lose"
     )]
     IdempotencyKeyPadded,
+    #[error("the label is past the limit of 1 KiB")]
+    LabelTooLong,
     /// The payload cannot fill in one of the type's templates.
     #[error("{0}")]
     Template(String),
@@ -78,6 +82,8 @@ pub struct NewJob {
     pub when: When,
     pub priority: i64,
     pub idempotency_key: Option<String>,
+    /// On one line.
+    pub label: Option<String>,
     /// With the type's name in front, since unique keys are per type.
     pub unique_key: Option<String>,
     pub lock: Option<GateName>,
@@ -88,7 +94,7 @@ pub struct NewJob {
 
 impl NewJob {
     pub fn new(job_type: &Arc<JobType>, request: EnqueueRequest) -> Result<Self, InvalidJob> {
-        let EnqueueRequest { payload, when, priority, idempotency_key } = request;
+        let EnqueueRequest { payload, when, priority, idempotency_key, label } = request;
         let priority = priority.unwrap_or(job_type.priority);
         if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
             return Err(InvalidJob::Priority(priority));
@@ -105,12 +111,13 @@ impl NewJob {
             body.render(&payload).map_err(InvalidJob::Template)?;
         }
         let render = |template: Option<&Template>, setting| {
-            template.map(|key| key.key(setting, &payload)).transpose().map_err(InvalidJob::Template)
+            template.map_or(Ok(None), |key| key.key(setting, &payload)).map_err(InvalidJob::Template)
         };
         let unique_key = render(job_type.unique.as_ref().map(|unique| &unique.key), "unique_key")?;
         let lock_key = render(job_type.lock_key.as_ref(), "lock_key")?;
         let limit_key = render(job_type.limit_key.as_ref(), "limit_key")?;
         Ok(Self {
+            label: label_of(job_type, label, &payload)?,
             unique_key: unique_key.map(|key| format!("{}/{key}", job_type.name)),
             lock: lock_key.map(GateName::Lock),
             limit: limit_key.map(|key| GateName::limit(&job_type.name, Some(&key))),
@@ -132,6 +139,23 @@ impl NewJob {
     pub fn idempotency_slot(&self) -> Option<String> {
         self.idempotency_key.as_ref().map(|key| format!("{}/{key}", self.job_type.name))
     }
+}
+
+/// The producer's label, or else the type's. That one is cut to fit, since a long field is no reason to refuse a job.
+fn label_of(
+    job_type: &JobType,
+    given: Option<String>,
+    payload: &Payload,
+) -> Result<Option<String>, InvalidJob> {
+    let label = match (given.filter(|label| !label.trim().is_empty()), &job_type.label) {
+        (Some(given), _) if given.len() > MAX_LABEL_BYTES => return Err(InvalidJob::LabelTooLong),
+        (Some(given), _) => Some(given),
+        (None, Some(template)) => template.text_of("label", payload).map_err(InvalidJob::Template)?,
+        (None, None) => None,
+    };
+    let mut label = printable(label.as_deref().unwrap_or_default().trim());
+    label.truncate(label.floor_char_boundary(MAX_LABEL_BYTES));
+    Ok(Some(label).filter(|label| !label.is_empty()))
 }
 
 /// The key travels in a header and an environment variable, and must arrive unchanged.

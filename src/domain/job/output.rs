@@ -4,6 +4,8 @@ use serde::{Serialize, Serializer};
 
 const HEAD: usize = 16 * 1024;
 const TAIL: usize = 48 * 1024;
+/// How many characters an excerpt has of each end.
+const EXCERPT_END: usize = 170;
 
 /// The first 16 KiB and the last 48 KiB of a stream of any bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -54,6 +56,20 @@ impl Output {
         }
         bytes.extend(tail.get(offset.saturating_sub(tail_start) as usize..).unwrap_or_default());
         bytes
+    }
+
+    /// Both ends on one short line, for a message. PHP names an error first, and Python last.
+    pub fn excerpt(&self) -> String {
+        let line: Vec<char> = self.text().split_whitespace().collect::<Vec<_>>().join(" ").chars().collect();
+        match line.len().checked_sub(EXCERPT_END).filter(|tail| *tail > EXCERPT_END) {
+            _ if line.is_empty() => "nothing".to_owned(),
+            Some(tail) => format!(
+                "\"{} … {}\"",
+                String::from_iter(&line[..EXCERPT_END]),
+                String::from_iter(&line[tail..])
+            ),
+            None => format!("\"{}\"", String::from_iter(line)),
+        }
     }
 
     pub fn text(&self) -> String {

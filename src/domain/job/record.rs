@@ -12,6 +12,8 @@ pub struct Job {
     pub id: JobId,
     #[serde(rename = "type")]
     pub job_type: String,
+    /// The job's name in lists, logs and alerts.
+    pub label: Option<String>,
     pub state: State,
     #[schema(value_type = Value)]
     pub payload: Payload,
@@ -28,6 +30,12 @@ pub struct Job {
     pub finished_at: Option<Time>,
     pub reason: Option<Reason>,
     pub detail: Option<String>,
+    /// From 0 to 1, as the job last replied.
+    pub progress: Option<f64>,
+    pub message: Option<String>,
+    /// What a job that has succeeded replied. Otherwise null.
+    #[schema(value_type = Value)]
+    pub result: Payload,
     /// Oldest first. Left out of lists.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub history: Option<Vec<Attempt>>,
@@ -65,11 +73,19 @@ impl Job {
         parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
     }
 
+    /// `40%: reading orders`, or as much of that as the job has replied.
+    pub fn progress_note(&self) -> Option<String> {
+        let percent = self.progress.map(|share| format!("{}%", (share * 100.0 + 1e-9).floor()));
+        Some(percent.into_iter().chain(self.message.clone()).collect::<Vec<_>>().join(": "))
+            .filter(|it| !it.is_empty())
+    }
+
     /// One readable line on how the job ended.
     pub fn summary(&self) -> String {
         let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
         let place = on_host(self.host.as_deref());
-        printable(&format!("{} (job {}) {}{place}{detail}", self.job_type, self.id, self.state))
+        let label = self.label.as_ref().map(|label| format!(", {label}")).unwrap_or_default();
+        printable(&format!("{} (job {}{label}) {}{place}{detail}", self.job_type, self.id, self.state))
     }
 
     /// The payload of a hook. The job is trimmed until it fits the limits of a payload, so that an alert is never refused.
@@ -88,9 +104,11 @@ impl Job {
             ..job
         };
         let no_payload = |job: Self| Self { payload: Payload::none(), ..last_attempt(job) };
+        let no_result = |job: Self| Self { result: Payload::none(), ..no_payload(job) };
         encode(&job)
             .or_else(|| encode(&job.clone().map(last_attempt)))
-            .or_else(|| encode(&job.map(no_payload)))
+            .or_else(|| encode(&job.clone().map(no_payload)))
+            .or_else(|| encode(&job.map(no_result)))
             .unwrap_or_else(Payload::none)
     }
 }

@@ -1,10 +1,12 @@
 //! What one attempt came to.
 
 use super::output::Output;
+use super::reply::{Progress, Retry};
 use super::state::Outcome;
+use crate::domain::gate::name::GateName;
 use std::time::Duration;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct AttemptResult {
     pub outcome: Outcome,
     pub exit_code: Option<i64>,
@@ -16,6 +18,28 @@ pub struct AttemptResult {
     pub retry_after: Option<Duration>,
     /// If not, the attempt is not counted and leaves no history.
     pub has_started: bool,
+    pub progress: Progress,
+    /// What the reply said should follow a failure.
+    pub retry: Option<Retry>,
+    /// The reply's `result`, as JSON. Only a success has one.
+    pub value: Option<String>,
+    /// Set if the outcome is `Snoozed`.
+    pub snooze: Option<Box<Snooze>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snooze {
+    pub wait: Duration,
+    pub hold: Option<Hold>,
+    /// The job fails instead, if it first snoozed this long ago.
+    pub give_up_after: Duration,
+}
+
+/// Keeps the other jobs of a type, or of one of its limit keys, from starting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hold {
+    pub gate: GateName,
+    pub length: Duration,
 }
 
 impl AttemptResult {
@@ -28,6 +52,10 @@ impl AttemptResult {
             output: None,
             retry_after: None,
             has_started: true,
+            progress: Progress::default(),
+            retry: None,
+            value: None,
+            snooze: None,
         }
     }
 
@@ -44,9 +72,15 @@ impl AttemptResult {
         Self { has_started: false, ..Self::new(Outcome::Interrupted, Some(cause.into())) }
     }
 
-    /// For a claimed job that was told to stop before it had started.
+    /// For a claimed job that was told to stop before it had started, or that no worker took.
     pub fn called_off() -> Self {
         Self { has_started: false, ..Self::new(Outcome::Cancelled, None) }
+    }
+
+    /// How much of it the database must store.
+    pub fn stored_bytes(&self) -> usize {
+        self.output.as_ref().map_or(0, |output| output.kept().len())
+            + self.value.as_ref().map_or(0, String::len)
     }
 
     /// Whether the node was unable to start the attempt.

@@ -1,6 +1,6 @@
 //! What the nodes' slots are taken by.
 
-use crate::domain::cluster::Cluster;
+use crate::domain::cluster::{Cluster, Node};
 use crate::domain::ids::{JobId, NodeId, Token};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::counted;
@@ -29,7 +29,39 @@ pub struct Slots {
     pub usable: HashMap<NodeId, usize>,
 }
 
+/// The slots that the jobs of one type can use, on the nodes that run it.
+#[derive(Default)]
+pub struct SlotUse<'a> {
+    pub all: usize,
+    /// Oldest first.
+    pub holders: Vec<&'a RunningJob>,
+    /// Set if on some node it is the processes of this worker that are counted.
+    worker: Option<&'a str>,
+}
+
 impl Slots {
+    /// On each node, a worker's job is held to the node's slots or the worker's processes, whichever has fewer free.
+    pub fn use_by<'a>(&'a self, runners: impl Iterator<Item = &'a Node>, job_type: &str) -> SlotUse<'a> {
+        let mut usage = SlotUse::default();
+        for node in runners {
+            let mut all = self.usable.get(&node.id).copied().unwrap_or(node.concurrency as usize);
+            let mut holders: Vec<&RunningJob> =
+                self.running.iter().filter(|job| job.node_id == node.id).collect();
+            if let Some(worker) = node.worker_of(job_type) {
+                let mut busy = holders.clone();
+                busy.retain(|job| node.worker_of(&job.job_type) == Some(worker));
+                if worker.processes.saturating_sub(busy.len()) <= all.saturating_sub(holders.len()) {
+                    (all, holders) = (worker.processes, busy);
+                    usage.worker = Some(&worker.name);
+                }
+            }
+            usage.all += all;
+            usage.holders.extend(holders);
+        }
+        usage.holders.sort_by_key(|job| (job.started_at, job.id));
+        usage
+    }
+
     /// If the nodes that run a type have no slot free, says so and names what holds them.
     pub fn why_none_free(
         &self,
@@ -38,18 +70,19 @@ impl Slots {
         host: Option<&str>,
         now: Time,
     ) -> Option<String> {
-        let slots: HashMap<NodeId, usize> = cluster
-            .runners(job_type, host)
-            .map(|node| (node.id, self.usable.get(&node.id).copied().unwrap_or(node.concurrency as usize)))
-            .collect();
-        let holders: Vec<&RunningJob> =
-            self.running.iter().filter(|job| slots.contains_key(&job.node_id)).collect();
-        let oldest = holders.first().filter(|_| holders.len() >= slots.values().sum::<usize>())?;
+        let SlotUse { all, holders, worker } = self.use_by(cluster.runners(job_type, host), job_type);
+        let oldest = holders.first().filter(|_| holders.len() >= all)?;
         let (took, name) = (brief(now.since(oldest.started_at)), &oldest.job_type);
         let oldest = format!("job {} ({name}), which has run for {took} on {}", oldest.id, oldest.node);
+        let (one, many) = match worker {
+            Some(worker) => {
+                (format!("process of the worker {worker}"), format!("processes of the worker {worker}"))
+            }
+            None => ("slot".to_owned(), "slots".to_owned()),
+        };
         Some(match holders.len() {
-            1 => format!("the only slot is held by {oldest}"),
-            all => format!("all {all} slots are held, by {}; the oldest is {oldest}", by_type(&holders)),
+            1 => format!("the only {one} is held by {oldest}"),
+            all => format!("all {all} {many} are held, by {}; the oldest is {oldest}", by_type(&holders)),
         })
     }
 }

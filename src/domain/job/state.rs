@@ -46,6 +46,8 @@ word_enum! {
         Limited = "limited",
         Invalid = "invalid",
         NoNode = "no_node",
+        Snoozed = "snoozed",
+        Held = "held",
     }
 }
 
@@ -58,5 +60,6 @@ word_enum! {
         Lost = "lost",
         Interrupted = "interrupted",
         Cancelled = "cancelled",
+        Snoozed = "snoozed",
     }
 }

@@ -6,7 +6,10 @@ use serde_json::Value;
 pub const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Template(Vec<Part>);
+pub struct Template {
+    text: String,
+    parts: Vec<Part>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Part {
@@ -36,22 +39,57 @@ impl Template {
             rest = after;
         }
         parts.push(Part::Text(rest.to_owned()));
-        Ok(Self(parts))
+        Ok(Self { text: text.to_owned(), parts })
+    }
+
+    /// As the config spells it.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it is exactly `{name?}`, so that a job without that field has no key.
+    pub fn is_optional(&self) -> bool {
+        self.optional_field().is_some()
+    }
+
+    fn optional_field(&self) -> Option<&str> {
+        match &*self.parts {
+            [Part::Text(before), Part::Field(path), Part::Text(after)]
+                if before.is_empty() && after.is_empty() =>
+            {
+                path.strip_suffix('?')
+            }
+            _ => None,
+        }
     }
 
     /// Renders the key for config key `setting`. `7` and `"7"` give the same key.
-    pub fn key(&self, setting: &str, payload: &Payload) -> Result<String, String> {
-        let key = self.render(setting, payload, |path, json| match json.as_bytes().first() {
+    pub fn key(&self, setting: &str, payload: &Payload) -> Result<Option<String>, String> {
+        match self.text_of(setting, payload)? {
+            Some(key) if key.len() > MAX_KEY_BYTES => {
+                Err(format!("{setting} would be {} bytes, past the limit of 1 KiB", key.len()))
+            }
+            key => Ok(key),
+        }
+    }
+
+    /// Like [`Self::key`], of any length.
+    pub fn text_of(&self, setting: &str, payload: &Payload) -> Result<Option<String>, String> {
+        let scalar = |path: &str, json: &str| match json.as_bytes().first() {
             Some(b'n') => Err(format!("the payload's field `{path}` is null, but {setting} needs it")),
             Some(b'{' | b'[') => {
                 Err(format!("the payload's field `{path}` must be a string or a number for {setting}"))
             }
             _ => Ok(json.to_owned()),
-        })?;
-        if key.len() > MAX_KEY_BYTES {
-            return Err(format!("{setting} would be {} bytes, past the limit of 1 KiB", key.len()));
-        }
-        Ok(key)
+        };
+        let Some(path) = self.optional_field() else {
+            return self.render(setting, payload, scalar).map(Some);
+        };
+        payload
+            .field(path)
+            .filter(|json| *json != "null")
+            .map(|json| field_text(path, json, scalar))
+            .transpose()
     }
 
     fn render(
@@ -63,14 +101,28 @@ impl Template {
         let render_part = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
             Part::Field(path) => match payload.field(path) {
+                Some(json) => field_text(path, json, &non_string),
+                None if path.ends_with('?') => Err(format!(
+                    "the payload has no field `{path}`, which {setting} needs; `?` makes a field optional only \
+                     in a key or label that has nothing else"
+                )),
                 None => Err(format!("the payload has no field `{path}`, which {setting} needs")),
-                Some(json) if json.starts_with('"') => serde_json::from_str(json)
-                    .map_err(|error| format!("the payload's field `{path}` is not valid text: {error}")),
-                Some(json) => non_string(path, json),
             },
         };
-        self.0.iter().map(render_part).collect()
+        self.parts.iter().map(render_part).collect()
     }
+}
+
+fn field_text(
+    path: &str,
+    json: &str,
+    non_string: impl Fn(&str, &str) -> Result<String, String>,
+) -> Result<String, String> {
+    if !json.starts_with('"') {
+        return non_string(path, json);
+    }
+    serde_json::from_str(json)
+        .map_err(|error| format!("the payload's field `{path}` is not valid text: {error}"))
 }
 
 /// JSON whose strings are templates.
@@ -106,8 +158,22 @@ fn map_strings(value: &Value, map: &dyn Fn(&str) -> Result<String, String>) -> R
 mod tests {
     use super::*;
 
-    fn key(template: &str, payload: &str) -> Result<String, String> {
+    fn optional_key(template: &str, payload: &str) -> Result<Option<String>, String> {
         Template::parse(template)?.key("lock_key", &Payload::parse(payload.as_bytes()).unwrap())
+    }
+
+    fn key(template: &str, payload: &str) -> Result<String, String> {
+        optional_key(template, payload).map(Option::unwrap)
+    }
+
+    #[test]
+    fn an_optional_key_is_absent_if_its_field_is_missing_or_null() {
+        for payload in ["null", "{}", "[1]", r#"{"a":null}"#, r#"{"a":{"id":null}}"#] {
+            assert_eq!(optional_key("{a.id?}", payload), Ok(None), "{payload}");
+        }
+        assert_eq!(key("{a.id?}", r#"{"a":{"id":7}}"#), Ok("7".into()));
+        assert!(key("{a?}", r#"{"a":[]}"#).unwrap_err().contains("`a` must be a string or a number"));
+        assert!(key("x:{a?}", r#"{"a":7}"#).unwrap_err().contains("has nothing else"));
     }
 
     #[test]

@@ -1,11 +1,10 @@
 //! Why a pending job has not started, in the words that users see.
 
 use super::record::Job;
-use super::retry::AttemptCount;
 use super::slots::Slots;
-use super::state::Reason;
+use super::state::{Outcome, Reason};
 use crate::domain::cluster::Cluster;
-use crate::domain::gate::{name::GateName, state::Gate};
+use crate::domain::gate::{name::GateName, state::Gate, state::Gates};
 use crate::domain::{time::Time, words::on_host};
 use std::collections::HashSet;
 
@@ -15,26 +14,48 @@ pub struct Obstacles {
     pub cluster: Cluster,
     pub paused: HashSet<String>,
     pub slots: Slots,
+    /// Those that the jobs in question are parked at, and their holds.
+    pub gates: Gates,
+}
+
+pub struct WaitingJob {
+    pub parked_at: Option<GateName>,
+    /// The hold that would apply to it.
+    pub hold: GateName,
+    /// Set if it waits to start again.
+    pub last_attempt: Option<LastAttempt>,
+}
+
+pub struct LastAttempt {
+    pub outcome: Option<Outcome>,
+    pub error: Option<String>,
 }
 
 impl Obstacles {
     /// Fills in the `reason` and `detail` of a pending job. Both stay empty if it is about to start.
-    pub fn explain(&self, job: &mut Job, attempts: AttemptCount, parked_at: Option<&Gate>) {
+    pub fn explain(&self, job: &mut Job, waiting: WaitingJob) {
         let name = &job.job_type;
+        let hold = self.gates.get(&waiting.hold).filter(|hold| hold.is_held(self.now));
         if self.paused.contains(name) {
             job.reason = Some(Reason::Paused);
             job.detail = Some(format!("{name} is paused"));
         } else if job.run_at > self.now {
-            if attempts.spent() > 0 {
-                let next = job.run_at.relative_to(self.now);
-                job.detail =
-                    Some(format!("attempt {} did not succeed; the next starts {next}", attempts.total));
-            }
+            let Some(LastAttempt { outcome, error }) = waiting.last_attempt else { return };
+            let is_snoozed = outcome == Some(Outcome::Snoozed);
+            let what = if is_snoozed { "asked to wait" } else { "did not succeed" };
+            let (next, error) = (job.run_at.relative_to(self.now), error.map(|error| format!(": {error}")));
+            job.reason = is_snoozed.then_some(Reason::Snoozed);
+            job.detail = Some(format!(
+                "attempt {} {what}{}; the next starts {next}",
+                job.attempts,
+                error.unwrap_or_default()
+            ));
         } else if !self.cluster.runs(name, job.host.as_deref()) {
             job.reason = Some(Reason::NoNode);
             job.detail = Some(format!("no live node{} runs {name}", on_host(job.host.as_deref())));
-        } else if let Some(gate) = parked_at {
+        } else if let Some(gate) = hold.or(waiting.parked_at.and_then(|name| self.gates.get(&name))) {
             job.reason = Some(match gate.name {
+                GateName::Hold(_) => Reason::Held,
                 GateName::Overlap(_) => Reason::Overlap,
                 GateName::Limit(_) => Reason::Limited,
                 _ => Reason::Locked,
@@ -53,6 +74,7 @@ pub fn what_opens(gate: &Gate, now: Time) -> String {
     let name = &gate.name;
     match gate.holder_at(now) {
         Some(holder) => format!("{name}, held by {}", holder.description),
+        None if name.is_hold() => format!("the end of {name}, {}", gate.expires_at.relative_to(now)),
         None if name.is_lock() => {
             format!("{name}, behind an older job (or, if you use Redis, a holder there)")
         }

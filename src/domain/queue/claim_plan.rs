@@ -3,12 +3,41 @@
 use super::head::{Head, TypedHead};
 use super::rank::Rank;
 use crate::domain::gate::{check::Candidate, name::GateName};
-use crate::domain::job::job_type::JobType;
+use crate::domain::job::{job_type::JobType, worker::FreeProcesses};
 use crate::domain::time::Time;
 use std::sync::Arc;
 
 /// A claim takes no further job once its payloads reach this size, so that it is quick even on a slow link.
 pub const CLAIM_BYTES: usize = 2 << 20;
+
+/// How many jobs a claim may take.
+#[derive(Clone, Default)]
+pub struct Vacancies {
+    pub slots: usize,
+    /// A worker's job needs one of these as well as a slot.
+    pub processes: FreeProcesses,
+}
+
+impl Vacancies {
+    pub fn for_type(&self, job_type: &JobType) -> usize {
+        match job_type.worker() {
+            Some(worker) => self.slots.min(self.processes.get(&worker.name).copied().unwrap_or(0)),
+            None => self.slots,
+        }
+    }
+
+    /// Returns whether there was room for one more job of the type.
+    fn fill_one(&mut self, job_type: &JobType) -> bool {
+        if self.for_type(job_type) == 0 {
+            return false;
+        }
+        self.slots -= 1;
+        if let Some(free) = job_type.worker().and_then(|worker| self.processes.get_mut(&worker.name)) {
+            *free -= 1;
+        }
+        true
+    }
+}
 
 /// A plan locks nothing, so other nodes may take its jobs first.
 #[derive(Default)]
@@ -51,14 +80,14 @@ struct Portion {
 
 impl ClaimPlan {
     /// The plan, if there is nothing to share out and so no need to read any jobs.
-    pub fn without_reading(heads: &[TypedHead], slots: usize) -> Option<Self> {
+    pub fn without_reading(heads: &[TypedHead], vacancies: &Vacancies) -> Option<Self> {
         match heads {
             [] => Some(Self::default()),
             [only] if !only.needs_gated_claim() => {
                 let claim = PlainClaim {
                     job_type: only.job_type.clone(),
                     from: only.head.rank,
-                    count: slots,
+                    count: vacancies.for_type(&only.job_type),
                     may_have_more: true,
                 };
                 Some(Self { plain: vec![claim], ..Self::default() })
@@ -67,17 +96,22 @@ impl ClaimPlan {
         }
     }
 
-    /// `jobs` must hold the first `slots + 1` jobs at each head, or all that it has.
-    pub fn share_slots(heads: &[TypedHead], mut jobs: Vec<QueuedJob>, slots: usize, host: &str) -> Self {
+    /// `jobs` must hold at each head one job more than there are vacancies for its type, or all that it has.
+    pub fn share_slots(
+        heads: &[TypedHead],
+        mut jobs: Vec<QueuedJob>,
+        mut vacancies: Vacancies,
+        host: &str,
+    ) -> Self {
         let mut plan = Self::default();
         let mut portions = vec![Portion::default(); heads.len()];
         jobs.sort_unstable_by_key(|job| job.rank);
         let mut bytes = 0;
-        for (position, job) in jobs.into_iter().enumerate() {
+        for job in jobs {
             let (head, portion) = (&heads[job.head], &mut portions[job.head]);
-            let gets_slot = position < slots && bytes < CLAIM_BYTES;
-            bytes += job.payload_bytes;
+            let gets_slot = bytes < CLAIM_BYTES && vacancies.fill_one(&head.job_type);
             if gets_slot {
+                bytes += job.payload_bytes;
                 portion.slots += 1;
             } else {
                 portion.first_left_out.get_or_insert(job.rank);
@@ -135,7 +169,8 @@ mod tests {
             lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),
             limit: None,
         };
-        ClaimPlan::share_slots(&heads, jobs.iter().map(job).collect(), slots, "host")
+        let vacancies = Vacancies { slots, processes: [("app".to_owned(), 2)].into() };
+        ClaimPlan::share_slots(&heads, jobs.iter().map(job).collect(), vacancies, "host")
     }
 
     fn ids(candidates: &[Candidate]) -> Vec<i64> {
@@ -152,6 +187,15 @@ mod tests {
         assert_eq!((ids(&plan.candidates), ids(&plan.runners_up)), (vec![3], vec![5]));
         let next: Vec<_> = plan.next_heads.iter().map(|head| (&*head.job_type, head.rank.place)).collect();
         assert_eq!(next, [("b", 5), ("c", 6)]);
+    }
+
+    #[test]
+    fn types_share_their_workers_free_processes_and_leave_the_other_slots_to_the_rest() {
+        let jobs = [(0, 1), (1, 2), (0, 3), (1, 4), (2, 5), (2, 6), (2, 7)];
+        let plan = plan("a worker = 'app'\nb worker = 'app'\nc", &jobs, 4);
+        let plain: Vec<_> =
+            plan.plain.iter().map(|it| (&*it.job_type.name, it.count, it.may_have_more)).collect();
+        assert_eq!(plain, [("a", 1, true), ("b", 1, true), ("c", 2, true)]);
     }
 
     #[test]

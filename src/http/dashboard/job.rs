@@ -31,6 +31,8 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
         }
         @if !job.note().is_empty() { p class={ "card why " (job.state) } { (job.note()) } }
         section.card { dl {
+            @if let Some(label) = &job.label { div { dt { "Label" } dd { (label) } } }
+            @if let Some(progress) = job.progress_note() { div { dt { "Progress" } dd { (progress) } } }
             @for (label, time) in times { @if let Some(time) = time {
                 div { dt { (label) } dd { (time.local(zone)) small { (moment(time, now, zone)) } } }
             } }
@@ -38,6 +40,7 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
             @if let Some(host) = &job.host { div { dt { "Host" } dd { (host) } } }
         } }
         @if job.payload.as_str() != "null" { section.card { h2 { "Payload" } pre #payload { (job.payload.as_str()) } } }
+        @if job.result.as_str() != "null" { section.card { h2 { "Result" } pre #result { (job.result.as_str()) } } }
         @for attempt in job.history.iter().flatten().rev().take(MOST_ATTEMPTS) { (attempt_card(attempt, now, zone)) }
     };
     live(&caller, "Jobs", &format!("Job {id}"), content)
@@ -46,6 +49,7 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
 fn attempt_card(attempt: &Attempt, now: Time, zone: &TimeZone) -> Markup {
     let like = match attempt.outcome {
         None => State::Running,
+        Some(Outcome::Snoozed) => State::Pending,
         Some(Outcome::Succeeded) => State::Succeeded,
         Some(Outcome::Cancelled | Outcome::Interrupted) => State::Cancelled,
         Some(Outcome::Failed | Outcome::TimedOut | Outcome::Lost) => State::Failed,

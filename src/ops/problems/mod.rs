@@ -33,6 +33,7 @@ pub async fn find(
     let mut problems = nodes::missing(survey, shares, &enabled);
     problems.extend(nodes::troubled(survey, own_node));
     problems.extend(nodes::silent(survey));
+    problems.extend(nodes::too_old(survey));
     problems.extend(ticks::held_back(survey, schedules));
     problems.extend(ticks::not_fired(survey));
     problems.extend(stalled::find(store, survey, shares, &enabled).await?);

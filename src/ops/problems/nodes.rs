@@ -1,6 +1,7 @@
 //! Nodes that are missing, that cannot do part of their work, or that have gone silent.
 
 use super::problem::{Problem, ProblemKind};
+use crate::domain::cluster::Node;
 use crate::domain::health::Trouble;
 use crate::domain::job::state::Stage;
 use crate::domain::time::brief;
@@ -115,4 +116,30 @@ pub fn silent(survey: &Survey) -> impl Iterator<Item = Problem> {
         );
         (jobs + locks > 0).then(|| Problem::new(ProblemKind::Node, None, Some(&node.host), detail))
     })
+}
+
+/// The nodes of an older release that would mishandle a feature which is in use.
+pub fn too_old(survey: &Survey) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    let is_old = |node: &&Node| survey.health.get(&node.id).is_none_or(|health| !health.knows_replies);
+    let is_optional_in = |node: &Node, name: &str| {
+        node.types
+            .get(name)
+            .and_then(|loaded| loaded.rules.as_ref())
+            .is_some_and(|rules| rules.has_optional_key)
+    };
+    for node in survey.cluster.nodes.iter().filter(is_old) {
+        for (name, loaded) in node.types.iter() {
+            let what = if survey.cluster.nodes.iter().any(|other| is_optional_in(other, name)) {
+                format!("fails the inserted jobs of {name}, if its config has a key written `{{name?}}`")
+            } else if loaded.runs && survey.holds.iter().any(|hold| hold.job_type == *name) {
+                format!("starts jobs of {name} in spite of a hold")
+            } else {
+                continue;
+            };
+            let detail = format!("node {} is of an older release, and {what}; upgrade it", node.name);
+            problems.push(Problem::new(ProblemKind::Node, Some(name), Some(&node.host), detail));
+        }
+    }
+    problems
 }

@@ -6,7 +6,7 @@ use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::TypeRules;
 use crate::domain::gate::state::Gates;
 use crate::domain::ids::Token;
-use crate::domain::job::slots::{RunningJob, by_type};
+use crate::domain::job::slots::{SlotUse, by_type};
 use crate::domain::job::state::{Reason, Stage};
 use crate::domain::job::wait::what_opens;
 use crate::domain::schedule::timetable::Timetable;
@@ -39,7 +39,8 @@ pub async fn find(
     let mut suspects = Vec::new();
     for share in shares.values().filter(|share| !share.tallies.is_empty()) {
         let (name, host) = (share.job_type, share.host);
-        let can_start = !survey.paused.contains(name) && survey.cluster.runs(name, host);
+        let is_on_hold = survey.holds.iter().any(|hold| hold.job_type == name && hold.key.is_none());
+        let can_start = !survey.paused.contains(name) && !is_on_hold && survey.cluster.runs(name, host);
         let Some(rules) = survey.rules(name).filter(|_| can_start) else { continue };
         let timetable =
             enabled.get(&(name, host)).or(enabled.get(&(name, None))).map(|schedule| &schedule.timetable);
@@ -140,7 +141,7 @@ impl Suspect<'_> {
         let (gate, now) = (gates.get(job.parked_at.as_ref()?)?, self.survey.now);
         let unchanged_since = match gate.holder_at(now) {
             Some(holder) => self.held_since(holder.token)?,
-            None if self.rules.has_rate_limit => return None,
+            None if self.rules.has_rate_limit || gate.name.is_hold() => return None,
             // A free lock's `expires_at` is when it was last released.
             None if gate.name.is_lock() => gate.expires_at,
             None => self.last_progress().unwrap_or_default(),
@@ -178,7 +179,7 @@ impl Suspect<'_> {
             )
         };
         self.why_no_slot().or_else(|| {
-            if self.tally.count > self.slot_count() && !self.stands_still() {
+            if self.tally.count > self.slot_use().all as i64 && !self.stands_still() {
                 let holders =
                     self.what_takes_the_slots().map(|cause| format!("; {cause}")).unwrap_or_default();
                 return Some(format!("a backlog of {} is due{holders}", counted(self.tally.count, "job")));
@@ -205,18 +206,16 @@ impl Suspect<'_> {
 
     /// Under a backlog of quick jobs, some slots are between two jobs at any moment.
     fn what_takes_the_slots(&self) -> Option<String> {
-        let runners: Vec<_> =
-            self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.id).collect();
-        let holders: Vec<&RunningJob> =
-            self.survey.slots.running.iter().filter(|job| runners.contains(&job.node_id)).collect();
-        let (taken, all) = (holders.len() as i64, self.slot_count());
+        let SlotUse { all, holders, .. } = self.slot_use();
+        let taken = holders.len();
         self.why_no_slot().or_else(|| {
             (2 * taken >= all).then(|| format!("{taken} of {all} slots are taken, by {}", by_type(&holders)))
         })
     }
 
-    fn slot_count(&self) -> i64 {
-        self.survey.cluster.runners(self.share.job_type, self.share.host).map(|it| it.concurrency).sum()
+    fn slot_use(&self) -> SlotUse<'_> {
+        let Share { job_type, host, .. } = *self.share;
+        self.survey.slots.use_by(self.survey.cluster.runners(job_type, host), job_type)
     }
 
     fn why_no_slot(&self) -> Option<String> {

@@ -1,12 +1,13 @@
 //! Starts a command as the leader of its own process group.
 
+use super::pipe::{JobsPipe, NamedPipe, ReplyPipe};
 use super::protocol::{Exit, Spec, Stdio};
 use crate::runner::shortage::is_shortage;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
 use std::ffi::CString;
 use std::io::{self, PipeReader, PipeWriter};
-use std::os::unix::process::CommandExt;
+use std::os::unix::{fs::MetadataExt, process::CommandExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -17,6 +18,29 @@ pub struct Launched {
     pub stdin: Option<PipeWriter>,
     /// stdout and stderr, in the order in which they were written.
     pub output: Option<PipeReader>,
+    pub replies: Option<ReplyPipe>,
+    pub jobs: Option<JobsPipe>,
+    pub folder: Option<Folder>,
+}
+
+/// The working directory, and which folder that path meant just before the start.
+pub struct Folder {
+    path: PathBuf,
+    identity: Option<(u64, u64)>,
+}
+
+impl Folder {
+    fn at(path: PathBuf) -> Self {
+        Self { identity: identity_of(&path), path }
+    }
+
+    pub fn has_moved(&self) -> bool {
+        identity_of(&self.path) != self.identity
+    }
+}
+
+fn identity_of(folder: &Path) -> Option<(u64, u64)> {
+    std::fs::metadata(folder).ok().map(|found| (found.dev(), found.ino()))
 }
 
 pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
@@ -28,12 +52,31 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
     command.args(arguments).process_group(0);
     let user =
         spec.user.as_deref().map(|name| become_user(&mut command, name)).transpose().map_err(refuse)?;
-    let cwd = spec.cwd.as_ref().map(|cwd| with_home(Path::new(cwd), user));
+    let cwd = spec.cwd.as_ref().map(|cwd| with_home(Path::new(cwd), user.as_ref()));
     if let Some(cwd) = &cwd {
         command.current_dir(cwd).env("PWD", cwd);
     }
     command.envs(spec.env.iter().map(|(name, value)| (name, value)));
-    start(command, &spec.stdio).map_err(|error| match cwd.filter(|cwd| !cwd.is_dir()) {
+    let is_worker = spec.pipes.jobs.is_some();
+    let mut add_pipe = |variable, path: &Option<PathBuf>| {
+        let Some(path) = path else { return Ok(None) };
+        match NamedPipe::create(path, user.as_ref()) {
+            Ok(pipe) => {
+                command.env(variable, pipe.path());
+                Ok(Some(pipe))
+            }
+            Err(error) if is_worker || is_shortage(&error) => {
+                Err(Exit::PutOff(format!("cannot make the pipe {}: {error}", path.display())))
+            }
+            // Most commands never reply, so they must run on a host with no writable TMPDIR too.
+            Err(_) => Ok(None),
+        }
+    };
+    let replies = add_pipe("CRONCE_REPLY", &spec.pipes.reply)?.map(ReplyPipe::new);
+    let jobs = add_pipe("CRONCE_JOBS", &spec.pipes.jobs)?.map(JobsPipe::new);
+    let folder = cwd.clone().filter(|_| is_worker).map(Folder::at);
+    let started = start(command, &spec.stdio).map(|started| Launched { replies, jobs, folder, ..started });
+    started.map_err(|error| match cwd.filter(|cwd| !cwd.is_dir()) {
         _ if is_shortage(&error) => Exit::PutOff(format!("cannot start a process: {error}")),
         Some(cwd) => refuse(format!("the working directory {} is not a folder that exists", cwd.display())),
         None => {
@@ -44,9 +87,9 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
 }
 
 /// Expands a leading `~`. Services' accounts often have no home folder, and cron runs their jobs all the same.
-fn with_home(cwd: &Path, user: Option<User>) -> PathBuf {
+fn with_home(cwd: &Path, user: Option<&User>) -> PathBuf {
     let Ok(rest) = cwd.strip_prefix("~") else { return cwd.to_owned() };
-    let home = user.map(|user| user.dir).or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
+    let home = user.map(|user| user.dir.clone()).or_else(std::env::home_dir).unwrap_or_else(|| "/".into());
     if rest.as_os_str().is_empty() && !home.is_dir() {
         return "/".into();
     }
@@ -63,7 +106,8 @@ fn start(mut command: Command, stdio: &Stdio) -> io::Result<Launched> {
         stdin = Some(our_stdin);
         output = Some(our_output);
     }
-    Ok(Launched { pid: Pid::from_raw(command.spawn()?.id() as i32), stdin, output })
+    let pid = Pid::from_raw(command.spawn()?.id() as i32);
+    Ok(Launched { pid, stdin, output, replies: None, jobs: None, folder: None })
 }
 
 /// Gives the command the user's ids, groups and a login's environment.

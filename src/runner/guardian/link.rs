@@ -60,14 +60,15 @@ impl Link {
         Ok(())
     }
 
-    pub fn take_order(&mut self) -> io::Result<Option<Order>> {
-        Ok(frame::decode(&mut self.inbox)?.map(|(order, _)| order))
+    /// An order that has arrived, with the bytes that follow it.
+    pub fn take_order(&mut self) -> io::Result<Option<(Order, Vec<u8>)>> {
+        frame::decode(&mut self.inbox)
     }
 
     /// Waits for an order; `None` once the node has gone.
     pub fn next_order(&mut self) -> io::Result<Option<Order>> {
         while !self.is_closed() {
-            if let Some(order) = self.take_order()? {
+            if let Some((order, _)) = self.take_order()? {
                 return Ok(Some(order));
             }
             self.wait([], None)?;

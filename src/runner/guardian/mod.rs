@@ -1,16 +1,23 @@
-//! The guardian: a process that runs one command at a time for a node, and kills the command's whole tree
-//! when the node dies or its lease runs out. A killed or frozen node cannot do that itself.
+//! The guardian: a process that runs one command at a time for a node, or one process of a worker. It kills the
+//! whole tree when the node dies or its lease runs out. A killed or frozen node cannot do that itself.
 //!
 //! It is a subreaper, so even a daemon that calls `setsid` stays its descendant. It never blocks on the node.
 
+mod attempt;
 pub mod frame;
 mod launch;
 mod link;
+mod pipe;
+mod process_tree;
 pub mod protocol;
+mod serve;
 mod watch;
+
+pub use serve::SETTLED_AFTER;
 
 use super::children::Children;
 use super::presence::Presence;
+use attempt::Attempt;
 use link::Link;
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -33,7 +40,8 @@ pub(super) async fn spawn(
     let mut command = Children::helper(NAME);
     command.arg(children.open_files.to_string());
     if !inherits_stdio {
-        command.env_remove("CRONCE_TICK");
+        // The node may itself be a job of another.
+        command.env_remove("CRONCE_TICK").env_remove("CRONCE_REPLY").env_remove("CRONCE_JOBS");
         command.stdin(process::Stdio::null()).stdout(process::Stdio::null()).stderr(process::Stdio::null());
     }
     let start = move || {
@@ -57,9 +65,13 @@ pub fn main() -> io::Result<()> {
     setrlimit(Resource::RLIMIT_NOFILE, hard_limit.min(*open_files), hard_limit)?;
     link.say_ready();
     while let Some(order) = link.next_order()? {
-        // Any other order was meant for a command that has since ended.
-        let Order::Run(spec, deadline) = order else { continue };
-        if let Some(kept) = watch::run(&mut link, spec, deadline)? {
+        let kept = match order {
+            Order::Run { spec, job, deadline } => watch::run(&mut link, spec, Attempt::new(job, deadline))?,
+            Order::Serve(spec, limits) => return serve::serve(&mut link, spec, limits),
+            // It was meant for a command that has since ended.
+            _ => None,
+        };
+        if let Some(kept) = kept {
             link.flush()?;
             drop(presence);
             return kept.outlive(link);

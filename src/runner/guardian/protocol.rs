@@ -1,8 +1,9 @@
 //! What a node and its guardians say to each other.
 
-use crate::domain::uptime::Uptime;
+use crate::domain::job::reply::{Progress, Reply};
+use crate::domain::{ids::JobId, job::worker::ProcessLimits, uptime::Uptime};
 use serde::{Deserialize, Serialize};
-use std::{ffi::OsString, time::Duration};
+use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 #[derive(Serialize, Deserialize)]
 pub struct Spec {
@@ -14,6 +15,7 @@ pub struct Spec {
     pub stdio: Stdio,
     pub keep_children: bool,
     pub kill_grace: Duration,
+    pub pipes: Pipes,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -22,20 +24,43 @@ pub enum Stdio {
     Inherited,
 }
 
+/// The named pipes that the guardian is to make. The node names them, so that it can delete them if the guardian dies.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Pipes {
+    pub reply: Option<PathBuf>,
+    pub jobs: Option<PathBuf>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    Run(Spec, Uptime),
+    Run {
+        spec: Spec,
+        job: Option<JobId>,
+        deadline: Uptime,
+    },
+    /// Start a worker's process. The guardian then has no other command for the rest of its life.
+    Serve(Spec, ProcessLimits),
+    /// Give the worker a job, whose line follows in the same frame.
+    Job {
+        job: JobId,
+        deadline: Uptime,
+    },
+    /// End the worker's process, which has no job.
+    Retire,
     Deadline(Uptime),
     /// SIGTERM to the tree, and SIGKILL after the grace. It may carry a new deadline.
     Stop(Option<Uptime>),
     Signal(i32),
 }
 
-/// A guardian's news of its command. The output kept so far follows it in the same frame.
-#[derive(Serialize, Deserialize)]
+/// A guardian's news of its attempt. The output kept so far follows it in the same frame.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Notice {
     pub printed: u64,
+    pub progress: Progress,
     pub end: Option<ExitNotice>,
+    /// Set if a worker's process has entered another phase.
+    pub phase: Option<ProcessPhase>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,10 +69,11 @@ pub struct ExitNotice {
     pub was_stopped: bool,
     /// False if the guardian is to exit, or must stay with children that `keep_children` left running.
     pub is_reusable: bool,
+    pub reply: Reply,
 }
 
-/// How a command ended.
-#[derive(Debug, Serialize, Deserialize)]
+/// How a command, or a worker's job, ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Exit {
     Code(i32),
     Signal(i32),
@@ -55,4 +81,45 @@ pub enum Exit {
     NotStarted(i32, String),
     /// It did not start through no fault of its own, and may well start later or on another node.
     PutOff(String),
+    /// The worker said `done`.
+    Done,
+}
+
+/// Where a worker's process stands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ProcessPhase {
+    /// It has not said `ready` since its start or its last job.
+    #[default]
+    Starting,
+    Ready,
+    Busy,
+    /// It gets no more jobs.
+    Leaving,
+    /// Its whole tree is dead.
+    Gone {
+        /// Set if it could not get to work, with what it printed.
+        failure: Option<String>,
+    },
+}
+
+impl Exit {
+    /// `exit code 3` or `killed by SIGKILL`.
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Code(code) => format!("exit code {code}"),
+            Self::Signal(number) => match nix::sys::signal::Signal::try_from(*number) {
+                Ok(signal) => format!("killed by {signal}"),
+                Err(_) => format!("killed by signal {number}"),
+            },
+            Self::NotStarted(_, cause) | Self::PutOff(cause) => cause.clone(),
+            Self::Done => "done".to_owned(),
+        }
+    }
+}
+
+impl ExitNotice {
+    /// For an attempt that did not start.
+    pub fn unstarted(exit: Exit, is_reusable: bool) -> Self {
+        Self { exit, was_stopped: false, is_reusable, reply: Reply::default() }
+    }
 }

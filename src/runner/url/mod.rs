@@ -6,11 +6,12 @@ mod request;
 use super::orders::{Orders, sleep_until};
 use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
-use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
-use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
+use crate::domain::job::reply::{MOST_OBJECT_BYTES, Reply};
+use crate::domain::job::{attempt::ClaimedJob, judge::judge, result::AttemptResult};
+use crate::domain::{job::output::Output, job::state::Outcome, secret::Secret, tls, uptime::Uptime};
 use connections::{AnyError, Connections, NotConnected, Request};
 use http::StatusCode;
-use http::header::{CONTENT_LENGTH, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
 use http_body_util::BodyExt;
 use jiff::fmt::rfc2822::DateTimeParser;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -22,12 +23,23 @@ pub struct Client {
     connections: Connections,
 }
 
-/// As much of a reply as has come.
+/// As much of a response as has come.
 #[derive(Default)]
-struct Reply {
+struct Response {
     status: Option<StatusCode>,
     retry_after: Option<Duration>,
     body: Output,
+    /// The whole body, up to just past the limit, if it is a reply for cronce.
+    reply: Option<Vec<u8>>,
+}
+
+impl Response {
+    fn push(&mut self, bytes: &[u8]) {
+        self.body.push(bytes);
+        if let Some(reply) = self.reply.as_mut().filter(|reply| reply.len() <= MOST_OBJECT_BYTES) {
+            reply.extend(bytes);
+        }
+    }
 }
 
 impl Client {
@@ -44,10 +56,10 @@ impl Client {
             Ok(request) => request,
             Err(problem) => return AttemptResult::failed(problem),
         };
-        let mut reply = Reply::default();
+        let mut response = Response::default();
         // A server may send its status and go on working, so only a reply that has ended can be a success.
         let ended = {
-            let mut sending = std::pin::pin!(self.send(action, request, &mut reply));
+            let mut sending = std::pin::pin!(self.send(action, request, &mut response));
             loop {
                 let Orders { deadline, stop } = *orders.borrow_and_update();
                 let timed_out = timeout.filter(|timeout| timeout.has_passed()).map(|_| Outcome::TimedOut);
@@ -62,30 +74,50 @@ impl Client {
                 }
             }
         };
-        let result = match (ended, reply.status.filter(|status| !status.is_success())) {
+        let is_whole = matches!(ended, Ok(Ok(())));
+        let result = match (ended, response.status.filter(|status| !status.is_success())) {
             (Err(stopped), _) => AttemptResult::new(stopped, None),
-            (Ok(_), Some(status)) => {
-                AttemptResult { retry_after: reply.retry_after, ..refusal(action, status, sends_null, job) }
-            }
-            (Ok(Err(error)), None) => failure(action, reply.status, &*error),
+            (Ok(_), Some(status)) => refusal(action, status, sends_null, job),
+            (Ok(Err(error)), None) => failure(action, response.status, &*error),
             (Ok(Ok(())), None) => AttemptResult::new(Outcome::Succeeded, None),
         };
-        for secret in &action.masked {
-            reply.body.mask(secret.expose().as_bytes());
+        let mut reply = Reply::default();
+        if let Some(object) = response.reply.filter(|_| is_whole) {
+            reply.read(&object, Some(job.id));
         }
-        let http_status = reply.status.map(|status| status.as_u16().into());
-        AttemptResult { output: Some(reply.body), http_status, ..result }
+        for secret in action.masked.iter().map(Secret::expose) {
+            response.body.mask(secret.as_bytes());
+            for text in
+                [&mut reply.error, &mut reply.fault, &mut reply.progress.message].into_iter().flatten()
+            {
+                *text = text.replace(secret, &"*".repeat(secret.len()));
+            }
+        }
+        let http_status = response.status.map(|status| status.as_u16().into());
+        let ran = AttemptResult {
+            output: Some(response.body),
+            http_status,
+            retry_after: response.retry_after,
+            ..result
+        };
+        judge(ran, reply, job)
     }
 
-    async fn send(&self, action: &UrlAction, request: Request, reply: &mut Reply) -> Result<(), AnyError> {
+    async fn send(
+        &self,
+        action: &UrlAction,
+        request: Request,
+        response: &mut Response,
+    ) -> Result<(), AnyError> {
         let (head, mut body) = self.connections.send(action, request).await?.into_parts();
-        reply.status = Some(head.status);
-        reply.retry_after = retry_after(&head.headers);
+        response.status = Some(head.status);
+        response.retry_after = retry_after(&head.headers);
+        response.reply = is_reply_for_cronce(&head.headers).then(Vec::new);
         let ends_with_connection =
             ![CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|it| head.headers.contains_key(it));
         while let Some(frame) = body.frame().await {
             match frame {
-                Ok(frame) => reply.body.push(frame.data_ref().map_or(&[], |bytes| bytes)),
+                Ok(frame) => response.push(frame.data_ref().map_or(&[], |bytes| bytes)),
                 // Many servers close a connection without TLS's closing message, and curl accepts that too.
                 Err(error) if ends_with_connection && is_early_end(&error) => break,
                 Err(error) => return Err(error.into()),
@@ -93,6 +125,11 @@ impl Client {
         }
         Ok(())
     }
+}
+
+fn is_reply_for_cronce(headers: &HeaderMap) -> bool {
+    let media_type = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    media_type.is_some_and(|it| it.trim().eq_ignore_ascii_case("application/vnd.cronce+json"))
 }
 
 fn is_early_end(error: &hyper::Error) -> bool {

@@ -71,7 +71,6 @@ pub async fn paused_types(db: &Session) -> Result<HashSet<String>> {
     Ok(names.into_iter().map(|name| name.0).collect())
 }
 
-/// A condition for a claim, so that a pause holds from its commit even on a node that has not heard of it.
 pub fn is_not_paused(db: &Session, job_type: &str) -> Expr {
     let paused = db.select(Types).filter(is_named(job_type)).filter(Column::Paused.eq(Flag::Yes));
     Expr::not_exists(paused.expr(literal(1)).into_query())

@@ -3,7 +3,7 @@
 
 use super::lock_order::{StartableJobs, oldest_at_lock_keys, turn_at_lock_key, turn_at_overlap_lock};
 use super::parking::unpark;
-use super::rows::{clock_and_fence_floor, create_and_lock_gates, save_and_announce_gates};
+use super::rows::{clock_and_fence_floor, create_gates, lock_gates, save_and_announce_gates};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::check::{Candidate, CheckedGate, Decision, GateCheck, GateFacts, JobFacts};
 use crate::domain::gate::{grant::RedisGrant, name::GateName, state::Gates};
@@ -76,9 +76,11 @@ impl DispatcherStore {
                 let chosen = choose_candidates(tx, answered);
                 let candidates =
                     || answered.iter().map(|it| &it.candidate).filter(|it| chosen.contains(&it.id));
-                let names: BTreeSet<GateName> =
+                let mut names: BTreeSet<GateName> =
                     candidates().flat_map(|it| it.gates.iter().cloned()).collect();
-                let mut gates = create_and_lock_gates(tx, &names).await?;
+                create_gates(tx, &names).await?;
+                names.extend(candidates().map(Candidate::hold));
+                let mut gates = lock_gates(tx, &names).await?;
                 let (now, fence_floor) = clock_and_fence_floor(tx).await?;
                 keep_locks_awaiting_recovery(tx, &mut gates, now).await?;
                 let rows = lock_or_skip_jobs(tx, chosen.iter().copied()).await?;
@@ -107,7 +109,7 @@ fn choose_candidates(tx: &Tx, answered: &[AnsweredCandidate]) -> HashSet<JobId> 
     let held = tx.shared.held_gates.names();
     let may_be_tried = |candidate: &&Candidate| {
         !tx.shared.set_aside.has_whole_type(&candidate.job_type.name)
-            && !candidate.gates.iter().any(|gate| held.contains(gate))
+            && !candidate.gates.iter().chain([&candidate.hold()]).any(|gate| held.contains(gate))
     };
     let candidates = answered.iter().map(|it| &it.candidate).filter(may_be_tried);
     tx.choose(candidates.map(|candidate| candidate.id)).into_iter().collect()
@@ -244,13 +246,13 @@ async fn carry_out_decisions(
 
 /// Parking needs no slot, so a backlog behind a closed gate is cleared out of the queue in large steps.
 async fn park_runners_up(tx: &Tx, check: &GateCheck<'_>, runners_up: &[Candidate]) -> Result<()> {
-    let mut closed_gates: HashMap<JobId, &GateName> =
+    let mut closed_gates: HashMap<JobId, GateName> =
         runners_up.iter().filter_map(|job| Some((job.id, check.known_closed_gate(job)?))).collect();
     let rows = lock_or_skip_jobs(tx, closed_gates.keys().copied()).await?;
     let moves = rows
         .iter()
         .filter(|row| row.is_due())
-        .filter_map(|row| Some(park(row, closed_gates.remove(&row.id)?.clone())));
+        .filter_map(|row| Some(park(row, closed_gates.remove(&row.id)?)));
     move_jobs(tx, moves).await
 }
 

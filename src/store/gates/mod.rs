@@ -2,6 +2,7 @@
 
 pub mod claim;
 pub mod held;
+pub mod holds;
 pub mod lock_order;
 pub mod locks;
 pub mod parking;

@@ -19,12 +19,13 @@ use std::{collections::BTreeSet, time::Duration};
 const MOST_GATES_AT_ONCE: u64 = 128;
 /// How long a lock key waits if no node could start any of its jobs. A resume or a new node ends the wait.
 const WAIT_IF_NONE_CAN_START: Duration = Duration::from_secs(60);
-
+/// Once a hold has ended, all its jobs may start, so they are unparked in large steps.
+const UNPARKED_AFTER_HOLD: usize = 512;
 /// A gate whose row is locked stays due, so without a pause the node would spin on it.
 const WAIT_FOR_LOCKED_ROW: Duration = Duration::from_millis(50);
 
 impl DispatcherStore {
-    /// Unparks one job at each gate that is due and not held. Returns when the next gate is due.
+    /// Unparks the next job at each gate that is due and not held. Returns when the next gate is due.
     pub async fn unpark_due(&self) -> Result<Option<Time>> {
         self.db
             .write_setting_aside(async |tx| {
@@ -43,6 +44,9 @@ impl DispatcherStore {
                 for gate in gates.values_mut() {
                     if gate.is_held(tx.now) {
                         gate.unpark_at = Some(gate.next_look_while_held(tx.now));
+                    } else if gate.name.is_hold() {
+                        unpark(tx, gate, UNPARKED_AFTER_HOLD, &mut startable).await?;
+                        gate.unpark_at = gate.unpark_at.map(|_| tx.now + WAIT_FOR_LOCKED_ROW);
                     } else {
                         unpark(tx, gate, 1, &mut startable).await?;
                     }

@@ -78,11 +78,15 @@ pub async fn lock_or_skip_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<G
 
 /// Like [`lock_gates`], but makes those that do not exist.
 pub async fn create_and_lock_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<Gates> {
+    create_gates(tx, names).await?;
+    lock_gates(tx, names).await
+}
+
+pub async fn create_gates(tx: &Tx, names: &BTreeSet<GateName>) -> Result<()> {
     let rows = names
         .iter()
         .map(|name| cron_locks::ActiveModel { name: Set(gate_bytes(name)), ..Default::default() });
-    note_if_held(tx, names, insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await)?;
-    lock_gates(tx, names).await
+    note_if_held(tx, names, insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await)
 }
 
 /// Writes the gates, and tells the nodes when the first of them is due to unpark a job.

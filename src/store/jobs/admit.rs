@@ -7,7 +7,7 @@ use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, not_set_aside_in, payload_size};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::JobType;
-use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, NewJob, When};
+use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, MAX_LABEL_BYTES, NewJob, When};
 use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
 use crate::domain::job::{state::Stage, template::MAX_KEY_BYTES};
 use crate::domain::queue::head::TypedHead;
@@ -42,6 +42,7 @@ struct Inserted {
     /// Unix seconds.
     run_at: Option<Number>,
     idempotency_key: Option<Text>,
+    label: Option<Text>,
 }
 
 impl DispatcherStore {
@@ -155,7 +156,8 @@ async fn read_inserted(tx: &Tx, rows: &[JobRow]) -> Result<HashMap<JobId, Insert
         .column_as(cut_to(tx.dialect.to_bytes(Column::Payload), MOST_PAYLOAD_READ), "payload")
         // SQLite cuts an empty blob to null, so null alone would not tell that from no payload.
         .column_as(Column::Payload.is_not_null(), "has_payload")
-        .column_as(cut_to(Column::IdempotencyKey.into_expr(), MAX_KEY_BYTES + 1), "idempotency_key");
+        .column_as(cut_to(Column::IdempotencyKey.into_expr(), MAX_KEY_BYTES + 1), "idempotency_key")
+        .column_as(cut_to(Column::Label.into_expr(), MAX_LABEL_BYTES + 1), "label");
     let inserted: Vec<Inserted> = tx.fetch(query.as_query()).await?;
     Ok(inserted.into_iter().map(|row| (row.id, row)).collect())
 }
@@ -172,5 +174,6 @@ fn new_job(job_type: &Arc<JobType>, row: &JobRow, inserted: Inserted) -> Result<
     };
     let priority = row.priority.map(|priority| priority.0);
     let idempotency_key = inserted.idempotency_key.map(|key| key.0);
-    NewJob::new(job_type, EnqueueRequest { payload, when, priority, idempotency_key })
+    let label = inserted.label.map(|label| label.0);
+    NewJob::new(job_type, EnqueueRequest { payload, when, priority, idempotency_key, label })
 }

@@ -4,6 +4,7 @@
 use super::end::{EndingJob, end_jobs, succeed_directly};
 use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, lock_jobs};
+use super::snooze::{read_snoozes, trim_history};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::retry::RetryDecision;
@@ -13,7 +14,7 @@ use crate::domain::queue::placement::Placement;
 use crate::domain::{time::Time, words::printable};
 use crate::store::db::batch::{fitting, insert_all, update_statement};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
-use crate::store::gates::release::leave_gates;
+use crate::store::gates::{holds::begin_holds, release::leave_gates};
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
 use sea_orm::sea_query::OnConflict;
@@ -86,8 +87,7 @@ impl<'a> Completion<'a> {
     pub fn direct_updates(&self, db: &Session) -> impl Iterator<Item = Result<UpdateMany<Jobs>>> {
         let mut rest = &self.direct[..];
         std::iter::from_fn(move || {
-            let sizes =
-                rest.iter().map(|attempt| attempt.result.output.as_ref().map_or(0, |it| it.kept().len()));
+            let sizes = rest.iter().map(|attempt| attempt.result.stored_bytes());
             let batch = rest.split_off(..fitting(sizes))?;
             let still_ours = db.is_among(Column::Token, batch.iter().map(|attempt| attempt.job.token));
             Some(
@@ -115,6 +115,8 @@ fn write_results(db: &Session, batch: &[&FinishedAttempt]) -> Result<UpdateMany<
 /// is given back instead.
 pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<()> {
     let saved_outputs = read_saved_outputs(tx, &attempts).await?;
+    let snoozes =
+        read_snoozes(tx, attempts.iter().filter(|it| it.result.snooze.is_some()).map(|it| it.row.id)).await?;
     let (mut history, mut retries, mut endings) = (Vec::new(), Vec::new(), Vec::new());
     for attempt in &attempts {
         let LockedAttempt { row, result, policy, finished_at } = *attempt;
@@ -135,22 +137,30 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
         }
         let output = result.output.as_ref().or(saved_outputs.get(&row.id));
         // A success stays on the job's own row, so that most jobs need only one row.
-        let also = if result.outcome == Outcome::Succeeded {
+        let mut also = if result.outcome == Outcome::Succeeded {
             success_columns(result, output)
         } else {
             history.push(history_row(attempt, output));
-            without_attempt()
+            jobs::ActiveModel { progress: Set(result.progress.stored()), ..without_attempt() }
         };
-        match policy.retry.decide(result, row.attempt_count(), row.cancel_requested == Flag::Yes) {
+        let earlier_snoozes = snoozes.get(&row.id);
+        let snoozed_for = earlier_snoozes.map(|it| it.lasted_until(finished_at)).unwrap_or_default();
+        match policy.retry.decide(result, row.attempt_count(), snoozed_for, row.cancel_requested == Flag::Yes)
+        {
             RetryDecision::End(end) => {
                 endings.push(EndingJob { row, end, at: finished_at, policy: Some(policy), also })
             }
             RetryDecision::RetryIn(wait) => {
                 // `start_within` limits only the first start.
                 let mut to = Placement { has_start_by: false, ..row.placement() };
-                // With no wait, the job keeps its rank in the queue and its turn at its lock.
-                if !wait.is_zero() {
+                // With no wait, a failed job keeps its rank in the queue and its turn at its lock. One that snoozes
+                // makes way for the others.
+                if !wait.is_zero() || earlier_snoozes.is_some() {
                     to.ready_at = finished_at + wait;
+                }
+                match earlier_snoozes {
+                    Some(earlier) => also = earlier.with_one_more(row, finished_at, also),
+                    None => also.progress = Set(None),
                 }
                 retries.push(Move {
                     id: row.id,
@@ -161,9 +171,13 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
         }
     }
     insert_all(tx, history, overwrite_history()).await?;
+    trim_history(tx, &snoozes).await?;
     move_jobs(tx, retries).await?;
     // An end may lock its type's row. Nodes of every release lock the gates' rows first, or they would deadlock.
     leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await?;
+    let holds =
+        attempts.iter().filter_map(|it| Some((it.result.snooze.as_ref()?.hold.as_ref()?, it.finished_at)));
+    begin_holds(tx, holds.collect()).await?;
     end_jobs(tx, endings).await
 }
 
@@ -202,6 +216,8 @@ fn success_columns(result: &AttemptResult, output: Option<&Output>) -> jobs::Act
         http_status: Set(result.http_status),
         output: Set(output.map(Output::kept).filter(|kept| !kept.is_empty()).map(<[u8]>::to_vec)),
         output_bytes: Set(output.map_or(0, |output| output.total() as i64)),
+        progress: Set(result.progress.stored()),
+        result: Set(result.value.clone()),
         ..without_lease()
     }
 }

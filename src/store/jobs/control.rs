@@ -14,6 +14,7 @@ use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, tr
 use crate::store::parts::OpsStore;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
+use migration::FORMAT_WITH_REPLIES;
 use sea_orm::{
     ActiveValue::NotSet, ActiveValue::Set, ColumnTrait, DbErr, QueryFilter, QuerySelect, QueryTrait,
 };
@@ -107,7 +108,7 @@ async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
     }
     let (mut moves, mut never_admitted) = (Vec::new(), Vec::new());
     for &row in rows {
-        let also = jobs::ActiveModel {
+        let mut also = jobs::ActiveModel {
             attempts_forgiven: Set(row.attempts),
             cancel_requested: Set(Flag::No),
             finished_at: Set(None),
@@ -118,6 +119,12 @@ async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
             started_under: NotSet,
             ..without_attempt()
         };
+        if tx.has_format(FORMAT_WITH_REPLIES) {
+            also.snoozes = Set(None);
+            also.snoozed_since = Set(None);
+            also.progress = Set(None);
+            also.result = Set(None);
+        }
         match row.ready_at {
             Some(_) => {
                 moves.push(Move { id: row.id, to: Placement { ready_at: tx.now, ..row.placement() }, also })

@@ -12,6 +12,7 @@ use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction:
 use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::OpsStore;
 use entity::jobs;
+use migration::FORMAT_WITH_REPLIES;
 use sea_orm::ActiveValue::Set;
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -86,6 +87,9 @@ async fn would_starve_leases(tx: &Tx, began: Uptime) -> Result<bool> {
 }
 
 pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
+    if !tx.has_format(FORMAT_WITH_REPLIES) && jobs.iter().any(|job| job.label.is_some()) {
+        return Err(StoreError::Outdated);
+    }
     let originals = find_originals(tx, jobs).await?;
     let fresh = || jobs.iter().zip(&originals).filter(|(_, original)| original.is_none()).map(|(job, _)| job);
     let placed = place_new_jobs(fresh(), &tx.shared.held_gates.names(), tx.now);

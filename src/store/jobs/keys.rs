@@ -142,6 +142,7 @@ pub fn key_columns(tx: &Tx, job: &NewJob) -> jobs::ActiveModel {
     let unique_key = unique_slot(job).map(<[u8]>::to_vec);
     jobs::ActiveModel {
         priority: Set(Some(job.priority)),
+        label: Set(job.label.clone().map(Text)),
         idempotency_key: Set(Some(Text(job.idempotency_key.clone().unwrap_or_else(random_uuid)))),
         idempotency_slot: Set(job.idempotency_slot().map(String::into_bytes)),
         webhook_id: Set(has_webhook_id.then(random_uuid)),

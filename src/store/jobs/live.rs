@@ -1,7 +1,7 @@
-//! What passes between a running attempt and its row: output one way, and cancels the other.
+//! What passes between a running attempt and its row: output and progress one way, and cancels the other.
 
 use crate::domain::ids::{JobId, Token};
-use crate::domain::job::output::Output;
+use crate::domain::job::{output::Output, reply::Progress};
 use crate::store::db::error::Result;
 use crate::store::parts::WorkerStore;
 use entity::Flag;
@@ -16,13 +16,20 @@ struct Cancelled {
 
 impl WorkerStore {
     /// Does nothing if the token is no longer on the job.
-    pub async fn save_output(&self, id: JobId, token: Token, output: &Output) -> Result<()> {
+    pub async fn save_live(
+        &self,
+        id: JobId,
+        token: Token,
+        output: &Output,
+        progress: &Progress,
+    ) -> Result<()> {
         self.db
             .impatient()
             .write_each(async |db| {
                 let columns = jobs::ActiveModel {
                     output: Set(Some(output.kept().to_vec())),
                     output_bytes: Set(output.total() as i64),
+                    progress: Set(progress.stored()),
                     ..Default::default()
                 };
                 let update =

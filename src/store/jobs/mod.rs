@@ -28,4 +28,5 @@ pub mod recover;
 pub mod renew;
 pub mod rows;
 pub mod save_apart;
+pub mod snooze;
 pub mod start;

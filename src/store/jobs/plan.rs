@@ -1,8 +1,9 @@
 //! Reads the first jobs at several heads, without locking any, so that free slots can be shared among them.
 
 use super::rows::{from_head, may_run_on, not_set_aside_in, payload_size};
+use super::start::may_start;
 use crate::domain::gate::name::GateName;
-use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob};
+use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::queue::rank::Rank;
 use crate::domain::{ids::JobId, time::Time};
@@ -25,22 +26,24 @@ struct QueuedRow {
 }
 
 impl DispatcherStore {
-    /// Plans `slots` starts on `host`. At each gated head it also reads up to `runners_up` further jobs.
+    /// Plans the starts that fill `vacancies` on `host`. At each gated head it also reads up to `runners_up` further jobs.
     pub async fn plan(
         &self,
         heads: &[TypedHead],
-        slots: usize,
+        vacancies: &Vacancies,
         runners_up: usize,
         host: &str,
     ) -> Result<ClaimPlan> {
-        if let Some(plan) = ClaimPlan::without_reading(heads, slots) {
+        if let Some(plan) = ClaimPlan::without_reading(heads, vacancies) {
             return Ok(plan);
         }
         let rows: Vec<QueuedRow> = self
             .db
             .read(async |db| {
                 let at_head = |(position, head): (usize, &TypedHead)| {
-                    let count = slots + 1 + if head.needs_gated_claim() { runners_up } else { 0 };
+                    let count = vacancies.for_type(&head.job_type)
+                        + 1
+                        + if head.needs_gated_claim() { runners_up } else { 0 };
                     let position = db.dialect.to_i64(literal(position as i64));
                     first_jobs(db, head, host).column_as(position, "head").limit(count as u64)
                 };
@@ -55,7 +58,22 @@ impl DispatcherStore {
             lock: row.lock_key,
             limit: row.limit_key,
         });
-        Ok(ClaimPlan::share_slots(heads, jobs.collect(), slots, host))
+        Ok(ClaimPlan::share_slots(heads, jobs.collect(), vacancies.clone(), host))
+    }
+
+    /// How many jobs could start at each head, up to `most`.
+    pub async fn count_at_heads(&self, heads: &[TypedHead], most: usize, host: &str) -> Result<Vec<usize>> {
+        self.db
+            .read(async |db| {
+                let mut counts = Vec::new();
+                for TypedHead { head, .. } in heads {
+                    let startable =
+                        from_head(db, head).filter(may_run_on(host)).filter(may_start(db, &head.job_type));
+                    counts.push(db.column::<JobId, _>(startable.limit(most as u64), Column::Id).await?.len());
+                }
+                Ok(counts)
+            })
+            .await
     }
 }
 

@@ -103,7 +103,12 @@ pub fn cut_to(text: Expr, length: usize) -> Expr {
 
 /// The size of the payload in bytes.
 pub fn payload_size(dialect: Dialect) -> Expr {
-    let size = Func::cust("octet_length").arg(Column::Payload.into_expr());
+    size_of_text(dialect, Column::Payload.into_expr())
+}
+
+/// In bytes, and 0 for null.
+pub fn size_of_text(dialect: Dialect, text: Expr) -> Expr {
+    let size = Func::cust("octet_length").arg(text);
     dialect.to_i64(Func::coalesce([size.into(), literal(0)]).into())
 }
 

@@ -6,7 +6,7 @@ use crate::domain::gate::name::GateName;
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{FinishedAttempt, GIVE_UP_RESULT_AFTER};
 use crate::domain::job::job_type::Policy;
-use crate::domain::job::{output::Output, result::AttemptResult, retry::RetryRule};
+use crate::domain::job::{output::Output, reply::Progress, result::AttemptResult, retry::RetryRule};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{sift::sift, transaction::Tx};
 use crate::store::parts::DispatcherStore;
@@ -110,6 +110,7 @@ fn lesser_results(attempt: &FinishedAttempt, refusal: &StoreError) -> [(AttemptR
     let without_text = AttemptResult {
         output: Some(note.clone()),
         error: result.error.as_deref().map(ascii),
+        progress: Progress::default(),
         ..result.clone()
     };
     let error = format!("its result ({}) could not be saved: {refusal}", result.outcome);

@@ -12,20 +12,24 @@ use crate::store::cluster::types::is_not_paused;
 use crate::store::db::dialect::{Dialect, literal, unindexed};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, transaction::Tx};
+use crate::store::gates::holds::is_not_on_hold;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, Text};
 use sea_orm::sea_query::extension::postgres::PgFunc;
 use sea_orm::sea_query::{Expr, ExprTrait, Func, Query, UpdateStatement};
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait, Select, UpdateMany,
-    Value,
+    ActiveValue::Set, ColumnTrait, Condition, FromQueryResult, QueryFilter, QuerySelect, QueryTrait, Select,
+    UpdateMany, Value,
 };
 use std::{collections::HashMap, sync::Arc};
 
-const STARTED_COLUMNS: [Column; 9] = [
+const STARTED_COLUMNS: [Column; 12] = [
     Column::Id,
     Column::Place,
     Column::Attempts,
+    Column::AttemptsForgiven,
+    Column::Snoozes,
+    Column::Label,
     Column::Fence,
     Column::Payload,
     Column::IdempotencyKey,
@@ -40,6 +44,9 @@ pub struct StartedRow {
     id: JobId,
     place: i64,
     attempts: i64,
+    attempts_forgiven: i64,
+    snoozes: Option<i64>,
+    label: Option<Text>,
     fence: Fence,
     payload: Option<Text>,
     idempotency_key: Text,
@@ -72,6 +79,9 @@ impl StartedRow {
             job_type: job_type.clone(),
             token: claim.token(self.id),
             attempt: self.attempts,
+            attempts_spent: self.attempts - self.attempts_forgiven,
+            snoozes: self.snoozes.unwrap_or(0),
+            label: self.label.map(|label| label.0),
             fence: self.fence,
             payload_bytes: payload.len(),
             payload,
@@ -244,9 +254,13 @@ fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Job
     let head = Head { rank: wanted.from, job_type: wanted.job_type.name.clone(), stage: Stage::Ready };
     from_head(db, &head)
         .filter(may_run_on(&claimer.node.host))
-        .filter(is_not_paused(db, &head.job_type))
-        .filter(not_set_aside_in(db, &head.job_type))
+        .filter(may_start(db, &head.job_type))
         .limit(wanted.count as u64)
+}
+
+/// The claim itself checks for a pause and a hold, so that both apply even on a node that has not heard of them.
+pub fn may_start(db: &Session, job_type: &str) -> Condition {
+    not_set_aside_in(db, job_type).add(is_not_paused(db, job_type)).add(is_not_on_hold(db, job_type))
 }
 
 fn start_as_plain(db: &Session, job_type: &JobType, claimer: Claimer) -> UpdateMany<Jobs> {

@@ -1,15 +1,15 @@
-//! Counts and summaries. All but those by host are read from the index of stages alone.
+//! Counts and summaries. Nearly all are read from the index of stages alone.
 
 use crate::domain::ids::JobId;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::rank::PLACES_PER_PRIORITY;
-use crate::domain::time::{Time, millis};
-use crate::store::db::{dialect::literal, error::Result};
+use crate::domain::time::{Time, earliest, millis};
+use crate::store::db::{dialect::literal, error::Result, error::StoreError};
 use crate::store::jobs::rows::{in_stage, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
-use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
+use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
 };
@@ -57,7 +57,55 @@ pub struct RecentResult {
     pub stage: Stage,
 }
 
+/// The jobs of one type that have not ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OpenJobs {
+    pub due: i64,
+    pub delayed: i64,
+    pub running: i64,
+    pub oldest_due_at: Option<Time>,
+}
+
+#[derive(FromQueryResult)]
+struct CountAndOldest {
+    count: i64,
+    oldest: Option<Time>,
+}
+
 impl OpsStore {
+    /// A job counts as due from its time on, whether or not a node has admitted or queued it yet.
+    pub async fn open_jobs(&self, job_type: &str, now: Time) -> Result<OpenJobs> {
+        self.db
+            .read(async |db| {
+                let tally = async |stages: &[Stage], condition: Expr| {
+                    let query = db
+                        .select_via(Jobs, Index::ByStage)
+                        .filter(Column::Stage.is_in(stages.iter().copied()))
+                        .filter(Column::JobType.eq(job_type))
+                        .filter(condition)
+                        .column_as(Expr::col(Asterisk).count(), "count")
+                        .column_as(time_in_place().min(), "oldest");
+                    db.fetch_one::<CountAndOldest>(query.as_query()).await
+                };
+                let count =
+                    async |stage, condition| Ok::<_, StoreError>(tally(&[stage], condition).await?.count);
+                let is_inserted_for_later =
+                    || Func::coalesce([Column::RunAt.into_expr(), literal(0)]).gt(now.seconds());
+                let queued = tally(&[Stage::Ready, Stage::Gated, Stage::Parked], literal(true)).await?;
+                let come_due = tally(&[Stage::Delayed], Column::Place.lte(now)).await?;
+                Ok(OpenJobs {
+                    due: queued.count
+                        + come_due.count
+                        + count(Stage::New, is_inserted_for_later().not()).await?,
+                    delayed: count(Stage::Delayed, Column::Place.gt(now)).await?
+                        + count(Stage::New, is_inserted_for_later()).await?,
+                    running: count(Stage::Running, literal(true)).await?,
+                    oldest_due_at: earliest(queued.oldest, come_due.oldest),
+                })
+            })
+            .await
+    }
+
     pub async fn tallies(&self) -> Result<Vec<Tally>> {
         self.db
             .read(async |db| {

@@ -2,31 +2,39 @@
 
 use super::health::slots;
 use crate::domain::gate::name::GateName;
+use crate::domain::job::new_job::MAX_LABEL_BYTES;
 use crate::domain::job::payload::{MAX_BYTES, Payload};
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, Stage, State};
-use crate::domain::job::{output::Output, retry::AttemptCount, wait::Obstacles};
+use crate::domain::job::wait::{LastAttempt, Obstacles, WaitingJob};
+use crate::domain::job::{output::Output, reply::Progress};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
-use crate::store::db::{error::Result, session::Session, values::Number};
+use crate::store::db::session::{MOST_LISTED, Session};
+use crate::store::db::{dialect::literal, error::Result, values::Number};
 use crate::store::gates::rows::read_gates;
-use crate::store::jobs::rows::{cut_to, readable_stage};
+use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder};
+use migration::FORMAT_WITH_REPLIES;
+use sea_orm::sea_query::{Expr, ExprTrait, Func, JoinType};
+use sea_orm::{
+    ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
+    QuerySelect, QueryTrait, Select,
+};
+use std::collections::{BTreeSet, HashMap};
 
-/// All that a job shows, apart from its payload and its attempts.
+/// The small columns that a job shows.
 #[derive(DerivePartialModel)]
 #[sea_orm(entity = "Jobs")]
-pub struct ShownRow {
-    pub id: JobId,
+struct ShortColumns {
+    id: JobId,
     job_type: Text,
     #[sea_orm(from_expr = "readable_stage()")]
     stage: Stage,
     priority: Option<Number>,
     attempts: i64,
-    attempts_forgiven: i64,
     tick: Option<Time>,
     ticks: Option<i64>,
     host: Option<String>,
@@ -38,16 +46,32 @@ pub struct ShownRow {
     reason: Option<String>,
     detail: Option<String>,
     parked_at: Option<GateName>,
+    limit_key: Option<GateName>,
 }
 
-/// A job with its running or successful attempt, which is kept on the same row.
-#[derive(DerivePartialModel)]
-#[sea_orm(entity = "Jobs")]
+/// All that a job shows, apart from its attempts. [`select_shown`] names its columns.
+#[derive(FromQueryResult)]
+pub struct ShownRow {
+    #[sea_orm(nested)]
+    short: ShortColumns,
+    payload: Option<Text>,
+    label: Option<Text>,
+    progress: Option<String>,
+    result: Option<String>,
+}
+
+#[derive(FromQueryResult)]
 struct WholeRow {
     #[sea_orm(nested)]
     shown: ShownRow,
-    #[sea_orm(from_expr = "cut_to(Column::Payload.into_expr(), MAX_BYTES)")]
-    payload: Option<Text>,
+    #[sea_orm(nested)]
+    attempt: AttemptOnRow,
+}
+
+/// The running or successful attempt, which is kept on the job's own row.
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct AttemptOnRow {
     node: Option<String>,
     started_at: Option<Time>,
     exit_code: Option<i64>,
@@ -56,64 +80,136 @@ struct WholeRow {
     output_bytes: i64,
 }
 
+#[derive(FromQueryResult)]
+struct LastAttemptRow {
+    job_id: JobId,
+    outcome: Option<String>,
+    error: Option<String>,
+}
+
 impl OpsStore {
+    /// Those of these jobs that have not ended.
+    pub async fn still_open(&self, ids: &[JobId]) -> Result<Vec<JobId>> {
+        self.db
+            .read(async |db| {
+                let open =
+                    db.select_via_primary_key(Jobs).filter(Column::Status.lte(entity::Status::Running));
+                let rows: Vec<IdRow> = db.rows_among(open, Column::Id, ids.iter().copied()).await?;
+                Ok(rows.into_iter().map(|row| row.id).collect())
+            })
+            .await
+    }
+
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
         self.db.read(async |db| job_with_history(db, id).await).await
     }
 }
 
+/// A text column that came with replies. A command may run on tables that do not have it yet.
+pub fn newer_text(db: &Session, column: Column) -> Expr {
+    if db.has_format(FORMAT_WITH_REPLIES) {
+        column.into_expr()
+    } else {
+        Func::cust("NULLIF").args([literal(""), literal("")]).into()
+    }
+}
+
+/// Adds the columns of a [`ShownRow`]. The payload and the result are each cut to `length` characters.
+pub fn select_shown(db: &Session, jobs: Select<Jobs>, length: usize) -> Select<Jobs> {
+    ShortColumns::select_cols(jobs)
+        .column_as(cut_to(Column::Payload.into_expr(), length), "payload")
+        .column_as(cut_to(newer_text(db, Column::Result), length), "result")
+        .column_as(cut_to(newer_text(db, Column::Label), MAX_LABEL_BYTES), "label")
+        .column_as(newer_text(db, Column::Progress), "progress")
+}
+
 pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
-    let query = db.select_via_primary_key(Jobs).filter(Column::Id.eq(id));
-    let Some(row) = db.rows::<WholeRow>(query).await?.pop() else { return Ok(None) };
-    let on_row = matches!(row.shown.stage, Stage::Running | Stage::Succeeded).then(|| Attempt {
-        attempt: row.shown.attempts,
-        node: row.node,
-        started_at: row.started_at,
-        finished_at: row.shown.finished_at,
-        outcome: row.shown.finished_at.map(|_| Outcome::Succeeded),
-        exit_code: row.exit_code,
-        http_status: row.http_status,
+    let query = select_shown(db, db.select_via_primary_key(Jobs).filter(Column::Id.eq(id)), MAX_BYTES);
+    let Some(WholeRow { shown, attempt }) =
+        db.fetch(AttemptOnRow::select_cols(query).as_query()).await?.pop()
+    else {
+        return Ok(None);
+    };
+    let row = &shown.short;
+    let on_row = matches!(row.stage, Stage::Running | Stage::Succeeded).then(|| Attempt {
+        attempt: row.attempts,
+        node: attempt.node,
+        started_at: attempt.started_at,
+        finished_at: row.finished_at,
+        outcome: row.finished_at.map(|_| Outcome::Succeeded),
+        exit_code: attempt.exit_code,
+        http_status: attempt.http_status,
         error: None,
-        output: Output::from_parts(row.output.unwrap_or_default(), row.output_bytes as u64),
+        output: Output::from_parts(attempt.output.unwrap_or_default(), attempt.output_bytes as u64),
     });
     // An attempt may have ended since the row was read. It is left out, so that the history fits the job's state.
     let earlier = db
         .select(attempts::Entity)
         .filter(attempts::Column::JobId.eq(id))
-        .filter(attempts::Column::Attempt.lte(row.shown.attempts - i64::from(on_row.is_some())))
+        .filter(attempts::Column::Attempt.lte(row.attempts - i64::from(on_row.is_some())))
         .order_by_asc(attempts::Column::Attempt);
     let history = db.rows(earlier).await?.into_iter().map(ended_attempt).chain(on_row).collect();
-    let job = shown_jobs(db, vec![(row.shown, row.payload)]).await?.pop();
+    let job = shown_jobs(db, vec![shown]).await?.pop();
     Ok(job.map(|job| Job { history: Some(history), ..job }))
 }
 
-/// Makes jobs of rows and their payloads, and says of each pending one why it waits.
-pub async fn shown_jobs(db: &Session, rows: Vec<(ShownRow, Option<Text>)>) -> Result<Vec<Job>> {
-    let is_pending = |row: &ShownRow| State::of(row.stage) == State::Pending;
-    if !rows.iter().any(|(row, _)| is_pending(row)) {
-        return Ok(rows.into_iter().map(|(row, payload)| job_of(&row, payload, Time::default())).collect());
+/// Makes jobs of rows, and says of each pending one why it waits.
+pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
+    let pending = || rows.iter().map(|row| &row.short).filter(|row| State::of(row.stage) == State::Pending);
+    if pending().next().is_none() {
+        return Ok(rows.into_iter().map(|row| job_of(row, Time::default())).collect());
     }
+    let hold_of = |row: &ShortColumns| GateName::hold(&row.job_type, row.limit_key.as_ref());
+    let gates: BTreeSet<GateName> =
+        pending().flat_map(|row| row.parked_at.clone().into_iter().chain([hold_of(row)])).collect();
     let obstacles = Obstacles {
         now: db.clock().await?,
         cluster: live_nodes(db).await?,
         paused: paused_types(db).await?,
         slots: slots(db).await?,
+        gates: read_gates(db, &gates).await?,
     };
-    let gates = read_gates(db, &rows.iter().filter_map(|(row, _)| row.parked_at.clone()).collect()).await?;
-    let mut jobs = Vec::with_capacity(rows.len());
-    for (row, payload) in rows {
-        let mut job = job_of(&row, payload, obstacles.now);
-        if is_pending(&row) {
-            let attempts = AttemptCount { total: row.attempts, forgiven: row.attempts_forgiven };
-            obstacles.explain(&mut job, attempts, row.parked_at.and_then(|name| gates.get(&name)));
+    // An operator's retry makes the earlier attempts irrelevant, and also makes the job due.
+    let not_yet_due = pending().filter(|row| row.attempts > 0 && row.ready_at > Some(obstacles.now));
+    let mut last_attempts = last_attempts(db, &Vec::from_iter(not_yet_due.map(|row| row.id))).await?;
+    let explained = |row: ShownRow| {
+        let waiting = WaitingJob {
+            parked_at: row.short.parked_at.clone(),
+            hold: hold_of(&row.short),
+            last_attempt: last_attempts.remove(&row.short.id),
+        };
+        let mut job = job_of(row, obstacles.now);
+        if job.state == State::Pending {
+            obstacles.explain(&mut job, waiting);
         }
-        jobs.push(job);
+        job
+    };
+    Ok(rows.into_iter().map(explained).collect())
+}
+
+async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastAttempt>> {
+    use attempts::Column as Attempt;
+    let mut last = HashMap::new();
+    for ids in ids.chunks(MOST_LISTED) {
+        let is_its_last = Attempt::JobId
+            .into_expr()
+            .eq(Column::Id.into_expr())
+            .and(Attempt::Attempt.into_expr().eq(Column::Attempts.into_expr()));
+        let mut query =
+            db.select_via_primary_key(Jobs).filter(db.is_among(Column::Id, ids.iter().copied())).into_query();
+        query
+            .exprs([Attempt::JobId, Attempt::Outcome, Attempt::Error].map(|column| column.into_expr()))
+            .join(JoinType::InnerJoin, db.aliased(attempts::Entity), is_its_last);
+        for LastAttemptRow { job_id, outcome, error } in db.fetch(&query).await? {
+            last.insert(job_id, LastAttempt { outcome: outcome.and_then(|it| it.parse().ok()), error });
+        }
     }
-    Ok(jobs)
+    Ok(last)
 }
 
 /// A pending row that is not admitted yet has no times of its own, and shows `now` in their place.
-fn job_of(row: &ShownRow, payload: Option<Text>, now: Time) -> Job {
+fn job_of(ShownRow { short: row, payload, label, progress, result }: ShownRow, now: Time) -> Job {
+    let Progress { progress, message } = Progress::from_stored(progress.as_deref());
     let state = State::of(row.stage);
     let created_at = row.created_at.unwrap_or(now);
     let run_at_if_not_admitted = match state {
@@ -122,19 +218,24 @@ fn job_of(row: &ShownRow, payload: Option<Text>, now: Time) -> Job {
     };
     Job {
         id: row.id,
-        job_type: row.job_type.0.clone(),
+        job_type: row.job_type.0,
+        label: label.map(|label| label.0),
         state,
         payload: Payload::lenient(payload.map(|text| text.0)),
         priority: row.priority.map_or(0, |priority| priority.0),
         attempts: row.attempts,
         tick: row.tick,
         ticks: row.ticks,
-        host: row.host.clone(),
+        host: row.host,
         run_at: row.ready_at.unwrap_or(run_at_if_not_admitted),
         created_at,
         finished_at: row.finished_at,
         reason: row.reason.as_ref().and_then(|reason| reason.parse().ok()),
-        detail: row.detail.clone(),
+        detail: row.detail,
+        progress,
+        message,
+        // A command of an older release leaves the result on a job that it retries.
+        result: Payload::lenient(result.filter(|_| state == State::Succeeded)),
         history: None,
     }
 }

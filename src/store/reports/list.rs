@@ -1,20 +1,19 @@
 //! Lists and counts the jobs that match a filter.
 
-use super::job::{ShownRow, shown_jobs};
+use super::job::{newer_text, select_shown, shown_jobs};
 use crate::domain::ids::JobId;
 use crate::domain::job::payload::MAX_BYTES;
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::job::state::{Stage, State};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::unindexed, error::Result};
-use crate::store::jobs::rows::{IdRow, cut_to, payload_size};
+use crate::store::jobs::rows::{IdRow, payload_size, size_of_text};
 use crate::store::parts::OpsStore;
-use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func};
 use sea_orm::{
-    ActiveEnum, ColumnTrait, Condition, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
-    QuerySelect, QueryTrait, Select,
+    ActiveEnum, ColumnTrait, Condition, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+    Select,
 };
 use std::cmp::Reverse;
 
@@ -22,7 +21,7 @@ use std::cmp::Reverse;
 const FEW: usize = 5000;
 const PAYLOAD_START: usize = 200;
 
-/// How much of the payloads a list holds.
+/// How much of the payloads and results a list holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Payloads {
     /// Enough of each to recognise it.
@@ -30,13 +29,6 @@ pub enum Payloads {
     Whole,
     /// Whole, and the list ends once they add up to this many bytes.
     UpTo(i64),
-}
-
-#[derive(FromQueryResult)]
-struct ListedRow {
-    #[sea_orm(nested)]
-    shown: ShownRow,
-    payload: Option<Text>,
 }
 
 #[derive(FromQueryResult)]
@@ -75,20 +67,17 @@ pub async fn list_jobs(db: &Session, filter: &Filter, limit: usize, payloads: Pa
     let length = if payloads == Payloads::Start { PAYLOAD_START } else { MAX_BYTES };
     let mut rows = Vec::new();
     for ids in ids.chunks(MOST_LISTED) {
-        let query = ShownRow::select_cols(newest_first(db, ids))
-            .column_as(cut_to(Column::Payload.into_expr(), length), "payload");
-        rows.extend(
-            db.fetch::<ListedRow>(query.as_query()).await?.into_iter().map(|row| (row.shown, row.payload)),
-        );
+        rows.extend(db.fetch(select_shown(db, newest_first(db, ids), length).as_query()).await?);
     }
     shown_jobs(db, rows).await
 }
 
-/// The first of `ids`, up to and including the job whose payload brings the total to `bytes`.
+/// The first of `ids`, up to and including the job whose payload and result bring the total to `bytes`.
 async fn newest_within(db: &Session, ids: &[JobId], mut bytes: i64) -> Result<Vec<JobId>> {
     let mut kept = Vec::new();
     for ids in ids.chunks(MOST_LISTED) {
-        let sizes = newest_first(db, ids).column(Column::Id).column_as(payload_size(db.dialect), "size");
+        let size = payload_size(db.dialect).add(size_of_text(db.dialect, newer_text(db, Column::Result)));
+        let sizes = newest_first(db, ids).column(Column::Id).column_as(size, "size");
         for PayloadSize { id, size } in db.fetch(sizes.as_query()).await? {
             if bytes <= 0 {
                 return Ok(kept);

@@ -15,6 +15,7 @@ use crate::domain::cluster::{LoadedType, Registration, TypeRules};
 use crate::domain::gate::grant::RedisGrant;
 use crate::domain::job::record::{Filter, Job};
 use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
+use crate::domain::queue::claim_plan::Vacancies;
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::schedule::{configured::Schedules, spec::ScheduleVersion};
 use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
@@ -253,7 +254,11 @@ impl Fixture {
     ) -> Vec<ClaimedJob> {
         let mut heads = self.typed(heads);
         heads.retain(|typed| typed.head.stage >= Stage::Ready);
-        let plan = self.dispatcher.plan(&heads, slots, 256, "host").await.unwrap();
+        let plan = self
+            .dispatcher
+            .plan(&heads, &Vacancies { slots, ..Vacancies::default() }, 256, "host")
+            .await
+            .unwrap();
         let claimer = Claimer { node: &self.node.identity, claim };
         let mut claimed =
             self.dispatcher.complete_and_claim(results, &plan.plain, claimer).await.unwrap().jobs;

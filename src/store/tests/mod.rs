@@ -10,5 +10,6 @@ mod leftovers;
 mod migrations;
 mod plans;
 mod queue;
+mod replies;
 mod sqlite;
 mod ticks;

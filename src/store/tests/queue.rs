@@ -2,6 +2,7 @@
 
 use super::fixture::*;
 use crate::domain::job::output::Output;
+use crate::domain::job::reply::Progress;
 use crate::domain::queue::{head::Head, rank::Rank};
 use std::collections::HashSet;
 
@@ -85,7 +86,10 @@ async fn a_stale_holder_changes_nothing(database: TestDatabase) {
             it.locks.renew(&[stale.holding(), fresh.holding()]).await.unwrap().lost,
             [stale.token].into()
         );
-        it.worker.save_output(id, stale.token, &Output::from_parts(b"stale".into(), 5)).await.unwrap();
+        it.worker
+            .save_live(id, stale.token, &Output::from_parts(b"stale".into(), 5), &Progress::default())
+            .await
+            .unwrap();
         it.finish(&stale, success()).await;
         it.finish(&stale, AttemptResult::failed("stale")).await;
         assert_eq!(
@@ -135,7 +139,10 @@ async fn any_node_recovers_a_dead_one_by_the_stored_policy(database: TestDatabas
             .await;
     let (once, again) = (dead.enqueue("once", "null").await, dead.enqueue("again", "null").await);
     let token = dead.claim(9).await[0].token;
-    dead.worker.save_output(once, token, &Output::from_parts(b"last words".into(), 10)).await.unwrap();
+    dead.worker
+        .save_live(once, token, &Output::from_parts(b"last words".into(), 10), &Progress::default())
+        .await
+        .unwrap();
     let other = dead.peer("unrelated").await;
     assert_eq!(other.locks.recover_node(dead.node.identity.id).await.unwrap(), 2);
     assert_eq!(

@@ -28,6 +28,8 @@ if [ "$seconds" != 0 ]; then
   setsid sleep 600 &
   sleep "$seconds"
   kill $!
+  # A worker's guardian does not wait for it, and until it is dead it has the locks.
+  wait
 fi
 [ "${CRONCE_ATTEMPT:-1}" -gt "$failures" ] || exit 1
 echo "end $attempt $company" >>history

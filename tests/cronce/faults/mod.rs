@@ -83,6 +83,7 @@ impl Cluster {
             has_had_accidents: AtomicBool::default(),
         };
         cluster.world.write("job.sh", include_str!("job.sh"));
+        cluster.world.write("worker.sh", include_str!("worker.sh"));
         std::fs::create_dir(cluster.world.path("witnesses")).unwrap();
         for host in &cluster.hosts {
             let (file, redis) =
@@ -245,10 +246,15 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     let ticks = evidence.schedules.len() * evidence.due_ticks.clone().count();
     let skipped = checker::ticks::skipped(&evidence).len();
     let held_back = checker::rate_limit::jobs_held_back(&evidence);
+    let mut misdeeds = BTreeMap::<String, usize>::new();
+    for misdeed in cluster.world.lines("misdeeds") {
+        *misdeeds.entry(misdeed).or_default() += 1;
+    }
     let counts = json!({
         "setup": setup, "seed": seed, "faults": faults.values().sum::<usize>(), "kinds": *faults, "starts": starts,
         "promised": evidence.promised.len(), "ticks": ticks, "skipped": skipped,
         "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
+        "workers": misdeeds,
         "long_standstills": checker::standstills::judged(&evidence).count(),
     });
     println!("{counts}");

@@ -11,6 +11,9 @@ pub const RATE_STARTS: usize = 2;
 pub const RATE_SPAN_MS: i64 = 1000;
 /// Different definitions with the same ticks, so that a tick dropped or doubled by an edit shows.
 const SPELLINGS: [&str; 3] = ["* * * * * *", "0-59 * * * * *", "@every 1s"];
+/// What `worker.sh` does in a job's first attempt.
+const QUIRKS: [&str; 10] =
+    ["none", "none", "none", "crash", "hang", "garble", "flood", "leak", "fork", "snooze"];
 
 pub fn config(version: usize) -> String {
     let spelling = SPELLINGS[version % SPELLINGS.len()];
@@ -18,6 +21,7 @@ pub fn config(version: usize) -> String {
         "node.concurrency = 8
          log.metrics_interval = '500ms'
          defaults = {{ lease = '2s', max_attempts = 100, backoff = '20ms', backoff_max = '200ms', kill_grace = '1s', expect_start_within = '3s' }}
+         workers.warm = {{ command = 'sh worker.sh', processes = 3, max_jobs = 20, max_memory = '10MiB', start_timeout = '2s' }}
          [jobs]
          every = {{ schedule = '* * * * * *', catch_up = 'all', command = 'sh job.sh every@$CRONCE_TICK 0 0 lock-every' }}
          slow = {{ schedule = '* * * * * *', command = 'sh job.sh slow@$CRONCE_TICK 1.5 0 lock-slow' }}
@@ -27,6 +31,8 @@ pub fn config(version: usize) -> String {
          doomed = {{ command = 'sh job.sh', max_attempts = 3 }}
          keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}' }}
          also-keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}', priority = 1 }}
+         warm = {{ worker = 'warm', timeout = '4s' }}
+         warm-keyed = {{ worker = 'warm', timeout = '4s', lock_key = 'key-{{key}}' }}
          unique = {{ command = 'sh job.sh', unique_key = '{{key}}' }}
          limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}
          throttled = {{ command = 'sh job.sh', rate_limit = '{RATE_STARTS}/{RATE_SPAN_MS}ms' }}"
@@ -59,22 +65,22 @@ pub fn schedules() -> Vec<Schedule> {
 pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
     let (world, mut evidence) = (&cluster.world, Evidence::default());
     // Unique keys and limits are per host where hosts share only Redis.
-    let kinds = ["plain", "once", "doomed", "keyed", "also-keyed", "unique", "limited"];
-    let kinds = &kinds[..if cluster.is_redis_alone() { 5 } else { 7 }];
+    let kinds = ["plain", "once", "doomed", "keyed", "also-keyed", "warm", "warm-keyed", "unique", "limited"];
+    let kinds = &kinds[..if cluster.is_redis_alone() { 7 } else { 9 }];
     for number in (0..).take_while(|_| !cluster.is_calm()) {
         let (kind, key) = (*kinds.choose(&mut random).unwrap(), random.random_range(0..4));
         let name = format!("{kind}-{number}");
         // Jobs and resources have their witness files in one folder, so their names must differ.
         let resource = match kind {
-            "keyed" | "also-keyed" => format!("lock-{key}"),
+            "keyed" | "also-keyed" | "warm-keyed" => format!("lock-{key}"),
             "unique" => format!("unique-key-{key}"),
             "limited" => "pair".to_owned(),
             _ => "none".to_owned(),
         };
         let seconds = [0.0, 0.0, 0.0, 0.1, 0.1, 0.3, 1.0, 2.5].choose(&mut random).unwrap();
         let failures = if kind == "doomed" { 999 } else { random.random_range(0..5) / 4 };
-        let payload =
-            json!({"key": key, "do": format!("{name} {seconds} {failures} {resource}")}).to_string();
+        let (work, quirk) = (format!("{name} {seconds} {failures} {resource}"), QUIRKS.choose(&mut random));
+        let payload = json!({"key": key, "do": work, "quirk": quirk}).to_string();
         let host = random.random_range(0..3);
         let is_acknowledged = if kind != "unique" && random.random_bool(0.3) {
             let commits = random.random_bool(0.8);

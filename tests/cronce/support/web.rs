@@ -86,14 +86,11 @@ impl Sink {
     }
 }
 
-/// It echoes the request line, as error pages do.
+/// It echoes the request line, as error pages do. An answer that has a type echoes the request's body instead.
 fn reply(head: &str, request: &Message) -> String {
-    let length = format!("\r\ncontent-length: {}", request.first_line.len());
-    format!(
-        "HTTP/1.1 {head}{}\r\n\r\n{}",
-        if head.contains("content-length") { "" } else { &length },
-        request.first_line
-    )
+    let body = if head.contains("content-type") { &request.body } else { &request.first_line };
+    let length = format!("\r\ncontent-length: {}", body.len());
+    format!("HTTP/1.1 {head}{}\r\n\r\n{}", if head.contains("content-length") { "" } else { &length }, body)
 }
 
 /// Reads until the other side closes.
