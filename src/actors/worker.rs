@@ -213,7 +213,8 @@ impl Handler<Start> for Worker {
                 let result = runner.run(&mut job, obeyed, &live).await;
                 // The result may wait a while to be saved, and the payload is no longer needed.
                 job.payload = String::new();
-                worker.do_send(AttemptReturned(FinishedAttempt { job, result, finished: Uptime::now() }));
+                let (finished, took) = (Uptime::now(), began.elapsed());
+                worker.do_send(AttemptReturned(FinishedAttempt { job, result, finished, took }));
             });
         }
         self.metrics.worker.backlog.set(self.running.len());

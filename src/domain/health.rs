@@ -11,8 +11,8 @@ pub struct Health {
     pub tick_clock_lead_ms: i64,
     /// Set if the node can fill fewer slots than its `concurrency`.
     pub usable_slots: Option<usize>,
-    /// Older nodes know nothing of replies, holds or `{name?}`, and do not say this.
-    pub knows_replies: bool,
+    /// Holds and `{name?}` came with that storage format. Older nodes do not say this.
+    pub knows_format_5: bool,
 }
 
 /// A part of its work that a node cannot do at present.

@@ -56,6 +56,10 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
     let mut heads = dispatcher.queue.take_claimable(head_count, which);
     dispatcher.processes.hold_back(&mut heads);
+    if heads.is_empty() && dispatcher.unsaved.is_empty() {
+        // These heads all wait for a worker's process, but there may be others behind them.
+        return run_if_due(dispatcher, ctx);
+    }
     let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
     let is_wary = dispatcher.claiming.is_wary && slots > 0;
     let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
@@ -89,13 +93,20 @@ fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
-    let retry_at = dispatcher.claiming.outage.retry_at();
-    let expects_more_results = dispatcher.room.busy_slots > dispatcher.unsaved.len().max(slots);
-    if expects_more_results {
-        retry_at.max(dispatcher.claiming.last_ended + WAIT_FOR_MORE_RESULTS)
-    } else {
-        retry_at
-    }
+    let Dispatcher { claiming, unsaved, room, .. } = dispatcher;
+    let expects_more_results = room.busy_slots > unsaved.len().max(slots);
+    // Jobs that are quicker than a commit would split a worker's processes in two halves, each of which idles through
+    // the other's commit. It is faster to wait for all of them.
+    let quick = (2 * claiming.last_took).min(WAIT_FOR_MORE_RESULTS);
+    let expects_quick_workers = !claiming.on_workers.is_empty()
+        && !unsaved.is_empty()
+        && unsaved.iter().all(|attempt| attempt.took < quick);
+    let wait = match (expects_more_results, expects_quick_workers) {
+        (true, _) => WAIT_FOR_MORE_RESULTS,
+        (false, true) => quick,
+        (false, false) => Duration::ZERO,
+    };
+    claiming.outage.retry_at().max(claiming.last_ended + wait)
 }
 
 async fn commit(store: &DispatcherStore, node: &Identity, batch: &Batch) -> Result<(ClaimPlan, Claimed)> {
@@ -119,6 +130,7 @@ fn apply_commit(
 ) {
     dispatcher.claiming.is_busy = false;
     dispatcher.claiming.last_ended = Uptime::now();
+    dispatcher.claiming.last_took = batch.began.elapsed();
     // Such a failure is reported by whichever of the next steps finds its row.
     let concerns_rows = result.as_ref().is_err_and(StoreError::concerns_rows);
     if !concerns_rows || batch.is_wary {
@@ -137,6 +149,8 @@ fn apply_commit(
             let saved = batch.results.iter().map(|attempt| attempt.job.token).collect();
             dispatcher.peers.stop_renewing.do_send(StopRenewing(saved));
             dispatcher.queue.add_heads(claimed.next_heads);
+            let on_workers = claimed.jobs.iter().filter(|job| job.job_type.worker().is_some());
+            dispatcher.claiming.on_workers = on_workers.map(|job| job.token).collect();
             dispatcher.start_jobs(claimed.jobs, batch.claim, batch.began);
             gated::claim(dispatcher, plan, ctx);
         }

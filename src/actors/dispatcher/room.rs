@@ -12,6 +12,8 @@ const MOST_JOBS_AT_ONCE: usize = 1024;
 const HALVED_FROM: usize = 128;
 /// A shortage that lasts is met again within this time, since the node keeps trying for more slots.
 const SHORTAGE_LASTS: Duration = Duration::from_secs(6);
+/// A declined job is offered again sooner than this. One decline alone, as at a restart, is over before troubles are shown.
+const DECLINE_LASTS: Duration = Duration::from_millis(1990);
 
 pub struct Room {
     concurrency: usize,
@@ -48,6 +50,13 @@ impl Room {
     pub fn end(&mut self, attempt: &FinishedAttempt) {
         self.busy_slots -= 1;
         self.running -= 1;
+        if attempt.result.is_declined() {
+            let cause = format_args!(
+                "job {} ({}) is declined by its worker",
+                attempt.job.id, attempt.job.job_type.name
+            );
+            self.metrics.troubles.report_for(DECLINE_LASTS, "hand over a job", cause);
+        }
         if let Some(cause) = attempt.result.error.as_ref().filter(|_| attempt.result.is_shortage()) {
             self.report(&format!("job {} ({}): {cause}", attempt.job.id, attempt.job.job_type.name));
         }

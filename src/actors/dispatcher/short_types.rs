@@ -1,7 +1,8 @@
 //! Holds back the types whose jobs this node cannot start, hold in memory or finish, so that they leave the others alone.
 //!
 //! A shortage is judged by type, because it may be one type's alone: a limit on its user's processes does not touch
-//! other commands, and a limit on the node's does not touch `url` jobs.
+//! other commands, and a limit on the node's does not touch `url` jobs. A job that a worker declines counts as
+//! a shortage too, so that the worker's other types get their turn.
 
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::queue::head::{Head, TypedHead};
@@ -63,7 +64,7 @@ impl ShortTypes {
         running.jobs -= 1;
         running.payload_bytes -= attempt.job.payload_bytes;
         self.payload_bytes -= attempt.job.payload_bytes;
-        if attempt.result.is_shortage() {
+        if attempt.result.is_shortage() || attempt.result.is_declined() {
             self.shortages.insert(name.clone(), (Uptime::now(), running.jobs));
         }
     }

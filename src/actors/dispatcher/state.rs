@@ -11,7 +11,8 @@ use crate::runner::Descriptors;
 use crate::store::{DispatcherStore, Unsaved};
 use crate::telemetry::{Metrics, Outage};
 use actix::Recipient;
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::collections::{HashMap, HashSet};
+use std::{sync::Arc, time::Duration};
 
 #[derive(Clone)]
 pub struct DispatcherPeers {
@@ -55,6 +56,9 @@ pub(super) struct Claiming {
     pub is_wary: bool,
     pub outage: Outage,
     pub last_ended: Uptime,
+    pub last_took: Duration,
+    /// The workers' jobs that the last commit started, and that still run.
+    pub on_workers: HashSet<Token>,
 }
 
 pub(super) struct GatedClaiming {
@@ -101,6 +105,8 @@ impl Dispatcher {
                 is_wary: false,
                 outage: outage("claim jobs or save results"),
                 last_ended: Uptime::default(),
+                last_took: Duration::ZERO,
+                on_workers: HashSet::new(),
             },
             gated: GatedClaiming {
                 is_busy: false,

@@ -194,13 +194,14 @@ fn count_for_worker(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) 
     let mut heads = dispatcher.processes.take_to_count();
     heads.sort_by_key(|typed| typed.head.rank);
     let Some(worker) = heads.first().and_then(|typed| typed.job_type.worker()).cloned() else { return };
-    let most = worker.processes;
+    let most = worker.processes.min(dispatcher.node.concurrency);
     let counting = async move { Ok((store.count_at_heads(&heads, most, &node.host).await?, heads)) };
     run_task(Task::CountForWorker, dispatcher, ctx, counting, move |dispatcher, (counts, heads), _| {
         let with_jobs: Vec<_> = heads.into_iter().zip(&counts).filter(|(_, count)| **count > 0).collect();
         if let Some((first, _)) = with_jobs.first() {
             let (worker, job_type) = (worker.name.clone(), first.head.job_type.clone());
-            dispatcher.peers.jobs_wait.do_send(JobsWait { worker, job_type, count: counts.iter().sum() });
+            let count = most.min(counts.iter().sum());
+            dispatcher.peers.jobs_wait.do_send(JobsWait { worker, job_type, count });
         }
         for (typed, _) in with_jobs {
             dispatcher.processes.keep_waiting(typed);

@@ -133,7 +133,7 @@ fn health(scheduler: &Scheduler) -> Health {
         troubles,
         tick_clock_lead_ms: scheduler.registering.tick_clock_lead_ms,
         usable_slots: Some(scheduler.metrics.usable_slots.get() as usize).filter(|slots| *slots > 0),
-        knows_replies: true,
+        knows_format_5: true,
     }
 }
 

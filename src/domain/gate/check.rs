@@ -243,7 +243,7 @@ impl<'a> GateCheck<'a> {
                     node: Some(node.id),
                     description: format!("job {id} ({}) on {}", job_type.name, node.name),
                 };
-                gate.hold(holder, fence, job_type.lease.expiry(*now));
+                gate.give_to(holder, fence, job_type.lease.expiry(*now));
             }
         }
         fence

@@ -68,7 +68,7 @@ impl Scene {
 
     fn with_lock_held_until(mut self, until: Time) -> Self {
         let holder = Holder { token: Token(9), node: None, description: "a script".into() };
-        self.gate(lock()).hold(holder, Fence(5), until);
+        self.gate(lock()).give_to(holder, Fence(5), until);
         self
     }
 

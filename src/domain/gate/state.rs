@@ -56,7 +56,7 @@ impl Gate {
         self.expires_at.min(now + LONGEST_WAIT)
     }
 
-    pub fn hold(&mut self, holder: Holder, fence: Fence, until: Time) {
+    pub fn give_to(&mut self, holder: Holder, fence: Fence, until: Time) {
         self.holder = Some(holder);
         self.fence = fence;
         self.expires_at = until;

@@ -56,4 +56,5 @@ pub struct FinishedAttempt {
     pub job: ClaimedJob,
     pub result: AttemptResult,
     pub finished: Uptime,
+    pub took: Duration,
 }

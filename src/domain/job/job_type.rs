@@ -171,6 +171,14 @@ impl JobType {
         self.policy.max_running.is_some() || self.policy.rate_limit.is_some() || self.limit_key.is_some()
     }
 
+    /// How many of its jobs can run at once, as far as the type alone tells.
+    pub fn most_at_once(&self) -> usize {
+        match self.policy.max_running.filter(|_| self.limit_key.is_none()) {
+            _ if self.policy.one_at_a_time => 1,
+            most => most.map_or(usize::MAX, |most| most as usize),
+        }
+    }
+
     /// Whether every job has a lock key. Under `{name?}`, those without one are plain.
     pub fn needs_lock_key(&self) -> bool {
         self.lock_key.as_ref().is_some_and(|key| !key.is_optional())

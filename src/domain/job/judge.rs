@@ -16,7 +16,7 @@ pub fn judge(ran: AttemptResult, reply: Reply, job: &ClaimedJob) -> AttemptResul
     let is_held_on = code.is_some_and(|code| job.job_type.hold_on.contains(&code));
     let ran = AttemptResult { progress: reply.progress, retry: reply.retry, ..ran };
     let failed = |error: String, ran| AttemptResult { outcome: Outcome::Failed, error: Some(error), ..ran };
-    // An attempt that was stopped may have said anything on its way out.
+    // An attempt that was stopped keeps that outcome, whatever it said on its way out.
     if !matches!(ran.outcome, Outcome::Succeeded | Outcome::Failed) {
         return ran;
     }

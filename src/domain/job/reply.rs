@@ -99,7 +99,10 @@ impl Reply {
         let flag = || read_as::<bool>(value, "true or false").map(Option::unwrap_or_default);
         match name {
             "progress" => self.progress.progress = fraction(value)?,
-            "message" => self.progress.message = text(value, MOST_MESSAGE_CHARACTERS)?,
+            "message" => {
+                self.progress.message =
+                    text(value, MOST_MESSAGE_CHARACTERS)?.map(|it| it.replace(['\r', '\n'], " "))
+            }
             "result" => self.result = result(value)?,
             "error" => self.error = text(value, MOST_ERROR_CHARACTERS)?,
             "retry" if value.get() == "false" => self.retry = Some(Retry::Never),

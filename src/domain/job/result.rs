@@ -77,6 +77,15 @@ impl AttemptResult {
         Self { has_started: false, ..Self::new(Outcome::Cancelled, None) }
     }
 
+    /// For a job that a worker gave back.
+    pub fn declined() -> Self {
+        Self { has_started: false, ..Self::new(Outcome::Snoozed, None) }
+    }
+
+    pub fn is_declined(&self) -> bool {
+        !self.has_started && self.outcome == Outcome::Snoozed
+    }
+
     /// How much of it the database must store.
     pub fn stored_bytes(&self) -> usize {
         self.output.as_ref().map_or(0, |output| output.kept().len())

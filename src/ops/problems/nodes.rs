@@ -121,7 +121,7 @@ pub fn silent(survey: &Survey) -> impl Iterator<Item = Problem> {
 /// The nodes of an older release that would mishandle a feature which is in use.
 pub fn too_old(survey: &Survey) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let is_old = |node: &&Node| survey.health.get(&node.id).is_none_or(|health| !health.knows_replies);
+    let is_old = |node: &&Node| survey.health.get(&node.id).is_none_or(|health| !health.knows_format_5);
     let is_optional_in = |node: &Node, name: &str| {
         node.types
             .get(name)

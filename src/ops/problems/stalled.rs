@@ -40,17 +40,13 @@ pub async fn find(
     for share in shares.values().filter(|share| !share.tallies.is_empty()) {
         let (name, host) = (share.job_type, share.host);
         let is_on_hold = survey.holds.iter().any(|hold| hold.job_type == name && hold.key.is_none());
-        let can_start = !survey.paused.contains(name) && !is_on_hold && survey.cluster.runs(name, host);
+        let can_start = !survey.paused.contains(name) && survey.cluster.runs(name, host);
         let Some(rules) = survey.rules(name).filter(|_| can_start) else { continue };
         let timetable =
             enabled.get(&(name, host)).or(enabled.get(&(name, None))).map(|schedule| &schedule.timetable);
-        let all = share.tallies.iter().map(|tally| Suspect {
-            survey,
-            share,
-            tally,
-            rules: rules.clone(),
-            timetable,
-        });
+        // A hold leaves plain jobs in the queue. It parks the others, and those are judged by their gate.
+        let tallies = share.tallies.iter().filter(|tally| !(is_on_hold && tally.stage == Stage::Ready));
+        let all = tallies.map(|tally| Suspect { survey, share, tally, rules: rules.clone(), timetable });
         suspects.extend(all.filter(Suspect::is_worth_a_look));
     }
     let groups: Vec<JobGroup> = suspects

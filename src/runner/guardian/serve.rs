@@ -53,7 +53,7 @@ struct WorkerProcess {
     limits: ProcessLimits,
     state: State,
     first_ready: Option<Uptime>,
-    jobs_taken: u64,
+    jobs_done: u64,
     /// Set if its last `ready` came with `done`. A loop may well say it again before it reads.
     may_repeat_ready: bool,
     failure: Option<String>,
@@ -88,7 +88,7 @@ impl WorkerProcess {
             limits,
             state: State::Starting { give_up_at: Uptime::now() + limits.start_timeout },
             first_ready: None,
-            jobs_taken: 0,
+            jobs_done: 0,
             may_repeat_ready: false,
             failure: None,
             untold_end: None,
@@ -175,7 +175,7 @@ impl WorkerProcess {
     fn finish_job(&mut self, is_ready: bool) {
         let next = State::Starting { give_up_at: Uptime::now() + self.limits.start_timeout };
         let State::Busy { attempt, .. } = std::mem::replace(&mut self.state, next) else { return };
-        self.jobs_taken += 1;
+        self.jobs_done += 1;
         self.end_job(ExitNotice {
             exit: Exit::Done,
             was_stopped: false,
@@ -183,7 +183,7 @@ impl WorkerProcess {
             reply: attempt.reply,
         });
         let ProcessLimits { max_jobs, max_memory, .. } = self.limits;
-        if max_jobs.is_some_and(|most| self.jobs_taken >= most)
+        if max_jobs.is_some_and(|most| self.jobs_done >= most)
             || max_memory.is_some_and(|most| memory_of_descendants() > most)
         {
             self.retire();
@@ -256,7 +256,7 @@ impl WorkerProcess {
         }
     }
 
-    /// One that has never been ready may not be reading its input yet.
+    /// A process that has never been ready gets no time to exit, since it may not be reading its input yet.
     fn retire(&mut self) {
         self.state = State::Leaving;
         self.tree.command.jobs = None;
@@ -273,10 +273,11 @@ impl WorkerProcess {
     fn note_death(&mut self) -> Option<String> {
         let exit = self.tree.exit.clone().unwrap_or(Exit::Signal(0));
         let taken = self.tree.command.jobs.as_mut().map(JobsPipe::take_back);
-        let has_quit_idle = match std::mem::replace(&mut self.state, State::Leaving) {
+        let has_settled = self.first_ready.is_some_and(|at| at.elapsed() > SETTLED_AFTER);
+        let too_early = match std::mem::replace(&mut self.state, State::Leaving) {
             State::Busy { .. } if taken == Some(Taken::Nothing) => {
                 self.end_job(given_back());
-                true
+                Some("without reading its first job")
             }
             State::Busy { attempt, is_doomed } => {
                 // A garbled reply is the cause of its own stop, and fails the attempt.
@@ -287,16 +288,16 @@ impl WorkerProcess {
                     is_reusable: false,
                     reply: attempt.reply,
                 });
-                false
+                None
             }
-            State::Starting { .. } | State::Ready { .. } => true,
-            State::Leaving => false,
+            State::Starting { .. } => Some("before it was ready"),
+            State::Ready { .. } => (!has_settled).then_some("as soon as it was ready"),
+            State::Leaving => None,
         };
-        let has_settled =
-            self.jobs_taken > 0 || self.first_ready.is_some_and(|at| at.elapsed() > SETTLED_AFTER);
-        let when = if self.first_ready.is_some() { "as soon as it was ready" } else { "before it was ready" };
-        let early_exit =
-            (has_quit_idle && !has_settled).then(|| format!("it ended {when} ({})", exit.describe()));
+        // A process that has done a job may exit when it likes.
+        let early_exit = too_early
+            .filter(|_| self.jobs_done == 0)
+            .map(|when| format!("it ended {when} ({})", exit.describe()));
         let cause = self.failure.take().or(early_exit)?;
         Some(format!("{cause}; it printed {}", self.tree.take_output().excerpt()))
     }

@@ -57,7 +57,7 @@ impl Client {
             Err(problem) => return AttemptResult::failed(problem),
         };
         let mut response = Response::default();
-        // A server may send its status and go on working, so only a reply that has ended can be a success.
+        // A server may send its status and go on working, so only a response that has ended can be a success.
         let ended = {
             let mut sending = std::pin::pin!(self.send(action, request, &mut response));
             loop {
@@ -164,7 +164,7 @@ fn refusal(action: &UrlAction, status: StatusCode, sent_null: bool, job: &Claime
     AttemptResult::failed(error)
 }
 
-/// `status` is set if the reply had begun.
+/// `status` is set if the response had begun.
 fn failure(action: &UrlAction, status: Option<StatusCode>, error: &(dyn Error + 'static)) -> AttemptResult {
     let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
     if error.is::<NotConnected>() && cause.downcast_ref().is_some_and(is_shortage) {

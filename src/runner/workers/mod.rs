@@ -3,6 +3,7 @@
 mod job_line;
 mod pool;
 mod process;
+mod start_failure;
 
 pub use pool::Reporter;
 
@@ -84,9 +85,8 @@ impl Workers {
             Ok(Ok(Exited { stopped: Some(outcome), reply, .. })) => {
                 judge(AttemptResult::new(outcome, None), reply, job)
             }
-            // The node then holds back the job's type for a moment, and the worker's other types go on.
             Ok(Ok(Exited { exit: Exit::Done, reply, .. })) if reply.decline => {
-                return AttemptResult::unstarted(format!("the worker {worker} declined it"));
+                return AttemptResult::declined();
             }
             Ok(Ok(Exited { exit: Exit::Done, reply, .. })) => {
                 judge(AttemptResult::new(Outcome::Succeeded, None), reply, job)

@@ -1,7 +1,8 @@
-//! The processes of one worker: which can take a job, how many more to start, and why they do not start.
+//! The processes of one worker: which can take a job, and how many more to start.
 
+use super::start_failure::StartFailure;
 use crate::domain::job::worker::{Capacity, WorkerSettings};
-use crate::domain::{backoff::exponential, ids::JobId, uptime::Uptime, words::printable};
+use crate::domain::{ids::JobId, uptime::Uptime};
 use crate::runner::guardian::{SETTLED_AFTER, protocol::ProcessPhase};
 use crate::runner::guardians::{Exited, GuardianDied, Guardians};
 use crate::runner::orders::{Live, Orders};
@@ -9,11 +10,9 @@ use crate::telemetry::Troubles;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot, watch};
 
-const ACTIVITY: &str = "start the worker";
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// While jobs wait, the Dispatcher asks for processes at each poll.
 const UNWANTED_AFTER: Duration = Duration::from_secs(5);
+const LONG_JOB: Duration = Duration::from_secs(10);
 
 /// Where pools say how they stand.
 pub struct Reporter {
@@ -55,9 +54,12 @@ struct PoolState {
     settings: Option<Arc<WorkerSettings>>,
     processes: BTreeMap<ProcessNumber, Process>,
     newest: ProcessNumber,
-    /// The type of the last job that waited for a process, and when.
-    wanted: (String, Uptime),
+    /// The type of the last job that waited for a process.
+    wanted_for: String,
+    wanted_at: Uptime,
     failure: Option<StartFailure>,
+    /// Only a process that started after this one shows that the failure is over.
+    newest_at_failure: ProcessNumber,
     reported: Capacity,
 }
 
@@ -68,16 +70,13 @@ struct Process {
     first_ready: Option<Uptime>,
 }
 
-struct StartFailure {
-    cause: String,
-    job_type: String,
-    in_a_row: i64,
-    retry_at: Uptime,
-    /// Only a process that started later shows that the failure is over.
-    newest_then: ProcessNumber,
-}
-
 impl Process {
+    /// A busy process may yet exit without reading its job, so it must last for longer.
+    fn has_settled(&self) -> bool {
+        let after = if self.phase == ProcessPhase::Busy { LONG_JOB } else { SETTLED_AFTER };
+        self.first_ready.is_some_and(|at| at.elapsed() > after)
+    }
+
     fn is(&self, phase: ProcessPhase) -> bool {
         self.phase == phase && self.assignments.is_some()
     }
@@ -99,7 +98,7 @@ impl Pool {
             for process in state.processes.values_mut() {
                 process.assignments = None;
             }
-            self.end_failure(state);
+            state.failure = None;
         });
     }
 
@@ -110,12 +109,16 @@ impl Pool {
     /// Adds as many processes as `waiting` jobs need. After a failure it adds one at a time, with a pause between.
     pub fn seats_for(&self, job_type: &str, waiting: usize) -> Vec<Seat> {
         self.change(|state| {
-            state.wanted = (job_type.to_owned(), Uptime::now());
+            state.wanted_for = job_type.to_owned();
+            state.wanted_at = Uptime::now();
             let Some(settings) = state.settings.clone() else { return Vec::new() };
             let jobless = |it: &&Process| it.is(ProcessPhase::Starting) || it.is(ProcessPhase::Ready);
-            let wanted =
-                state.failure.as_ref().map_or(waiting, |failure| failure.retry_at.has_passed().into());
-            let missing = wanted.saturating_sub(state.processes.values().filter(jobless).count());
+            let needed = match &state.failure {
+                None => waiting,
+                Some(failure) if failure.retry_at.has_passed() => 1,
+                Some(_) => 0,
+            };
+            let missing = needed.saturating_sub(state.processes.values().filter(jobless).count());
             let count = missing.min(settings.processes.saturating_sub(state.processes.len()));
             let add = |_| {
                 let (sender, assignments) = mpsc::unbounded_channel();
@@ -158,52 +161,28 @@ impl Pool {
 
     pub fn note_job_taken(&self, number: ProcessNumber) {
         let mut state = self.state.borrow_mut();
-        if state.failure.as_ref().is_some_and(|failure| number > failure.newest_then) {
-            self.end_failure(&mut state);
+        if number > state.newest_at_failure {
+            state.failure = None;
         }
     }
 
     /// A failure is over once a later process has settled, or no job waits any more.
     pub fn forget_old_failure(&self) {
         self.change(|state| {
-            let Some(failure) = &state.failure else { return };
-            let later = || state.processes.iter().filter(|(number, _)| **number > failure.newest_then);
-            let has_settled =
-                later().any(|(_, it)| it.first_ready.is_some_and(|at| at.elapsed() > SETTLED_AFTER));
-            if has_settled || (later().count() == 0 && state.wanted.1.elapsed() > UNWANTED_AFTER) {
-                self.end_failure(state);
+            let later = || state.processes.iter().filter(|(number, _)| **number > state.newest_at_failure);
+            let has_settled = later().any(|(_, it)| it.has_settled());
+            if has_settled || (later().count() == 0 && state.wanted_at.elapsed() > UNWANTED_AFTER) {
+                state.failure = None;
             }
         });
     }
 
     fn note_failure(&self, state: &mut PoolState, cause: &str) {
-        let earlier = state.failure.take();
-        if earlier.as_ref().is_none_or(|earlier| earlier.cause != cause) {
-            tracing::warn!(worker = self.name, error = printable(cause), "cannot {ACTIVITY}; its jobs wait");
-        }
-        let (job_type, in_a_row) =
-            earlier.map_or((state.wanted.0.clone(), 0), |it| (it.job_type, it.in_a_row + 1));
-        self.reporter.troubles.report(
-            ACTIVITY,
-            Some(&job_type),
-            format_args!("workers.{}: {cause}", self.name),
-        );
-        let retry_at = Uptime::now() + exponential(FIRST_PAUSE, LONGEST_PAUSE, in_a_row);
+        let first = || StartFailure::new(&self.reporter.troubles, &self.name, &state.wanted_for);
+        state.failure.get_or_insert_with(first).note(cause);
+        state.newest_at_failure = state.newest;
         // The Dispatcher has had no cause to ask for a process while this one was starting.
-        state.wanted.1 = Uptime::now();
-        state.failure = Some(StartFailure {
-            cause: cause.to_owned(),
-            job_type,
-            in_a_row,
-            retry_at,
-            newest_then: state.newest,
-        });
-    }
-
-    fn end_failure(&self, state: &mut PoolState) {
-        if let Some(failure) = state.failure.take() {
-            self.reporter.troubles.clear(ACTIVITY, Some(&failure.job_type));
-        }
+        state.wanted_at = Uptime::now();
     }
 
     /// Reports the capacity if `edit` has changed it.

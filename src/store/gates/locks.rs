@@ -29,7 +29,7 @@ impl LockStore {
                     node: Some(request.node),
                     description: request.holder.clone(),
                 };
-                gate.hold(holder, fence, request.lease.expiry(now));
+                gate.give_to(holder, fence, request.lease.expiry(now));
                 save_and_announce_gates(tx, [&gate]).await?;
                 Ok(LockAnswer::Taken(fence))
             })

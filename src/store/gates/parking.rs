@@ -21,6 +21,7 @@ const MOST_GATES_AT_ONCE: u64 = 128;
 const WAIT_IF_NONE_CAN_START: Duration = Duration::from_secs(60);
 /// Once a hold has ended, all its jobs may start, so they are unparked in large steps.
 const UNPARKED_AFTER_HOLD: usize = 512;
+const WAIT_BETWEEN_STEPS: Duration = Duration::from_millis(50);
 /// A gate whose row is locked stays due, so without a pause the node would spin on it.
 const WAIT_FOR_LOCKED_ROW: Duration = Duration::from_millis(50);
 
@@ -46,7 +47,7 @@ impl DispatcherStore {
                         gate.unpark_at = Some(gate.next_look_while_held(tx.now));
                     } else if gate.name.is_hold() {
                         unpark(tx, gate, UNPARKED_AFTER_HOLD, &mut startable).await?;
-                        gate.unpark_at = gate.unpark_at.map(|_| tx.now + WAIT_FOR_LOCKED_ROW);
+                        gate.unpark_at = gate.unpark_at.map(|_| tx.now + WAIT_BETWEEN_STEPS);
                     } else {
                         unpark(tx, gate, 1, &mut startable).await?;
                     }

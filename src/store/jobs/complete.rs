@@ -67,7 +67,7 @@ impl<'a> Completion<'a> {
             self.others.iter().chain(left).map(|attempt| (attempt.job.token, *attempt)).collect();
         let rows = lock_jobs(tx, by_token.values().map(|attempt| attempt.job.id)).await?;
         let attempts = rows.iter().filter_map(|row| {
-            let FinishedAttempt { job, result, finished } = by_token.get(&row.token?)?;
+            let FinishedAttempt { job, result, finished, .. } = by_token.get(&row.token?)?;
             let finished_at = (tx.now - finished.elapsed()).max(row.started_at.unwrap_or_default());
             Some(LockedAttempt { row, result, policy: &job.job_type.policy, finished_at })
         });

@@ -7,6 +7,7 @@ use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::queue::rank::Rank;
 use crate::domain::{ids::JobId, time::Time};
+use crate::store::cluster::types::is_not_paused;
 use crate::store::db::session::Session;
 use crate::store::db::{dialect::literal, error::Result};
 use crate::store::gates::held::not_behind_held_gate;
@@ -66,10 +67,16 @@ impl DispatcherStore {
         self.db
             .read(async |db| {
                 let mut counts = Vec::new();
-                for TypedHead { head, .. } in heads {
-                    let startable =
-                        from_head(db, head).filter(may_run_on(host)).filter(may_start(db, &head.job_type));
-                    counts.push(db.column::<JobId, _>(startable.limit(most as u64), Column::Id).await?.len());
+                for typed in heads {
+                    let name = &typed.job_type.name;
+                    // A hold may concern only some of a gated head's jobs, and it takes a claim to park those.
+                    let startable = match typed.needs_gated_claim() {
+                        true => not_set_aside_in(db, name).add(is_not_paused(db, name)),
+                        false => may_start(db, name),
+                    };
+                    let jobs = from_head(db, &typed.head).filter(may_run_on(host)).filter(startable);
+                    let limit = most.min(typed.job_type.most_at_once());
+                    counts.push(db.column::<JobId, _>(jobs.limit(limit as u64), Column::Id).await?.len());
                 }
                 Ok(counts)
             })

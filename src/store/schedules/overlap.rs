@@ -40,6 +40,7 @@ struct OpenJob {
     tick: Option<Time>,
     attempts: i64,
     attempts_forgiven: i64,
+    snoozes: Option<i64>,
 }
 
 #[derive(Default)]
@@ -56,7 +57,7 @@ impl Scope {
 }
 
 impl OpenJob {
-    /// `None` if it only awaits a retry.
+    /// `None` if it only awaits a retry. A job that has snoozed is in the middle of its work.
     fn holds_up_ticks(&self) -> Option<SkipReason> {
         if self.stage == Stage::Running {
             return Some(SkipReason::StillRunning {
@@ -64,7 +65,8 @@ impl OpenJob {
                 node: self.node.clone().unwrap_or_default(),
             });
         }
-        let awaits_retry = self.tick.is_some() && self.attempts > self.attempts_forgiven;
+        let awaits_retry =
+            self.tick.is_some() && self.attempts > self.attempts_forgiven && self.snoozes.is_none();
         (!awaits_retry).then_some(SkipReason::StillWaiting(self.id))
     }
 }

@@ -94,7 +94,7 @@ pub fn success() -> AttemptResult {
 }
 
 pub fn finished(job: &ClaimedJob, result: AttemptResult) -> FinishedAttempt {
-    FinishedAttempt { job: job.clone(), result, finished: Uptime::now() }
+    FinishedAttempt { job: job.clone(), result, finished: Uptime::now(), took: Duration::ZERO }
 }
 
 impl Fixture {

@@ -68,7 +68,7 @@ fn a_declined_job_goes_back_with_no_trace_and_lets_other_types_pass() {
     let _node = world.start(&[]);
     let id =
         world.enqueue("it", json!(r#"[ -e go ] || reply='{"done": true, "ready": true, "decline": true}'"#));
-    world.wait_for_problem("node", &["the worker app declined it"]);
+    world.wait_for_problem("node", &["is declined by its worker"]);
     assert_eq!(world.ended(&world.enqueue("other", json!("true")))["state"], "succeeded");
     world.write("go", "");
     let job = world.ended(&id);

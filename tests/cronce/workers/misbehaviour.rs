@@ -64,11 +64,15 @@ fn death_while_idle_costs_no_attempt_even_as_a_job_arrives() {
 fn a_worker_that_cannot_start_spends_no_attempt_and_is_a_problem_until_it_can() {
     for (prelude, cause) in [
         ("echo 'Parse error in app.php'; exit 255", "it ended before it was ready (exit code 255)"),
-        ("echo 'Parse error in app.php'; sleep 600", "it did not say `ready` within 1s"),
-        (r#"echo 'Parse error in app.php'; say '{"ready": true}'; exit"#, "it ended as soon as it was ready"),
+        ("echo 'Parse error in app.php'; sleep 600", "it did not say `ready` within 3s"),
+        (r#"echo 'Parse error in app.php'; say '{"ready": true}'; exit 7"#, "(exit code 7)"),
+        (
+            r#"say '{"ready": true}'; sleep 1.5; echo 'Parse error in app.php'; exit"#,
+            "without reading its first job",
+        ),
         ("echo 'Parse error in app.php'; say ready; sleep 600", "`ready` is not one JSON object"),
     ] {
-        let world = world("start_timeout = '1s'", "max_attempts = 1");
+        let world = world("start_timeout = '3s'", "max_attempts = 1");
         world.write("prelude", prelude);
         let id = world.enqueue("it", json!("true"));
         let ticked = world.run(&["tick"]);
