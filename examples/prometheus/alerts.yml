@@ -52,7 +52,7 @@ groups:
           (
             sum by (type) (increase(cronce_attempts_total{job="cronce", outcome=~"failed|timed_out|lost"}[10m])) >= 5
           )
-          / sum by (type) (increase(cronce_attempts_total{job="cronce", outcome!~"interrupted|cancelled"}[10m]))
+          / sum by (type) (increase(cronce_attempts_total{job="cronce", outcome!~"interrupted|cancelled|snoozed"}[10m]))
           > 0.25
         for: 15m
         labels:

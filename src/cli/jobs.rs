@@ -5,7 +5,7 @@ use super::output::{Progress, Style, note, or_dash, plain, print, print_json, sa
 use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
 use crate::domain::job::record::{Attempt, Filter, Job};
-use crate::domain::job::state::State;
+use crate::domain::job::state::{Reason, State};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, printable, shortened};
 use crate::ops::{JobAction, Ops, OpsError, Payloads, no_such_job};
@@ -78,6 +78,9 @@ pub async fn follow(ops: &Ops, id: JobId, until: Until, prints: bool) -> Result<
         }
         let why = match job {
             Ok(job) if !until_end || job.state.is_final() => return Ok(job),
+            // These details count down, and so would be new at every look.
+            Ok(job) if job.reason == Some(Reason::Snoozed) => Some(format!("snoozed until {}", job.run_at)),
+            Ok(job) if job.reason == Some(Reason::Held) => Some("its type is on hold".to_owned()),
             Ok(job) => job.reason.and(job.detail),
             Err(problem) => Some(problem),
         };

@@ -60,6 +60,9 @@ fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError>
     let holds_job = |key: &&str| {
         !JobKeys::NAMES.contains(key) && table.table(key).is_ok_and(|t| ACTIONS.iter().any(|key| t.has(key)))
     };
+    if let Some(key) = workers::OWN_KEYS.iter().find(|key| table.has(key)) {
+        return Err(table.error(key, "it is a key of a worker, so move it to that [workers.NAME] table"));
+    }
     match table.keys().find(holds_job) {
         Some(key) => {
             Err(table.error(key, &format!("a name with a dot needs quotes: [jobs.\"{name}.{key}\"]")))
@@ -197,8 +200,9 @@ fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigEr
             keys.worker.is_none(),
         ),
     ];
-    let process_keys = ["cwd", "env", "user", "shell", "kill_grace"];
-    if let Some((worker, key)) = keys.worker.as_ref().zip(process_keys.iter().find(|key| table.has(key))) {
+    if let Some((worker, key)) =
+        keys.worker.as_ref().zip(workers::PROCESS_KEYS.iter().find(|key| table.has(key)))
+    {
         return Err(table.error(key, &format!("it belongs to the process, so move it to [workers.{worker}]")));
     }
     for (dependents, needed, _) in needs.iter().filter(|(_, _, met)| !met) {

@@ -90,6 +90,15 @@ impl Config {
                     .map(|warning| format!("jobs.{name}.schedule: {warning}")),
             );
         }
+        for (name, job_type) in &types {
+            for template in job_type.keys().chain(&job_type.label).filter(|it| it.has_stray_question_mark()) {
+                warnings.push(format!(
+                    "jobs.{name}: in {:?} the `?` is part of the field's name; only a template that is exactly \
+                     {{name?}} is optional",
+                    template.as_str()
+                ));
+            }
+        }
         let mut url_warnings = Vec::new();
         let mut config = Self {
             database: sections::database(&top, folder, &mut url_warnings)?,

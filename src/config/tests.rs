@@ -36,6 +36,7 @@ fn errors_name_file_line_and_key() {
             format!("{worker}max_memory = 512"),
             ":3: workers.app.max_memory: \"512\" is not a size with a unit",
         ),
+        (format!("{job}processes = 2"), ":3: jobs.a.processes: it is a key of a worker"),
         (format!("{worker}processes = 0"), ":3: workers.app.processes: it must be from 1"),
         (format!("{worker}timeout = 1"), ":3: workers.app.timeout: unknown key"),
         ("[workers.app]".into(), ":1: workers.app: set `command`"),
@@ -86,4 +87,12 @@ fn a_worker_takes_the_defaults_of_a_command_and_is_warned_of_if_it_cannot_be_use
         config.warnings[0].contains("only 16 can have a job")
             && config.warnings[1].contains("spare: it never starts")
     );
+}
+
+#[test]
+fn a_question_mark_that_makes_nothing_optional_is_warned_of() {
+    let config =
+        parse("timezone = 'UTC'\njobs.a = { command = 'x', lock_key = '{id?}', label = 'order {id?}' }")
+            .unwrap();
+    assert!(matches!(&*config.warnings, [only] if only.contains("order {id?}")), "{:?}", config.warnings);
 }

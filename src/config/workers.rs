@@ -6,19 +6,9 @@ use crate::domain::job::job_type::check_name;
 use crate::domain::job::worker::{ProcessLimits, WorkerSettings};
 use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
-const KEYS: [&str; 11] = [
-    "command",
-    "shell",
-    "cwd",
-    "env",
-    "user",
-    "kill_grace",
-    "processes",
-    "max_jobs",
-    "max_memory",
-    "idle_timeout",
-    "start_timeout",
-];
+/// The keys that a worker has in common with a command, besides `command`.
+pub const PROCESS_KEYS: [&str; 5] = ["shell", "cwd", "env", "user", "kill_grace"];
+pub const OWN_KEYS: [&str; 5] = ["processes", "max_jobs", "max_memory", "idle_timeout", "start_timeout"];
 const MOST_PROCESSES: i64 = 10_000;
 
 pub type Workers = BTreeMap<String, Arc<WorkerSettings>>;
@@ -26,9 +16,10 @@ pub type Workers = BTreeMap<String, Arc<WorkerSettings>>;
 /// A worker takes from `[defaults]` the keys that it shares with a command.
 pub fn read_all(top: &Table, defaults: &JobKeys, folder: &Path) -> Result<Workers, ConfigError> {
     let tables = top.table("workers")?;
+    let known = [&["command"][..], &PROCESS_KEYS, &OWN_KEYS].concat();
     let read = |name: &str| {
         check_name(name).map_err(|problem| tables.error(name, &problem.replace("job type", "worker")))?;
-        Ok((name.to_owned(), Arc::new(read_one(name, &tables.table(name)?.only(&KEYS)?, defaults, folder)?)))
+        Ok((name.to_owned(), Arc::new(read_one(name, &tables.table(name)?.only(&known)?, defaults, folder)?)))
     };
     tables.keys().map(read).collect()
 }

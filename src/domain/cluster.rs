@@ -87,7 +87,7 @@ impl TypeRules {
             zone,
             hosts: job_type.hosts.clone(),
             has_rate_limit: job_type.policy.rate_limit.is_some(),
-            has_optional_key: job_type.has_optional_key(),
+            has_optional_key: job_type.keys().any(|key| key.is_optional()),
             worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),
             warn_after_ms: job_type.warn_after.map(as_ms),

@@ -23,6 +23,10 @@ fn a_label_comes_from_the_producer_or_the_type(stores: Stores) {
     world.sql(&format!("INSERT INTO @jobs (type, label) VALUES ('it', '{}')", "x".repeat(1025)));
     wait_until("all have ended", || world.jobs("it").iter().all(|job| !job["finished_at"].is_null()));
     let jobs = world.jobs("it");
+    assert_eq!(post(json!({"type": "it", "label": "<b>"})).status(), 201);
+    for page in ["GET /jobs", "GET /jobs/7"] {
+        assert!(call(&address, page, &[], "").body.contains("&lt;b&gt;"), "{page}");
+    }
     let labels: Vec<&str> = jobs[..5].iter().map(|job| job["label"].as_str().unwrap()).collect();
     assert_eq!(
         labels,

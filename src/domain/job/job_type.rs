@@ -188,9 +188,9 @@ impl JobType {
         self.limit_key.as_ref().is_some_and(|key| !key.is_optional())
     }
 
-    pub fn has_optional_key(&self) -> bool {
-        let unique_key = self.unique.as_ref().map(|unique| &unique.key);
-        self.lock_key.iter().chain(&self.limit_key).chain(unique_key).any(Template::is_optional)
+    /// Its unique, lock and limit keys.
+    pub fn keys(&self) -> impl Iterator<Item = &Template> {
+        self.unique.iter().map(|unique| &unique.key).chain(&self.lock_key).chain(&self.limit_key)
     }
 
     /// Whether every start must pass a lock or a limit.

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 const HEAD: usize = 16 * 1024;
 const TAIL: usize = 48 * 1024;
 /// How many characters an excerpt has of each end.
-const EXCERPT_END: usize = 170;
+const EXCERPT_END: usize = 160;
 
 /// The first 16 KiB and the last 48 KiB of a stream of any bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

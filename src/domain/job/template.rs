@@ -52,6 +52,12 @@ impl Template {
         self.optional_field().is_some()
     }
 
+    /// Whether it looks meant to be optional, but is not. Its `?` is then part of a field's name.
+    pub fn has_stray_question_mark(&self) -> bool {
+        !self.is_optional()
+            && self.parts.iter().any(|part| matches!(part, Part::Field(path) if path.ends_with('?')))
+    }
+
     fn optional_field(&self) -> Option<&str> {
         match &*self.parts {
             [Part::Text(before), Part::Field(path), Part::Text(after)]

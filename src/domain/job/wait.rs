@@ -5,8 +5,8 @@ use super::slots::Slots;
 use super::state::{Outcome, Reason};
 use crate::domain::cluster::Cluster;
 use crate::domain::gate::{name::GateName, state::Gate, state::Gates};
-use crate::domain::{time::Time, words::on_host};
-use std::collections::HashSet;
+use crate::domain::{health::Health, ids::NodeId, time::Time, words::on_host};
+use std::collections::{HashMap, HashSet};
 
 /// What keeps jobs from starting at one moment.
 pub struct Obstacles {
@@ -14,6 +14,7 @@ pub struct Obstacles {
     pub cluster: Cluster,
     pub paused: HashSet<String>,
     pub slots: Slots,
+    pub health: HashMap<NodeId, Health>,
     /// Those that the jobs in question are parked at, and their holds.
     pub gates: Gates,
 }
@@ -65,7 +66,20 @@ impl Obstacles {
             self.slots.why_none_free(&self.cluster, name, job.host.as_deref(), self.now)
         {
             job.detail = Some(format!("it waits for a slot: {cause}"));
+        } else {
+            job.detail = self.trouble_of_worker(name, job.host.as_deref());
         }
+    }
+
+    /// A worker's trouble names only one of its types, but holds up all of them.
+    fn trouble_of_worker(&self, job_type: &str, host: Option<&str>) -> Option<String> {
+        self.cluster.runners(job_type, host).find_map(|node| {
+            let worker = node.worker_of(job_type)?;
+            let is_its = |name: &str| node.worker_of(name) == Some(worker);
+            let troubles = &self.health.get(&node.id)?.troubles;
+            let trouble = troubles.iter().find(|trouble| trouble.job_type.as_deref().is_some_and(is_its))?;
+            Some(format!("node {} {}", node.name, trouble.detail))
+        })
     }
 }
 

@@ -42,9 +42,9 @@ pub async fn page(visitor: Visitor, query: Query<JobQuery>) -> Page {
                         td.inline { (state_badge(job.state)) }
                         td.inline.nowrap { (moment(job.run_at, now, &caller.ops.config.timezone)) }
                         td.number.wide { (job.attempts) }
-                        td.detail { @match job.note() {
+                        td.detail { @if let Some(label) = &job.label { strong { (label) } " " } @match job.note() {
                             note if !note.is_empty() => (note),
-                            _ if job.payload.as_str() == "null" => {}
+                            _ if job.label.is_some() || job.payload.as_str() == "null" => {}
                             _ => code.faint { (job.payload.as_str().chars().take(80).collect::<String>()) },
                         } }
                     } } }

@@ -209,7 +209,9 @@ impl WorkerProcess {
     fn check_timeouts(&mut self) {
         match self.state {
             State::Starting { give_up_at } if give_up_at.has_passed() => {
-                self.fail(format!("it did not say `ready` within {}", brief(self.limits.start_timeout)))
+                let hint =
+                    if self.first_ready.is_none() { ", on a flushed line to $CRONCE_REPLY" } else { "" };
+                self.fail(format!("it did not say `ready` within {}{hint}", brief(self.limits.start_timeout)))
             }
             State::Ready { since } if since.elapsed() >= self.limits.idle_timeout => self.retire(),
             _ => {}

@@ -173,7 +173,7 @@ pub async fn slots(db: &Session) -> Result<Slots> {
     Ok(Slots { running, usable: usable.collect() })
 }
 
-async fn node_health(db: &Session) -> Result<HashMap<NodeId, Health>> {
+pub async fn node_health(db: &Session) -> Result<HashMap<NodeId, Health>> {
     if !db.has_format(FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS) {
         return Ok(HashMap::new());
     }

@@ -1,6 +1,6 @@
 //! Jobs as users see them.
 
-use super::health::slots;
+use super::health::{node_health, slots};
 use crate::domain::gate::name::GateName;
 use crate::domain::job::new_job::MAX_LABEL_BYTES;
 use crate::domain::job::payload::{MAX_BYTES, Payload};
@@ -167,6 +167,7 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
         cluster: live_nodes(db).await?,
         paused: paused_types(db).await?,
         slots: slots(db).await?,
+        health: node_health(db).await?,
         gates: read_gates(db, &gates).await?,
     };
     // An operator's retry makes the earlier attempts irrelevant, and also makes the job due.

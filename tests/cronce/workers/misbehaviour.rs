@@ -96,6 +96,7 @@ fn the_problem_of_a_worker_that_cannot_start_goes_with_its_last_job() {
     let world = World::new("workers.app.command = ['no-such-program']\njobs.it.worker = 'app'");
     let (_node, id) = (world.start(&[]), world.enqueue("it", json!(1)));
     world.wait_for_problem("node", &["cannot run no-such-program"]);
+    assert!(world.job(&id)["detail"].as_str().unwrap().contains("cannot run no-such-program"));
     world.json(&["jobs", "cancel", &id]);
     world.wait_until_well();
 }
