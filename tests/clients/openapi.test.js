@@ -85,6 +85,7 @@ dictionaries.types.values = ["ok", "bad"]
 
 [parameters]
 "path.type" = "ok"
+"query.wait" = "10ms"
 "query.type" = { dictionary = "types", probability = 0.8 }
 "body.type" = { dictionary = "types", probability = 0.8 }
 "body.[*].type" = { dictionary = "types", probability = 0.8 }

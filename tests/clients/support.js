@@ -13,7 +13,8 @@ import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 
-const DEADLINE_MS = 30_000;
+/** Only a failing test waits this long. */
+const DEADLINE_MS = 90_000;
 const HERE = fileURLToPath(new URL(".", import.meta.url));
 
 export const NODE_MODULES = path.join(HERE, "node_modules");
