@@ -38,6 +38,7 @@ pub fn identity(concurrency: usize) -> Arc<Identity> {
         host: "host".into(),
         concurrency,
         queues: vec![],
+        queue_concurrency: Default::default(),
     })
 }
 

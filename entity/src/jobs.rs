@@ -22,7 +22,8 @@ pub struct Model {
     pub locked_until: Option<i64>,
 
     pub stage: Stage,
-    /// The order within a stage: by due time, by priority and then due time, or by finishing time.
+    /// The order within a stage: by due time, by priority and then due time, or by finishing time. It is 0 in
+    /// the stages that go by id.
     pub place: i64,
     pub created_at: Option<i64>,
     /// Null until the row has been admitted.
@@ -43,10 +44,20 @@ pub struct Model {
     pub tick: Option<i64>,
     /// How many ticks a skipped row stands for.
     pub ticks: Option<i64>,
-    /// The latest time for the first start, under `start_within`.
+    /// The latest time for the first start, under `start_within` or `expire_after`.
     pub start_by: Option<i64>,
     /// The only host that may run this job.
     pub host: Option<String>,
+    /// The key of the run-time schedule that made this job.
+    pub schedule_key: Option<Vec<u8>>,
+    /// This flag and the two below are null for no.
+    pub is_backfill: Option<Flag>,
+    /// Whether the job joins the line of its lock key when it is due.
+    pub is_ordered: Option<Flag>,
+    /// Whether the job has had a follow-up job or was one, and so stands in the line of its unique key.
+    pub in_unique_line: Option<Flag>,
+    /// A hash of the job's fair key.
+    pub fair_key: Option<i64>,
 
     /// The type's name and the producer's idempotency key, under a unique index.
     pub idempotency_slot: Option<Vec<u8>>,
@@ -63,7 +74,8 @@ pub struct Model {
     /// `lock_key` while the job is due and waits. Its index gives the order in which jobs get that lock.
     #[sea_orm(column_name = "line")]
     pub awaited_lock: Option<Vec<u8>>,
-    /// The `cron_locks` row at which the job is parked.
+    /// The `cron_locks` row at which the job is parked. In the stage `Behind` it names the job's line instead, and in
+    /// `Gated` the lane of its fair key.
     #[sea_orm(column_name = "gate")]
     pub parked_at: Option<Vec<u8>>,
 
@@ -101,6 +113,10 @@ pub enum Index {
     ByParkedAt,
     /// On `start_by`.
     ByStart,
+    /// These three are each on the column that they name.
+    ByUniqueKey,
+    ByLockKey,
+    ByScheduleKey,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

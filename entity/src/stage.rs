@@ -49,17 +49,20 @@ pub enum Stage {
     /// Waits in a way that a later release added. This code is never stored.
     #[sea_orm(num_value = -1000)]
     Unknown,
+    /// Waits in a line, behind a job that must end first. It may or may not be due.
+    #[sea_orm(num_value = -1)]
+    Behind,
     /// Inserted by an application or a hook, and not yet admitted.
     #[sea_orm(num_value = 0)]
     New,
     /// Not due yet.
     #[sea_orm(num_value = 1)]
     Delayed,
-    /// Due, with no lock key or `start_by`. If its type has a limit or an overlap lock, it is claimed like a
+    /// Due, with no lock key, fair key or `start_by`. If its type has a limit or an overlap lock, it is claimed like a
     /// `Gated` job all the same.
     #[sea_orm(num_value = 2)]
     Ready,
-    /// Due, but its lock key or `start_by` must be checked.
+    /// Due, but its lock key, fair key or `start_by` must be checked.
     #[sea_orm(num_value = 3)]
     Gated,
     /// Due, and set aside until a lock or limit opens.
@@ -78,14 +81,18 @@ pub enum Stage {
 }
 
 impl Stage {
-    /// The codes that no stage has yet. A later release may store them, from -1 down.
-    pub const SPARE_CODES: RangeInclusive<i64> = -8..=-1;
+    /// The codes that no stage has yet. A later release may store them, from the highest down.
+    pub const SPARE_CODES: RangeInclusive<i64> = -8..=-2;
 
     pub fn status(self) -> Status {
         match self {
-            Self::Unknown | Self::New | Self::Delayed | Self::Ready | Self::Gated | Self::Parked => {
-                Status::Pending
-            }
+            Self::Unknown
+            | Self::Behind
+            | Self::New
+            | Self::Delayed
+            | Self::Ready
+            | Self::Gated
+            | Self::Parked => Status::Pending,
             Self::Running => Status::Running,
             Self::Succeeded => Status::Succeeded,
             Self::Failed => Status::Failed,

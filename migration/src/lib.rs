@@ -14,11 +14,12 @@ mod m0002_follow_up;
 mod m0003_accidents;
 mod m0004_webhook_id;
 mod m0005_replies;
+mod m0006_tenants;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
-pub const TABLES: [&str; 8] = [
+pub const TABLES: [&str; 10] = [
     "jobs",
     "cron_locks",
     "job_attempts",
@@ -27,6 +28,8 @@ pub const TABLES: [&str; 8] = [
     "cron_nodes",
     "cronce_meta",
     "cronce_absorbed_keys",
+    "cronce_lines",
+    "cronce_schedules",
 ];
 
 /// The oldest storage format that has every column used by the commands that run no jobs. Those commands
@@ -42,6 +45,10 @@ pub const FORMAT_WITH_WEBHOOK_ID: usize = 4;
 /// The first format that has the columns for labels and replies. Commands show jobs without those before then.
 pub const FORMAT_WITH_REPLIES: usize = 5;
 
+/// The first format that has lines, fair keys, run-time schedules and the indexes of keys. Commands refuse to use
+/// those before then.
+pub const FORMAT_WITH_TENANTS: usize = 6;
+
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
@@ -50,5 +57,6 @@ pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
         Box::new(m0003_accidents::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0004_webhook_id::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0005_replies::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0006_tenants::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

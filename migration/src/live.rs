@@ -46,12 +46,25 @@ pub async fn add_index(
         DbBackend::MySql => index.name(name),
         DbBackend::Postgres => {
             drop_if_half_built(manager, &qualified_name).await?;
-            index.name(qualified_name).if_not_exists().concurrently()
+            index.name(qualified_name).if_not_exists();
+            // A concurrent build waits for every long query in the database, which a new store has no reason to do.
+            if is_empty(manager, table).await? {
+                let transaction = manager.begin().await?;
+                transaction.get_connection().execute_unprepared(POSTGRES_BRIEF_WAIT).await?;
+                transaction.create_index(index).await?;
+                return transaction.commit().await;
+            }
+            index.concurrently()
         }
         _ => index.name(qualified_name).if_not_exists(),
     };
     wait_briefly_on_mysql(manager).await?;
     manager.create_index(index).await
+}
+
+async fn is_empty(manager: &SchemaManager<'_>, table: &str) -> Result<bool, DbErr> {
+    let any_row = Query::select().expr(Expr::Constant(1.into())).from(table.to_owned()).limit(1).take();
+    Ok(manager.get_connection().query_one(&any_row).await?.is_none())
 }
 
 async fn wait_briefly_on_mysql(manager: &SchemaManager<'_>) -> Result<(), DbErr> {

@@ -16,6 +16,14 @@ pub struct Backend {
     unpublished: mpsc::UnboundedReceiver<Announcement>,
 }
 
+pub struct Rewound {
+    /// By the clock that judges ticks.
+    pub now: Time,
+    /// Where each cursor of a config's schedule stood.
+    pub ahead: BTreeMap<String, Time>,
+    pub runtime_schedules: usize,
+}
+
 impl Backend {
     pub async fn open(config: &Config, tables: Tables) -> Result<Self, AppError> {
         let redis = config
@@ -50,8 +58,8 @@ impl Backend {
         }
     }
 
-    /// Moves the cursors that are ahead of the clock back to it. Returns that clock's time, and where each stood.
-    pub async fn rewind(&self, dry_run: bool) -> Result<(Time, BTreeMap<String, Time>), AppError> {
+    /// Moves the cursors that are ahead of the clock back to it.
+    pub async fn rewind(&self, dry_run: bool) -> Result<Rewound, AppError> {
         let (store, redis_alone) =
             (self.store.for_ops(), self.redis.as_ref().filter(|_| self.store.is_sqlite()));
         let now = match redis_alone {
@@ -65,7 +73,8 @@ impl Backend {
             }
             store.rewind(ahead.keys(), now).await?;
         }
-        Ok((now, ahead))
+        let runtime_schedules = store.rewind_runtime_schedules(now, dry_run).await?;
+        Ok(Rewound { now, ahead, runtime_schedules })
     }
 
     pub async fn close(mut self) {

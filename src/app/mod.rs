@@ -11,6 +11,6 @@ pub mod sentinel;
 mod tests;
 
 pub use crate::store::Tables;
-pub use backend::Backend;
+pub use backend::{Backend, Rewound};
 pub use error::{AppError, Result};
 pub use process::runtime;

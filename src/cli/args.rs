@@ -2,6 +2,7 @@
 
 use crate::config::{NodeSettings, parse_listen};
 use crate::domain::{gate::lease::Lease, time::parse_duration};
+use crate::{domain::ids::JobId, ops::FilterText};
 use clap::{Args, Parser, Subcommand};
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -48,6 +49,21 @@ pub enum Command {
     /// List, inspect, retry and cancel jobs
     #[command(subcommand)]
     Jobs(JobsCommand),
+    /// Make, list, pause and delete schedules at run time
+    #[command(subcommand)]
+    Schedules(SchedulesCommand),
+    /// Run a scheduled type now, with its configured payload; on every host if it is `per_host`
+    Trigger {
+        #[arg(value_name = "TYPE")]
+        job_type: String,
+        /// Wait for the jobs, show their output, and exit 0 only if all succeed
+        #[arg(long)]
+        wait: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Make a job for each past tick of a scheduled type, unless one has succeeded or is still open
+    Backfill(BackfillArgs),
     /// Stop starting jobs of a type, on every node, until it is resumed
     Pause(TypeArgs),
     /// Start jobs of a paused type again, and end its holds
@@ -147,7 +163,7 @@ pub struct EnqueueArgs {
     /// One job for each line of JSON in this file, or in stdin for -; all or nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = ["payload", "idempotency_key", "wait"])]
     pub lines: Option<PathBuf>,
-    /// Start no sooner than this from now, e.g. 90s or 2h
+    /// Start no sooner than this from now, e.g. 90s or 2h [default: the type's `delay`]
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, conflicts_with = "at")]
     pub delay: Option<Duration>,
     /// Start no sooner than this, e.g. "2026-01-31 03:00" in the config's zone, or RFC 3339
@@ -197,7 +213,13 @@ pub enum JobsCommand {
         format: Format,
     },
     /// Give ended jobs `max_attempts` more starts; filters mean failed jobs unless --state is given
-    Retry(ChangeArgs),
+    Retry {
+        #[command(flatten)]
+        change: ChangeArgs,
+        /// Also start the jobs that await their next attempt
+        #[arg(long)]
+        now: bool,
+    },
     /// End pending jobs, and stop running ones on whichever node has them
     Cancel(ChangeArgs),
 }
@@ -214,9 +236,31 @@ pub struct FilterArgs {
     /// Only jobs created since this time, or within this duration, e.g. 2026-01-31 or 2h
     #[arg(long, value_name = "TIME")]
     pub since: Option<String>,
+    /// Only jobs with this unique, lock, idempotency or schedule key, e.g. order:1001
+    #[arg(long, allow_negative_numbers = true)]
+    pub key: Option<String>,
+    /// Only jobs with this text in their label, payload or last error, in any letter case
+    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
+    pub search: Option<String>,
+    /// Only jobs with a lower id than this
+    #[arg(long, value_name = "ID")]
+    pub before: Option<i64>,
     /// At most this many, the newest
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     pub limit: Option<u32>,
+}
+
+impl FilterArgs {
+    pub fn text(&self) -> FilterText<'_> {
+        FilterText {
+            job_type: self.job_type.as_deref(),
+            state: self.state.as_deref(),
+            since: self.since.as_deref(),
+            key: self.key.as_deref(),
+            search: self.search.as_deref(),
+            before: self.before.map(JobId),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -235,10 +279,85 @@ pub struct ChangeArgs {
 
 impl ChangeArgs {
     pub fn chooses_nothing(&self) -> bool {
-        let no_filter =
-            matches!(self.filter, FilterArgs { job_type: None, state: None, since: None, limit: None });
-        self.ids.is_empty() && no_filter
+        self.ids.is_empty() && self.filter.text() == FilterText::default() && self.filter.limit.is_none()
     }
+}
+
+#[derive(Subcommand)]
+pub enum SchedulesCommand {
+    /// Make or change a schedule; repeating it changes nothing
+    Set(SetScheduleArgs),
+    /// Show a schedule with its next ticks
+    Show(ScheduleArgs),
+    /// Stop a schedule's ticks, and leave its jobs
+    Delete(ScheduleArgs),
+    /// Record a schedule's ticks as skipped, until it is resumed
+    Pause(ScheduleArgs),
+    /// Let a paused schedule make jobs again
+    Resume(ScheduleArgs),
+    /// List schedules by type and key
+    List {
+        /// Only schedules of this type
+        #[arg(long = "type", value_name = "TYPE")]
+        job_type: Option<String>,
+        /// Only those after this key; with no --type, write it TYPE/KEY
+        #[arg(long, value_name = "KEY")]
+        after: Option<String>,
+        /// At most this many
+        #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+        limit: u32,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+#[derive(Args)]
+pub struct ScheduleArgs {
+    /// A type with `runtime_schedules = true`
+    #[arg(value_name = "TYPE")]
+    pub job_type: String,
+    /// Your own name for the schedule, e.g. a tenant's id
+    pub key: String,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct SetScheduleArgs {
+    #[command(flatten)]
+    pub schedule: ScheduleArgs,
+    /// In quotes, e.g. "30 7 * * mon-fri"
+    #[arg(value_name = "EXPRESSION")]
+    pub expression: String,
+    /// An IANA name [default: the type's, or else the config's]
+    #[arg(long, value_name = "ZONE")]
+    pub timezone: Option<String>,
+    /// The payload of each tick's job, or - to read it from stdin
+    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
+    pub payload: Option<String>,
+    /// No tick is before this, e.g. "2026-01-31 03:00" in the schedule's zone, or RFC 3339
+    #[arg(long, value_name = "TIME")]
+    pub starts_at: Option<String>,
+    /// No tick is after this
+    #[arg(long, value_name = "TIME")]
+    pub ends_at: Option<String>,
+}
+
+#[derive(Args)]
+pub struct BackfillArgs {
+    #[arg(value_name = "TYPE")]
+    pub job_type: String,
+    /// The first time that a tick may have, e.g. 2026-01-31 in the schedule's zone, or RFC 3339
+    #[arg(long, value_name = "TIME")]
+    pub from: String,
+    /// The last one; a date alone means its midnight, at the start of that day
+    #[arg(long, value_name = "TIME")]
+    pub to: String,
+    /// Say what would be made, and make nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

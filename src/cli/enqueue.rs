@@ -22,10 +22,10 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
         return Err(Usage(config.unknown_type(&args.job_type)));
     }
     let when = match &args.at {
-        Some(at) => {
-            When::At(parse_time(at, &config.timezone).map_err(|problem| Usage(format!("--at: {problem}")))?)
-        }
-        None => When::After(args.delay.unwrap_or_default()),
+        Some(at) => Some(When::At(
+            parse_time(at, &config.timezone).map_err(|problem| Usage(format!("--at: {problem}")))?,
+        )),
+        None => args.delay.map(When::After),
     };
     let admit = |json: &str| -> Result<NewJob, String> {
         let payload = Payload::parse(json.as_bytes()).map_err(|error| error.to_string())?;
@@ -40,10 +40,7 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
     };
     let text = match (&args.lines, args.payload.as_deref()) {
         (Some(path), _) => read_text(path, MOST_LINE_BYTES, "the file is larger than the limit of 1 GiB")?,
-        (None, Some("-")) => {
-            read_text(Path::new("-"), 2 * MAX_BYTES as u64, &PayloadError::TooLarge.to_string())?
-        }
-        (None, payload) => payload.unwrap_or("null").to_owned(),
+        (None, payload) => payload_text(payload)?,
     };
     let payloads = || payloads(&text, args.lines.is_some());
     for (line, payload) in payloads() {
@@ -80,6 +77,14 @@ fn payloads(text: &str, is_one_a_line: bool) -> Box<dyn Iterator<Item = (usize, 
     }
 }
 
+/// The text of a `--payload` flag.
+pub fn payload_text(flag: Option<&str>) -> Result<String> {
+    match flag {
+        Some("-") => read_text(Path::new("-"), 2 * MAX_BYTES as u64, &PayloadError::TooLarge.to_string()),
+        given => Ok(given.unwrap_or("null").to_owned()),
+    }
+}
+
 fn read_text(path: &Path, limit: u64, too_large: &str) -> Result<String> {
     let bytes = read_input(path, limit)?;
     let decoded = if bytes.len() as u64 > limit {
@@ -92,14 +97,26 @@ fn read_text(path: &Path, limit: u64, too_large: &str) -> Result<String> {
 
 fn report(enqueued: &[Enqueued], is_bulk: bool, as_json: bool) -> Result {
     let created = enqueued.iter().filter(|job| job.created).count();
+    let replaced = enqueued.iter().filter(|job| job.replaced).count();
     let duplicates = enqueued.len() - created;
     match (enqueued, is_bulk, as_json) {
         ([job], false, true) => print_json(job),
         ([job], false, false) if job.created => print(format!("Enqueued job {}.\n", job.id)),
+        ([job], false, false) if job.replaced => {
+            print(format!("Job {} has this key, and took the new payload.\n", job.id))
+        }
         ([job], false, false) => {
             print(format!("Job {} already has this key, so nothing was enqueued.\n", job.id))
         }
+        (_, _, true) if replaced > 0 => {
+            print_json(&json!({ "created": created, "duplicates": duplicates, "replaced": replaced }))
+        }
         (_, _, true) => print_json(&json!({ "created": created, "duplicates": duplicates })),
+        _ if replaced > 0 => print(format!(
+            "Enqueued {}, and replaced a payload {}.\n",
+            counted(created, "job"),
+            counted(replaced, "time")
+        )),
         _ => print(format!(
             "Enqueued {}, and left out {}.\n",
             counted(created, "job"),
@@ -108,7 +125,7 @@ fn report(enqueued: &[Enqueued], is_bulk: bool, as_json: bool) -> Result {
     }
 }
 
-async fn wait(ops: &Ops, Enqueued { id, created }: Enqueued, as_json: bool) -> Result {
+async fn wait(ops: &Ops, Enqueued { id, created, replaced }: Enqueued, as_json: bool) -> Result {
     note("waiting", &format!("job {id}{}", if created { "" } else { ", which already had this key" }));
     let job = jobs::follow(ops, id, jobs::Until::Ended, !as_json).await?;
     if as_json {
@@ -117,8 +134,10 @@ async fn wait(ops: &Ops, Enqueued { id, created }: Enqueued, as_json: bool) -> R
             #[serde(flatten)]
             job: &'a Job,
             created: bool,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            replaced: bool,
         }
-        print_json(&Waited { job: &job, created })?;
+        print_json(&Waited { job: &job, created, replaced })?;
     } else if job.result.as_str() != "null" {
         note("result", job.result.as_str());
     }

@@ -1,16 +1,16 @@
 //! `cronce jobs`.
 
-use super::args::{ChangeArgs, FilterArgs, JobsCommand};
+use super::args::{ChangeArgs, JobsCommand};
 use super::output::{Progress, Style, note, or_dash, plain, print, print_json, safe_lines, table, try_print};
 use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
-use crate::domain::job::record::{Attempt, Filter, Job};
+use crate::domain::job::filter::Found;
+use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Reason, State};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, printable, shortened};
 use crate::ops::{JobAction, Ops, OpsError, Payloads, no_such_job};
 use jiff::tz::TimeZone;
-use serde_json::json;
 use std::{io::IsTerminal, time::Duration};
 
 const MOST_REFUSALS_SHOWN: usize = 10;
@@ -23,10 +23,14 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
     match command {
         JobsCommand::List { filter, format } => {
             let payloads = if format.json { Payloads::Whole } else { Payloads::Start };
-            let jobs = ops
-                .list(&filter_of(ops, &filter).await?, filter.limit.unwrap_or(50) as usize, payloads)
+            let Found { items: jobs, cut_short_before } = ops
+                .list(&ops.filter(filter.text()).await?, filter.limit.unwrap_or(50) as usize, payloads)
                 .await?;
-            if format.json { print_json(&jobs) } else { print(listing(&jobs, zone)) }
+            if format.json { print_json(&jobs) } else { print(listing(&jobs, zone)) }?;
+            if let Some(before) = cut_short_before {
+                note("warning", &cut_short(before));
+            }
+            Ok(())
         }
         JobsCommand::Show { id, wait, format } => {
             let job = match wait {
@@ -40,13 +44,15 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
             let job = follow(ops, JobId(id), until, !format.json).await?;
             if format.json { print_json(&job.history) } else { Ok(()) }
         }
-        JobsCommand::Retry(args) => change(ops, JobAction::Retry, args).await,
+        JobsCommand::Retry { change: args, now } => change(ops, JobAction::retry(now), args).await,
         JobsCommand::Cancel(args) => change(ops, JobAction::Cancel, args).await,
     }
 }
 
-async fn filter_of(ops: &Ops, args: &FilterArgs) -> Result<Filter> {
-    Ok(ops.filter(args.job_type.as_deref(), args.state.as_deref(), args.since.as_deref()).await?)
+fn cut_short(before: JobId) -> String {
+    format!(
+        "the search was cut short; go on with --before {before}, or narrow it with --type, --state or --since"
+    )
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -108,30 +114,27 @@ async fn change(
     let named: Vec<JobId> = ids.into_iter().map(JobId).collect();
     let targets = match named.is_empty() {
         true => {
-            ops.targets(action, &filter_of(ops, &filter).await?, filter.limit.map(|limit| limit as usize))
-                .await?
+            let limit = filter.limit.map(|limit| limit as usize);
+            ops.targets(action, &ops.filter(filter.text()).await?, limit, dry_run).await?
         }
-        false => named.clone(),
+        false => Found::all(named.clone()),
     };
-    let progress = Progress::new("handled", targets.len());
+    let progress = Progress::new("handled", targets.items.len());
     let changed = ops.apply(action, &targets, dry_run, |done| progress.show(done)).await?;
     drop(progress);
     let verb = action.past_tense();
     if format.json {
-        let (count, ids, refused) = (changed.done.len(), &changed.done, &changed.refused);
-        print_json(
-            &json!({ verb: count, "count": count, "ids": ids, "refused": refused, "dry_run": dry_run }),
-        )?;
+        print_json(&changed)?;
     } else {
         print(format!(
             "{} {}{verb}.\n",
-            counted(changed.done.len(), "job"),
+            counted(changed.count, "job"),
             if dry_run { "would be " } else { "" }
         ))?;
     }
     let missing = named
         .iter()
-        .filter(|id| !changed.done.contains(id) && !changed.refused.iter().any(|it| it.id == **id));
+        .filter(|id| !changed.ids.contains(id) && !changed.refused.iter().any(|it| it.id == **id));
     let mut problems: Vec<String> = missing.map(|id| no_such_job(*id).to_string()).collect();
     problems.extend(changed.refused.into_iter().map(|refusal| refusal.to_string()));
     if problems.len() > MOST_REFUSALS_SHOWN {
@@ -139,10 +142,11 @@ async fn change(
         problems.push(format!("and {rest} more"));
     }
     // A job that ended by itself since the filter chose it is no failure to cancel.
-    if problems.is_empty() || (named.is_empty() && action == JobAction::Cancel) {
-        return Ok(());
+    if named.is_empty() && action == JobAction::Cancel {
+        problems.clear();
     }
-    Err(AppError::Failed(problems.join("\n")))
+    problems.extend(changed.cut_short_before.map(cut_short));
+    if problems.is_empty() { Ok(()) } else { Err(AppError::Failed(problems.join("\n"))) }
 }
 
 fn listing(jobs: &[Job], zone: &TimeZone) -> String {
@@ -174,6 +178,7 @@ fn description(job: &Job, zone: &TimeZone) -> String {
         ("Result", Some(job.result.as_str().to_owned()).filter(|result| result != "null")),
         ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
         ("Host", job.host.clone()),
+        ("Schedule", job.schedule_key.clone()),
         ("Tick", local(job.tick)),
         ("Created", local(Some(job.created_at))),
         ("Due", local(Some(job.run_at))),

@@ -8,8 +8,10 @@ mod jobs;
 mod offline;
 mod output;
 mod rewind;
+mod schedules;
 mod status;
 mod stores;
+mod ticks_by_hand;
 mod types;
 
 use crate::app::node::{Mode, Overrides};
@@ -65,14 +67,22 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
         }
         Command::Tick { node, .. } => run_node(config()?, overrides(node), Mode::Tick).await,
         Command::Enqueue(args) => enqueue::run(config()?, args).await,
-        Command::Jobs(JobsCommand::Retry(args) | JobsCommand::Cancel(args)) if args.chooses_nothing() => {
+        Command::Jobs(JobsCommand::Retry { change: args, .. } | JobsCommand::Cancel(args))
+            if args.chooses_nothing() =>
+        {
             Err(AppError::Usage(
-                "job ids are required, or a filter: --type, --state, --since or --limit".to_owned(),
+                "job ids are required, or a filter: --type, --state, --since, --key, --search or --limit"
+                    .to_owned(),
             ))
         }
         Command::Jobs(command) => {
             with_ops(config()?, Tables::Require, async |ops, _| jobs::run(ops, command).await).await
         }
+        Command::Schedules(command) => schedules::run(config()?, command).await,
+        Command::Trigger { job_type, wait, format } => {
+            ticks_by_hand::trigger(config()?, &job_type, wait, format).await
+        }
+        Command::Backfill(args) => ticks_by_hand::backfill(config()?, args).await,
         Command::Pause(args) => pause(config()?, args, true).await,
         Command::Resume(args) => pause(config()?, args, false).await,
         Command::Types { job_type, format } => {

@@ -2,7 +2,7 @@
 
 use super::args::Format;
 use super::output::{print, print_json};
-use crate::app::{Backend, Result, Tables};
+use crate::app::{Backend, Result, Rewound, Tables};
 use crate::config::Config;
 use crate::domain::time::Time;
 use crate::domain::words::{counted, printable};
@@ -12,13 +12,15 @@ pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
     let backend = Backend::open(&config, Tables::Require).await?;
     let rewound = backend.rewind(dry_run).await;
     backend.close().await;
-    let (now, ahead) = rewound?;
+    let Rewound { now, ahead, runtime_schedules } = rewound?;
     if format.json {
         let schedules: Vec<_> =
             ahead.iter().map(|(name, at)| json!({ "name": name, "handled_until": at })).collect();
-        return print_json(&json!({ "now": now, "schedules": schedules, "dry_run": dry_run }));
+        return print_json(
+            &json!({ "now": now, "schedules": schedules, "runtime_schedules": runtime_schedules, "dry_run": dry_run }),
+        );
     }
-    if ahead.is_empty() {
+    if ahead.is_empty() && runtime_schedules == 0 {
         let rest = if dry_run {
             ""
         } else {
@@ -29,11 +31,13 @@ pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
     let line = |(name, at): (&String, &Time)| {
         format!("  {}, from {}\n", printable(name), at.local(&config.timezone))
     };
+    let made_at_runtime =
+        (runtime_schedules > 0).then(|| format!("  {runtime_schedules} made at run time\n"));
     print(format!(
         "{} {} to {}:\n{}",
         if dry_run { "Would rewind" } else { "Rewound" },
-        counted(ahead.len(), "schedule"),
+        counted(ahead.len() + runtime_schedules, "schedule"),
         now.local(&config.timezone),
-        ahead.iter().map(line).collect::<String>()
+        ahead.iter().map(line).chain(made_at_runtime).collect::<String>()
     ))
 }

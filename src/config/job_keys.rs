@@ -2,8 +2,9 @@
 
 use super::{error::ConfigError, table::Table, values};
 use crate::domain::gate::rate::RateLimit;
-use crate::domain::job::job_type::{OnLocked, Overlap, UniqueUntil};
+use crate::domain::job::job_type::{OnDuplicate, OnLocked, Overlap, UniqueUntil};
 use crate::domain::job::template::{BodyTemplate, Template};
+use crate::domain::job::url_path::UrlPath;
 use crate::domain::queue::rank::MAX_PRIORITY;
 use crate::domain::schedule::catch_up::CatchUp;
 use crate::domain::{gate::lease::Lease, job::payload::Payload, secret::Secret, time::parse_zone};
@@ -40,6 +41,7 @@ macro_rules! job_keys {
 
 job_keys! {
     command: CommandLine = command,
+    args: Vec<Template> = |value| values::list(value, |item| Template::parse(&values::scalar(item)?)),
     shell: String = values::name,
     cwd: String = |value| values::text(value).map(str::to_owned),
     user: String = values::name,
@@ -47,11 +49,14 @@ job_keys! {
     keep_children: bool = values::boolean,
     worker: String = values::name,
     url: url::Url = url,
+    path: UrlPath = |value| UrlPath::parse(values::text(value)?),
     proxy: Option<url::Url> = proxy,
     method: http::Method = method,
     body: BodyTemplate = body,
     secret: hmac::Key = signing_key,
     schedule: String = |value| values::text(value).map(str::to_owned),
+    runtime_schedules: bool = values::boolean,
+    jitter: Duration = values::duration,
     timezone: TimeZone = |value| parse_zone(values::text(value)?),
     payload: Payload = |value| Payload::parse(values::json(value)?.to_string().as_bytes()).map_err(|error| error.to_string()),
     enabled: bool = values::boolean,
@@ -72,10 +77,16 @@ job_keys! {
     lease: Lease = |value| Lease::new(values::duration(value)?),
     queue: String = values::name,
     priority: i64 = |value| values::integer(value, -MAX_PRIORITY..=MAX_PRIORITY),
+    delay: Duration = values::duration,
+    expire_after: Duration = values::positive_duration,
+    fair_key: Template = key,
     unique_key: Template = key,
     unique_until: UniqueUntil = values::word,
     unique_for: Duration = values::positive_duration,
+    on_duplicate: OnDuplicate = values::word,
+    max_delay: Duration = values::positive_duration,
     lock_key: Template = key,
+    ordered: bool = values::boolean,
     on_locked: OnLocked = values::word,
     max_running: u32 = values::count,
     rate_limit: RateLimit = values::word,

@@ -1,5 +1,6 @@
-//! Builds job types and their schedules from their keys, and checks the keys against each other.
+//! Builds job types and their schedules from their keys.
 
+use super::job_checks::{check_every_key_matters, check_hook_names, check_keys_agree, hook_cycle};
 use super::job_keys::{CommandLine, JobKeys};
 use super::workers::{self, Workers};
 use super::{command_action, error::ConfigError, table::Table, url_action, values};
@@ -12,10 +13,11 @@ use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::{digest::Digest, words::suggestion};
 use jiff::tz::TimeZone;
-use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
+use std::{path::Path, sync::Arc, time::Duration};
 
 const ACTIONS: [&str; 3] = ["command", "url", "worker"];
-const NOT_DEFAULTS: [&str; 5] = ["command", "url", "worker", "schedule", "payload"];
+const NOT_DEFAULTS: [&str; 8] =
+    ["command", "args", "url", "path", "worker", "schedule", "runtime_schedules", "payload"];
 
 pub fn read_all(
     top: &Table,
@@ -41,12 +43,14 @@ pub fn read_all(
         let is_hook = default_hooks.iter().any(|hook| *hook == name);
         let keys = JobKeys::read(&table, if is_hook { &hookless } else { &defaults })?;
         check_hook_names(&table, &keys, &jobs)?;
-        let job_type = Arc::new(build(name, &table, &keys, action(&table, &keys, &workers, folder)?)?);
+        let action = action(&table, &keys, &workers, folder)?;
+        let job_type = Arc::new(build(name, &table, &keys, action, timezone)?);
         if let Some(expression) = &keys.schedule {
             schedules
                 .insert(name.to_owned(), Arc::new(schedule(expression, &job_type, &table, &keys, timezone)?));
         }
         check_every_key_matters(&table, &keys)?;
+        check_keys_agree(&table, &keys, &job_type)?;
         types.insert(name.to_owned(), job_type);
     }
     match hook_cycle(&types) {
@@ -85,18 +89,26 @@ fn action(table: &Table, keys: &JobKeys, workers: &Workers, folder: &Path) -> Re
     }
 }
 
-fn build(name: &str, table: &Table, keys: &JobKeys, action: Action) -> Result<JobType, ConfigError> {
+fn build(
+    name: &str,
+    table: &Table,
+    keys: &JobKeys,
+    action: Action,
+    default_zone: &TimeZone,
+) -> Result<JobType, ConfigError> {
     let catch_up = CatchUpRule {
         mode: keys.catch_up.unwrap_or(CatchUp::Latest),
         window: keys.catch_up_window.unwrap_or(Duration::from_secs(86_400)),
         start_within: keys.start_within,
     };
     let is_scheduled = keys.schedule.is_some();
+    let has_runtime_schedules = keys.runtime_schedules == Some(true);
+    let has_ticks = is_scheduled || has_runtime_schedules;
     let overlap = match keys.overlap {
         // Ticks that are caught up together would otherwise skip each other.
-        None | Some(Overlap::Skip) if is_scheduled && catch_up.mode == CatchUp::All => Overlap::Queue,
+        None | Some(Overlap::Skip) if has_ticks && catch_up.mode == CatchUp::All => Overlap::Queue,
         Some(overlap) => overlap,
-        None if is_scheduled => Overlap::Skip,
+        None if has_ticks => Overlap::Skip,
         None => Overlap::Allow,
     };
     let retry = RetryRule::default();
@@ -120,14 +132,16 @@ fn build(name: &str, table: &Table, keys: &JobKeys, action: Action) -> Result<Jo
         overlap,
         catch_up,
         per_host: is_scheduled && keys.per_host.unwrap_or(false),
+        jitter: keys.jitter.filter(|span| has_ticks && !span.is_zero()),
+        runtime_zone: has_runtime_schedules.then(|| keys.timezone.as_ref().unwrap_or(default_zone).clone()),
+        delay: keys.delay.unwrap_or_default(),
+        expire_after: keys.expire_after,
         lease: keys.lease.unwrap_or(Lease::DEFAULT),
-        unique: keys.unique_key.clone().map(|key| Unique {
-            key,
-            until: keys.unique_until.unwrap_or(UniqueUntil::Finished),
-            at_most: keys.unique_for,
-        }),
+        unique: unique(keys),
         lock_key: keys.lock_key.clone(),
         on_locked: keys.on_locked.unwrap_or(OnLocked::Wait),
+        is_ordered: keys.lock_key.is_some() && keys.ordered == Some(true),
+        fair_key: keys.fair_key.clone(),
         limit_key: keys.limit_key.clone().filter(|_| uses_limit_key),
         label: keys.label.clone(),
         hold_on,
@@ -141,7 +155,8 @@ fn build(name: &str, table: &Table, keys: &JobKeys, action: Action) -> Result<Jo
             },
             max_running: keys.max_running,
             rate_limit: keys.rate_limit,
-            one_at_a_time: overlap != Overlap::Allow,
+            one_at_a_time: overlap != Overlap::Allow && (is_scheduled || !has_runtime_schedules),
+            is_fair: keys.fair_key.is_some(),
             on_success: keys.on_success.clone().unwrap_or_default(),
             on_failure: keys.on_failure.clone().unwrap_or_default(),
             expect_success_within: keys.expect_success_within,
@@ -151,14 +166,29 @@ fn build(name: &str, table: &Table, keys: &JobKeys, action: Action) -> Result<Jo
     })
 }
 
+fn unique(keys: &JobKeys) -> Option<Unique> {
+    let on_duplicate = keys.on_duplicate.unwrap_or(OnDuplicate::Keep);
+    let replaces = on_duplicate == OnDuplicate::Replace;
+    Some(Unique {
+        key: keys.unique_key.clone()?,
+        // A job that has started must still be found by its key, for its follow-up to wait behind it.
+        until: keys.unique_until.filter(|_| !replaces).unwrap_or(UniqueUntil::Finished),
+        at_most: keys.unique_for,
+        on_duplicate,
+        max_delay: keys.max_delay.filter(|_| replaces),
+    })
+}
+
 /// Variables are left unexpanded, and folders and `env` are left out, since those may differ by host on purpose.
 fn action_digest(table: &Table, keys: &JobKeys, action: &Action) -> Result<Digest, ConfigError> {
-    let words = match (&keys.command, action) {
+    let mut words = match (&keys.command, action) {
         (Some(CommandLine::Shell(line)), _) => vec![line.clone()],
         (Some(CommandLine::Direct(words)), _) => words.clone(),
         (None, Action::Worker(worker)) => worker.command.argv.clone(),
         (None, _) => table.get("url", |value| values::text(value).map(str::to_owned))?.into_iter().collect(),
     };
+    let templates = keys.args.iter().flatten().chain(keys.path.as_ref().map(|path| &path.0));
+    words.extend(templates.map(|template| template.as_str().to_owned()));
     Ok(Digest::of(&words.join("\0")))
 }
 
@@ -177,73 +207,4 @@ fn schedule(
     NewJob::new(job_type, EnqueueRequest::now(payload.clone()))
         .map_err(|invalid| table.error("payload", &invalid.to_string()))?;
     Ok(Schedule { name: job_type.name.clone(), job_type: job_type.clone(), timetable, payload, enabled })
-}
-
-/// A key in `[defaults]` applies where it can. One in the job's own table that cannot apply is a mistake.
-fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigError> {
-    let schedule_keys =
-        ["timezone", "payload", "enabled", "per_host", "catch_up", "catch_up_window", "start_within"];
-    let needs: [(&[&str], &str, bool); 7] = [
-        (
-            &["cwd", "env", "user", "stdin", "keep_children", "kill_grace"],
-            "`command`",
-            keys.command.is_some(),
-        ),
-        (&["shell"], "a `command` that is a string", matches!(keys.command, Some(CommandLine::Shell(_)))),
-        (&["method", "headers", "body", "secret", "proxy"], "`url`", keys.url.is_some()),
-        (&schedule_keys, "`schedule`", keys.schedule.is_some()),
-        (&["unique_until", "unique_for"], "`unique_key`", keys.unique_key.is_some()),
-        (&["on_locked"], "`lock_key`", keys.lock_key.is_some()),
-        (
-            &["no_retry_on", "hold_on"],
-            "`command` or `url`; a worker says so in its reply",
-            keys.worker.is_none(),
-        ),
-    ];
-    if let Some((worker, key)) =
-        keys.worker.as_ref().zip(workers::PROCESS_KEYS.iter().find(|key| table.has(key)))
-    {
-        return Err(table.error(key, &format!("it belongs to the process, so move it to [workers.{worker}]")));
-    }
-    for (dependents, needed, _) in needs.iter().filter(|(_, _, met)| !met) {
-        if let Some(key) = dependents.iter().find(|key| table.has(key)) {
-            return Err(table.error(key, &format!("it has no effect without {needed}")));
-        }
-    }
-    Ok(())
-}
-
-fn check_hook_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(), ConfigError> {
-    for (key, hooks) in [("on_success", &keys.on_success), ("on_failure", &keys.on_failure)] {
-        if let Some(unknown) = hooks.iter().flatten().find(|hook| !jobs.has(hook)) {
-            return Err(table.error(
-                key,
-                &format!("there is no job type {unknown:?}{}", suggestion(unknown, jobs.keys())),
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Depth first, without recursion, since a chain may be as long as the config.
-fn hook_cycle(types: &JobTypes) -> Option<Vec<&str>> {
-    let mut cleared = HashSet::new();
-    for start in types.keys() {
-        let mut path = vec![start.as_str()];
-        while let Some(policy) =
-            path.last().and_then(|name| types.get(*name)).map(|job_type| &job_type.policy)
-        {
-            let mut hooks = policy.on_success.iter().chain(&policy.on_failure).map(String::as_str);
-            let Some(hook) = hooks.find(|hook| !cleared.contains(hook)) else {
-                cleared.extend(path.pop());
-                continue;
-            };
-            let seen_at = path.iter().position(|name| *name == hook);
-            path.push(hook);
-            if let Some(at) = seen_at {
-                return Some(path.split_off(at));
-            }
-        }
-    }
-    None
 }

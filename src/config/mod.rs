@@ -3,6 +3,7 @@
 mod command_action;
 mod error;
 pub mod import;
+mod job_checks;
 mod job_keys;
 mod job_type;
 mod sections;
@@ -12,6 +13,7 @@ mod table;
 mod tests;
 mod url_action;
 mod values;
+mod warnings;
 mod workers;
 
 pub use error::ConfigError;
@@ -77,28 +79,10 @@ impl Config {
         let timezone = top.get("timezone", |value| time::parse_zone(values::text(value)?))?;
         let mut warnings = Vec::new();
         if timezone.is_none() {
-            warnings.extend(host_zone_warning());
+            warnings.extend(warnings::about_host_zone());
         }
         let timezone = timezone.unwrap_or(TimeZone::UTC);
         let (types, schedules) = job_type::read_all(&top, folder, &timezone)?;
-        for (name, schedule) in &schedules {
-            warnings.extend(
-                schedule
-                    .timetable
-                    .warnings()
-                    .iter()
-                    .map(|warning| format!("jobs.{name}.schedule: {warning}")),
-            );
-        }
-        for (name, job_type) in &types {
-            for template in job_type.keys().chain(&job_type.label).filter(|it| it.has_stray_question_mark()) {
-                warnings.push(format!(
-                    "jobs.{name}: in {:?} the `?` is part of the field's name; only a template that is exactly \
-                     {{name?}} is optional",
-                    template.as_str()
-                ));
-            }
-        }
         let mut url_warnings = Vec::new();
         let mut config = Self {
             database: sections::database(&top, folder, &mut url_warnings)?,
@@ -114,34 +98,14 @@ impl Config {
             warnings,
             url_warnings,
         };
-        config.warnings.extend(config.worker_warnings(&top.table("workers")?));
-        if config.is_redis_alone() {
-            config.warnings.push(
-                "Redis alone is shared: queue, history, pauses, unique keys and limits are per host, and \
-                 \"once per tick\" and \"never two at once\" are only as durable as that Redis"
-                    .to_owned(),
-            );
+        let with_runtime_schedules = config.types.values().find(|it| it.has_runtime_schedules());
+        if let Some(job_type) = with_runtime_schedules.filter(|_| config.is_redis_alone()) {
+            let problem = "schedules made at run time need a database that all hosts share, and with SQLite and \
+                           [redis] they share only Redis";
+            return Err(top.table("jobs")?.table(&job_type.name)?.error("runtime_schedules", problem));
         }
+        config.warnings.extend(warnings::about(&config, &top)?);
         Ok(config)
-    }
-
-    fn worker_warnings(&self, workers: &Table) -> Vec<String> {
-        let slots = self.node.concurrency;
-        let warning = |name: &str| match self
-            .types
-            .values()
-            .filter_map(|it| it.worker())
-            .find(|it| it.name == name)
-        {
-            None => {
-                Some(format!("workers.{name}: it never starts, since no job type has `worker = \"{name}\"`"))
-            }
-            Some(worker) if worker.processes > slots => Some(format!(
-                "workers.{name}.processes: only {slots} can have a job at once; raise `concurrency` in [node]"
-            )),
-            Some(_) => None,
-        };
-        workers.keys().filter_map(warning).collect()
     }
 
     /// Hosts share Redis, and each has its own SQLite file.
@@ -191,14 +155,4 @@ pub fn absolute(path: &Path) -> PathBuf {
     let logical =
         logical.filter(|pwd| pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == physical));
     logical.unwrap_or(physical).join(path).components().collect()
-}
-
-fn host_zone_warning() -> Option<String> {
-    let host = TimeZone::try_system().ok()?;
-    let now = jiff::Timestamp::now();
-    let differs = !host.to_offset(now).is_zero() || host.following(now).next().is_some();
-    differs.then(|| {
-        let name = host.iana_name().unwrap_or("another zone");
-        format!("`timezone` is not set, so schedules are in UTC, but this host is in {name}; set it to say which you mean")
-    })
 }

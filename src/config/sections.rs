@@ -6,7 +6,7 @@ use crate::domain::settings::{
     DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, RedisUrl, Retention,
 };
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 use toml::de::DeValue;
 
 const DAY: Duration = Duration::from_secs(86_400);
@@ -17,6 +17,7 @@ pub struct NodeSettings {
     pub name: Option<String>,
     pub concurrency: usize,
     pub queues: Vec<String>,
+    pub queue_concurrency: BTreeMap<String, usize>,
     pub drain_timeout: Option<Duration>,
 }
 
@@ -117,12 +118,24 @@ pub fn redis(top: &Table, warnings: &mut Vec<String>) -> Result<Option<RedisSett
 }
 
 pub fn node(top: &Table) -> Result<NodeSettings, ConfigError> {
-    let table = top.table("node")?.only(&["host", "name", "concurrency", "queues", "drain_timeout"])?;
+    let table = top.table("node")?.only(&[
+        "host",
+        "name",
+        "concurrency",
+        "queues",
+        "queue_concurrency",
+        "drain_timeout",
+    ])?;
+    let slots = |value: &DeValue| values::integer(value, 1..=100_000).map(|count| count as usize);
+    let (caps, mut queue_concurrency) = (table.table("queue_concurrency")?, BTreeMap::new());
+    for queue in caps.keys() {
+        queue_concurrency.extend(caps.get(queue, slots)?.map(|cap| (queue.trim().to_owned(), cap)));
+    }
     Ok(NodeSettings {
         host: table.get("host", values::name)?,
         name: table.get("name", values::name)?,
-        concurrency: table.get("concurrency", |value| values::integer(value, 1..=100_000))?.unwrap_or(16)
-            as usize,
+        concurrency: table.get("concurrency", slots)?.unwrap_or(16),
+        queue_concurrency,
         queues: table.get("queues", values::names)?.unwrap_or_default(),
         drain_timeout: table.get("drain_timeout", values::duration)?,
     })

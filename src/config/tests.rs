@@ -9,6 +9,7 @@ fn parse(text: &str) -> Result<Config, ConfigError> {
 fn errors_name_file_line_and_key() {
     let job = "[jobs.a]\ncommand = 'true'\n";
     let worker = "[workers.app]\ncommand = 'true'\n";
+    let replacing = format!("{job}unique_key = 'k'\non_duplicate = 'replace'\n");
     for (text, expected) in [
         (format!("{job}shedule = '@daily'"), ":3: jobs.a.shedule: unknown key; did you mean `schedule`?"),
         (format!("{job}schedule = '0 25 * * *'"), ":3: jobs.a.schedule: in the hour field"),
@@ -39,6 +40,36 @@ fn errors_name_file_line_and_key() {
         (format!("{job}processes = 2"), ":3: jobs.a.processes: it is a key of a worker"),
         (format!("{worker}processes = 0"), ":3: workers.app.processes: it must be from 1"),
         (format!("{worker}timeout = 1"), ":3: workers.app.timeout: unknown key"),
+        (format!("{job}ordered = true"), ":3: jobs.a.ordered: it has no effect without `lock_key`"),
+        (
+            format!("{job}lock_key = 'k'\nordered = true\non_locked = 'discard'"),
+            ":4: jobs.a.ordered: ordered jobs wait",
+        ),
+        (
+            format!("{job}on_duplicate = 'replace'"),
+            ":3: jobs.a.on_duplicate: it has no effect without `unique_key`",
+        ),
+        (
+            format!("{job}unique_key = 'k'\nmax_delay = 5"),
+            ":4: jobs.a.max_delay: it has no effect without `on_dup",
+        ),
+        (format!("{replacing}delay = 6\nmax_delay = 5"), ":6: jobs.a.max_delay: it must be at least as long"),
+        (format!("{replacing}unique_until = 'started'"), ":5: jobs.a.unique_until: it has no effect"),
+        (format!("{job}jitter = '1m'"), ":3: jobs.a.jitter: it has no effect without `schedule` or"),
+        (format!("{job}path = '/a'"), ":3: jobs.a.path: it has no effect without `url`"),
+        ("[jobs.a]\nurl = 'http://h'\npath = '{id}'".into(), ":3: jobs.a.path: it must begin with / or ?"),
+        (
+            "[jobs.a]\nurl = 'http://h'\nargs = ['{id}']".into(),
+            ":3: jobs.a.args: it has no effect without `command`",
+        ),
+        (
+            format!("redis.url = 'redis://h'\n{job}runtime_schedules = true"),
+            ":4: jobs.a.runtime_schedules: schedules made",
+        ),
+        (
+            "[node]\nqueue_concurrency = { video = 0 }".into(),
+            ":2: node.queue_concurrency.video: it must be from 1",
+        ),
         ("[workers.app]".into(), ":1: workers.app: set `command`"),
         ("\n[jobs.a]".into(), ":2: jobs.a: set one of"),
         ("[jobs.a.b]\ncommand = 'x'".into(), "[jobs.\"a.b\"]"),
@@ -95,4 +126,21 @@ fn a_question_mark_that_makes_nothing_optional_is_warned_of() {
         parse("timezone = 'UTC'\njobs.a = { command = 'x', lock_key = '{id?}', label = 'order {id?}' }")
             .unwrap();
     assert!(matches!(&*config.warnings, [only] if only.contains("order {id?}")), "{:?}", config.warnings);
+}
+
+#[test]
+fn a_field_in_a_url_and_a_cap_that_caps_nothing_are_warned_of() {
+    let config = parse(
+        "timezone = 'UTC'\nnode.queue_concurrency = { vidoe = 2, default = 16 }
+         jobs.a = { url = 'http://h/orders/{id}', queue = 'video' }\njobs.b.url = 'http://h/${CRONCE_UNSET:-x}'",
+    )
+    .unwrap();
+    let expected =
+        ["jobs.a.url: braces here are sent as they are", "it caps nothing", "did you mean `video`?"];
+    assert_eq!(config.warnings.len(), 3);
+    assert!(
+        config.warnings.iter().zip(expected).all(|(warning, it)| warning.contains(it)),
+        "{:?}",
+        config.warnings
+    );
 }

@@ -25,6 +25,7 @@ pub fn build(url: &Url, table: &Table, keys: &JobKeys) -> Result<UrlAction, Conf
     Ok(UrlAction {
         masked: secrets(url, written, &headers, proxy.as_ref()),
         uri,
+        path: keys.path.clone(),
         origin: origin(url),
         proxy,
         method: keys.method.clone().unwrap_or(http::Method::POST),

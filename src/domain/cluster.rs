@@ -18,6 +18,7 @@ pub struct Identity {
     pub concurrency: usize,
     /// Empty means all.
     pub queues: Vec<String>,
+    pub queue_concurrency: BTreeMap<String, usize>,
 }
 
 impl Identity {
@@ -62,8 +63,15 @@ pub struct TypeRules {
     pub has_rate_limit: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_optional_key: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lines: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_runtime_schedules: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerSize>,
+    /// Set if this node caps the type's queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue: Option<QueueSize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     expect_start_within_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -76,7 +84,18 @@ pub struct WorkerSize {
     pub processes: usize,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct QueueSize {
+    pub name: String,
+    pub slots: usize,
+}
+
 impl TypeRules {
+    pub fn on_node(self, job_type: &JobType, node: &Identity) -> Self {
+        let slots = node.queue_concurrency.get(&job_type.queue);
+        Self { queue: slots.map(|slots| QueueSize { name: job_type.queue.clone(), slots: *slots }), ..self }
+    }
+
     pub fn new(job_type: &JobType, zone: Option<Digest>) -> Self {
         let as_ms = |duration| millis(duration) as u64;
         let unusual_start =
@@ -88,6 +107,9 @@ impl TypeRules {
             hosts: job_type.hosts.clone(),
             has_rate_limit: job_type.policy.rate_limit.is_some(),
             has_optional_key: job_type.keys().any(|key| key.is_optional()),
+            has_lines: job_type.minds_arrival_order(),
+            has_runtime_schedules: job_type.has_runtime_schedules(),
+            queue: None,
             worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),
             warn_after_ms: job_type.warn_after.map(as_ms),
@@ -151,7 +173,16 @@ pub struct Node {
 impl Node {
     /// The worker that runs a type's jobs on this node.
     pub fn worker_of(&self, job_type: &str) -> Option<&WorkerSize> {
-        self.types.get(job_type)?.rules.as_ref()?.worker.as_ref()
+        self.rules(job_type)?.worker.as_ref()
+    }
+
+    /// A type's queue, if this node caps it.
+    pub fn capped_queue_of(&self, job_type: &str) -> Option<&QueueSize> {
+        self.rules(job_type)?.queue.as_ref()
+    }
+
+    pub fn rules(&self, job_type: &str) -> Option<&TypeRules> {
+        self.types.get(job_type)?.rules.as_ref()
     }
 }
 

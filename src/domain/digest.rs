@@ -9,6 +9,11 @@ pub struct Digest(u32);
 
 impl Digest {
     pub fn of(text: &str) -> Self {
-        Self(digest(&SHA256, text.as_bytes()).as_ref().first_chunk().copied().map_or(0, u32::from_be_bytes))
+        Self((hash(text) >> 32) as u32)
     }
+}
+
+/// The first 64 bits of the text's SHA-256, which are the same on every node and in every release.
+pub fn hash(text: &str) -> u64 {
+    digest(&SHA256, text.as_bytes()).as_ref().first_chunk().copied().map_or(0, u64::from_be_bytes)
 }

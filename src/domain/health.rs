@@ -13,6 +13,8 @@ pub struct Health {
     pub usable_slots: Option<usize>,
     /// Holds and `{name?}` came with that storage format. Older nodes do not say this.
     pub knows_format_5: bool,
+    /// Lines and run-time schedules came with that one.
+    pub knows_format_6: bool,
 }
 
 /// A part of its work that a node cannot do at present.

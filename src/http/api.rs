@@ -1,16 +1,15 @@
-//! The JSON API. Its description in `/openapi.json` is generated from these handlers.
+//! The JSON API for jobs, types and the cluster. `/openapi.json` is generated from these handlers and their siblings.
 
+use super::fields::{self, NoParameters, TextOrNumber, given, page_size};
 use super::problem::ProblemDocument;
 use super::{access::Caller, body, state::Data};
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
-use crate::domain::job::payload::{Payload, PayloadError};
-use crate::domain::job::record::{Filter, Job};
-use crate::domain::job::state::State;
+use crate::domain::job::{filter::Filter, record::Job, state::State};
 use crate::domain::time::{parse_duration, parse_time};
 use crate::domain::uptime::Uptime;
-use crate::ops::{self, Enqueued, JobAction, Payloads, Status, TypeReport};
+use crate::ops::{self, Enqueued, FilterText, Payloads, Status, TypeReport};
 use actix_web::web::{self, Json, Path, Query, resource};
 use actix_web::{HttpRequest, HttpResponse, http::header::HeaderValue};
 use serde::{Deserialize, Serialize};
@@ -18,26 +17,18 @@ use serde_json::value::RawValue;
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use utoipa::{IntoParams, ToSchema};
 
-const MOST_LISTED: usize = 1000;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-type Answer<T> = Result<Json<T>, ProblemDocument>;
+pub type Answer<T> = Result<Json<T>, ProblemDocument>;
 
 pub fn routes(app: &mut web::ServiceConfig) {
     app.service(resource("/v1/jobs").post(enqueue).get(list))
         .service(resource("/v1/jobs/{id}").get(show))
-        .service(resource("/v1/jobs/{id}/retry").post(retry))
-        .service(resource("/v1/jobs/{id}/cancel").post(cancel))
         .service(resource("/v1/types/{type}").get(show_type))
         .service(resource("/v1/types/{type}/pause").post(pause))
         .service(resource("/v1/types/{type}/resume").post(resume))
         .service(resource("/v1/status").get(status));
 }
-
-/// Refuses any query, so that a guess such as `?dry_run=true` is not taken for the real thing.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NoParameters {}
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a job such as {\"type\": \"report\"}")]
@@ -48,7 +39,7 @@ pub struct JobRequest {
     /// Any JSON, up to 1 MiB and 64 levels deep.
     #[schema(value_type = Option<Value>)]
     payload: Option<Box<RawValue>>,
-    /// A duration such as "90s", or seconds. Not with `run_at`.
+    /// A duration such as "90s", or seconds. Not with `run_at`. With neither, the type's `delay` applies.
     delay: Option<TextOrNumber>,
     /// RFC 3339, or Unix seconds.
     run_at: Option<TextOrNumber>,
@@ -59,28 +50,6 @@ pub struct JobRequest {
     idempotency_key: Option<String>,
     /// The job's name in lists, logs and alerts, up to 1 KiB. It replaces the type's `label`.
     label: Option<String>,
-}
-
-/// Kept as JSON text until it is used, so that a large value of the wrong kind costs no memory.
-#[derive(Deserialize)]
-struct TextOrNumber(Box<RawValue>);
-
-impl utoipa::PartialSchema for TextOrNumber {
-    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-        utoipa::openapi::OneOfBuilder::new().item(String::schema()).item(f64::schema()).into()
-    }
-}
-
-impl ToSchema for TextOrNumber {}
-
-impl TextOrNumber {
-    fn text(&self) -> String {
-        serde_json::from_str(self.0.get())
-            .unwrap_or_else(|_| self.0.get().to_owned())
-            .chars()
-            .take(100)
-            .collect()
-    }
 }
 
 impl JobRequest {
@@ -99,19 +68,15 @@ impl JobRequest {
     }
 
     fn admit(self, config: &Config) -> Result<NewJob, ProblemDocument> {
-        let json = self.payload.as_deref().map_or("null", RawValue::get);
-        let payload = Payload::parse(json.as_bytes()).map_err(|error| match error {
-            PayloadError::TooLarge => ProblemDocument::too_large(error),
-            _ => ProblemDocument::bad_request(error),
-        })?;
+        let payload = fields::payload(self.payload.as_deref())?;
         let when = match (&self.delay, &self.run_at) {
-            (None, None) => Ok(When::NOW),
-            (Some(delay), None) => {
-                parse_duration(&delay.text()).map(When::After).map_err(|it| format!("delay: {it}"))
-            }
-            (None, Some(at)) => {
-                parse_time(&at.text(), &config.timezone).map(When::At).map_err(|it| format!("run_at: {it}"))
-            }
+            (None, None) => Ok(None),
+            (Some(delay), None) => parse_duration(&delay.text())
+                .map(|delay| Some(When::After(delay)))
+                .map_err(|it| format!("delay: {it}")),
+            (None, Some(at)) => parse_time(&at.text(), &config.timezone)
+                .map(|at| Some(When::At(at)))
+                .map_err(|it| format!("run_at: {it}")),
             (Some(_), Some(_)) => Err("set either `delay` or `run_at`, not both".to_owned()),
         };
         let (when, Self { job_type, priority, idempotency_key, label, .. }) =
@@ -198,6 +163,10 @@ pub struct JobQuery {
     pub state: String,
     /// Created since this time, or within this duration.
     pub since: String,
+    /// Equal to the job's unique, lock, idempotency or schedule key.
+    pub key: String,
+    /// Text in the job's label, payload or last error, in any letter case.
+    pub search: String,
     /// Only jobs with a lower id: the last id of one page gives the next.
     #[param(value_type = i64)]
     pub before: String,
@@ -207,28 +176,29 @@ pub struct JobQuery {
 
 impl JobQuery {
     pub async fn read(&self, caller: &Caller) -> Result<(Filter, usize), ProblemDocument> {
-        let [job_type, state, since, before, limit] =
-            [&self.job_type, &self.state, &self.since, &self.before, &self.limit]
-                .map(|it| Some(it.trim()).filter(|it| !it.is_empty()));
+        let [job_type, state, since, before] =
+            [&self.job_type, &self.state, &self.since, &self.before].map(|it| given(it.trim()));
         let before = before
-            .map(str::parse)
+            .map(|id| id.parse().map(JobId))
             .transpose()
             .map_err(|_| ProblemDocument::bad_request("`before` is the id of a job"))?;
-        let limit = limit
-            .map_or(Some(50), |limit| limit.parse().ok())
-            .filter(|limit| (1..=MOST_LISTED).contains(limit));
-        let limit = limit.ok_or_else(|| {
-            ProblemDocument::bad_request("`limit` is from 1 to the limit of 1,000; page with `before`")
-        })?;
-        Ok((Filter { before: before.map(JobId), ..caller.ops.filter(job_type, state, since).await? }, limit))
+        let (key, search, limit) = (given(&self.key), given(&self.search), page_size(&self.limit, "before")?);
+        Ok((caller.ops.filter(FilterText { job_type, state, since, key, search, before }).await?, limit))
     }
 }
 
 /// List jobs, newest first; a page also ends at 16 MiB of payloads and results
-#[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, description = "The jobs", body = Vec<Job>)))]
-pub async fn list(caller: Caller, query: Query<JobQuery>) -> Answer<Vec<Job>> {
+#[utoipa::path(get, path = "/v1/jobs", params(JobQuery), responses((status = 200, description = "The jobs", body = Vec<Job>, headers(
+    ("Cronce-Cut-Short-Before" = i64, description = "Set if the search ran out of time. Pass it as `before` to go on."),
+))))]
+pub async fn list(caller: Caller, query: Query<JobQuery>) -> Result<HttpResponse, ProblemDocument> {
     let (filter, limit) = query.read(&caller).await?;
-    Ok(Json(caller.ops.list(&filter, limit, Payloads::UpTo(16 << 20)).await?))
+    let found = caller.ops.list(&filter, limit, Payloads::UpTo(16 << 20)).await?;
+    let mut response = HttpResponse::Ok();
+    if let Some(before) = found.cut_short_before {
+        response.insert_header(("cronce-cut-short-before", before.0));
+    }
+    Ok(response.json(found.items))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -260,18 +230,6 @@ pub async fn show(caller: Caller, id: Path<JobId>, query: Query<WaitQuery>, stat
         }
     };
     Ok(Json(caller.ops.job_when_ended(*id, patience).await?))
-}
-
-/// Give an ended job `max_attempts` more starts
-#[utoipa::path(post, path = "/v1/jobs/{id}/retry", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn retry(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
-    Ok(Json(caller.ops.apply_to_one(JobAction::Retry, *id).await?))
-}
-
-/// End a pending job, or have a running one stopped
-#[utoipa::path(post, path = "/v1/jobs/{id}/cancel", params(("id" = i64, Path)), responses((status = 200, description = "The job", body = Job)))]
-pub async fn cancel(caller: Caller, id: Path<JobId>, _: Query<NoParameters>) -> Answer<Job> {
-    Ok(Json(caller.ops.apply_to_one(JobAction::Cancel, *id).await?))
 }
 
 /// Show a type's counts, its oldest wait and its definition

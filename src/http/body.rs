@@ -55,9 +55,25 @@ pub async fn read<'a>(
     tokio::time::timeout(LONGEST_UPLOAD, reading).await.map_err(too_slow)?
 }
 
+/// A body that is one JSON object. serde alone would also take an array, as the fields in order.
+pub async fn object<T: DeserializeOwned>(
+    request: &HttpRequest,
+    stream: web::Payload,
+    state: &ServerState,
+) -> Result<T, ProblemDocument> {
+    let (body, _permit) = read(request, stream, state).await?;
+    if !body.trim_ascii_start().starts_with(b"{") {
+        return Err(ProblemDocument::bad_request("the body must be a JSON object"));
+    }
+    serde_json::from_slice(&body).map_err(malformed)
+}
+
+fn malformed(error: serde_json::Error) -> ProblemDocument {
+    ProblemDocument::bad_request(format!("the body is not a valid request: {error}"))
+}
+
 /// One JSON object or an array of them, and whether it was an array. Parsing stops at the limit.
 pub fn one_or_many<T: DeserializeOwned>(body: &[u8]) -> Result<(Vec<T>, bool), ProblemDocument> {
-    let malformed = |error| ProblemDocument::bad_request(format!("the body is not a valid request: {error}"));
     if !body.trim_ascii_start().starts_with(b"[") {
         return Ok((vec![serde_json::from_slice(body).map_err(malformed)?], false));
     }

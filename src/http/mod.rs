@@ -3,11 +3,14 @@
 mod access;
 mod api;
 mod body;
+mod changes;
 mod clients;
 mod dashboard;
+mod fields;
 mod monitoring;
 mod openapi;
 mod problem;
+mod schedules;
 mod state;
 
 use crate::config::{Config, HttpSettings};
@@ -91,7 +94,10 @@ impl Server {
                 )
                 .wrap(from_fn(clients::turn_away_extra))
                 .wrap(headers)
+                // This comes first, or `/v1/jobs/{id}` would take `retry` and `cancel` for ids.
+                .configure(changes::routes)
                 .configure(api::routes)
+                .configure(schedules::routes)
                 .configure(openapi::routes)
                 .configure(monitoring::routes)
                 .configure(dashboard::routes)

@@ -1,7 +1,7 @@
 //! The description of the API.
 
 use super::problem::ProblemDocument;
-use super::{access::Caller, api, monitoring};
+use super::{access::Caller, api, changes, monitoring, schedules};
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -11,7 +11,10 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
 #[openapi(
     info(title = "cronce"),
     paths(
-        api::enqueue, api::list, api::show, api::retry, api::cancel, api::show_type, api::pause, api::resume,
+        api::enqueue, api::list, api::show, changes::retry, changes::cancel, changes::retry_all, changes::cancel_all,
+        api::show_type, api::pause, api::resume, schedules::trigger, schedules::backfill,
+        schedules::list_schedules, schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule,
+        schedules::pause_schedule, schedules::resume_schedule,
         api::status, monitoring::healthz, monitoring::readyz, monitoring::metrics,
     ),
     components(schemas(ProblemDocument)),
@@ -32,8 +35,9 @@ fn document() -> utoipa::openapi::OpenApi {
         .description("Refused or failed")
         .content("application/problem+json", content)
         .build();
+    let paths = document.paths.paths.values_mut();
     for operation in
-        document.paths.paths.values_mut().flat_map(|path| path.get.iter_mut().chain(&mut path.post))
+        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.delete]).flatten()
     {
         operation.responses.responses.insert("default".to_owned(), problem.clone().into());
         for parameter in operation.parameters.iter_mut().flatten() {

@@ -76,7 +76,10 @@ impl TypeStatus {
             self.last_success_at =
                 self.last_success_at.max((state == State::Succeeded).then_some(tally.latest));
             self.first_finish = earliest(self.first_finish, Some(tally.earliest));
-        } else if matches!(tally.stage, Stage::New | Stage::Ready | Stage::Gated | Stage::Parked) {
+        } else if matches!(
+            tally.stage,
+            Stage::Behind | Stage::New | Stage::Ready | Stage::Gated | Stage::Parked
+        ) {
             self.due += tally.count;
             // An inserted row has no time until it is admitted.
             self.oldest_due_at =

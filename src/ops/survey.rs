@@ -6,7 +6,7 @@ use crate::domain::cluster::{Cluster, Identity, TypeRules};
 use crate::domain::job::{overdue::WatchedType, slots::RunningJob, slots::Slots, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::{health::Health, ids::NodeId, time::Time};
-use crate::store::{FailedAttempt, HeldLock, HoldInForce, HostTally, OpsStore, SilentNode, Tally};
+use crate::store::{FailedAttempt, FirstDue, HeldLock, HoldInForce, HostTally, OpsStore, SilentNode, Tally};
 use crate::telemetry::Troubles;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::{borrow::Cow, rc::Rc, sync::Arc};
@@ -43,6 +43,8 @@ pub struct Survey {
     pub resumes: HashMap<String, Time>,
     pub watched: Vec<WatchedType>,
     pub cursors: HashMap<String, CursorState>,
+    /// Of the schedules that were made at run time, only one of each type.
+    pub first_due: Vec<FirstDue>,
 }
 
 /// The jobs that are judged together: those of a type, or under `per_host` those of one host.
@@ -66,8 +68,8 @@ impl Survey {
         config: &Arc<Config>,
         cache: &Rc<Cached<Arc<Counted>>>,
     ) -> Result<Self> {
-        let per_host: Vec<String> =
-            per_host_types(&store.cluster().await?, config).map(str::to_owned).collect();
+        let cluster = store.cluster().await?;
+        let per_host: Vec<String> = per_host_types(&cluster, config).map(str::to_owned).collect();
         let counting = async move {
             let (at, failed_attempts) = (patient.now().await?, patient.failed_attempts().await?);
             let (tallies, by_host) = (patient.tallies().await?, patient.host_tallies(&per_host).await?);
@@ -89,6 +91,7 @@ impl Survey {
             resumes: store.resumes().await?,
             watched: store.watched_types().await?,
             cursors: store.all_cursors().await?,
+            first_due: store.first_due_schedules(&types_with_runtime_schedules(&cluster, config)).await?,
             now: store.now().await?,
         })
     }
@@ -169,4 +172,13 @@ fn per_host_types<'a>(cluster: &'a Cluster, config: &'a Config) -> impl Iterator
     let live = loaded.filter(|(_, loaded)| loaded.schedule.spec.is_per_host()).map(|(name, _)| name.as_str());
     let configured = config.types.values().filter(|it| it.per_host).map(|it| it.name.as_str());
     BTreeSet::from_iter(live.chain(configured)).into_iter()
+}
+
+fn types_with_runtime_schedules<'a>(cluster: &'a Cluster, config: &'a Config) -> Vec<&'a str> {
+    let loaded = cluster.nodes.iter().flat_map(|node| node.types.iter());
+    let live =
+        loaded.filter(|(_, loaded)| loaded.rules.as_ref().is_some_and(|rules| rules.has_runtime_schedules));
+    let configured =
+        config.types.iter().filter(|(_, it)| it.has_runtime_schedules()).map(|(name, _)| name.as_str());
+    BTreeSet::from_iter(live.map(|(name, _)| name.as_str()).chain(configured)).into_iter().collect()
 }

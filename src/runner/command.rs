@@ -5,7 +5,7 @@ use super::guardians::{Exited, Guardians, Watch};
 use super::orders::facts;
 use crate::domain::ids::random_id;
 use crate::domain::job::{attempt::ClaimedJob, job_type::CommandAction, judge::judge};
-use crate::domain::job::{result::AttemptResult, state::Outcome};
+use crate::domain::job::{payload::Payload, result::AttemptResult, state::Outcome};
 use std::path::PathBuf;
 
 pub async fn attempt(
@@ -15,8 +15,14 @@ pub async fn attempt(
     node: &str,
     watch: Watch<'_>,
 ) -> AttemptResult {
+    // The job may have been enqueued before its type had these `args`.
+    let arguments = match arguments(action, job) {
+        Ok(arguments) => arguments,
+        Err(problem) => return AttemptResult::failed(problem),
+    };
     let stdin = action.stdin.clone().unwrap_or_else(|| std::mem::take(&mut job.payload));
     let mut spec = spec_of(action, stdin);
+    spec.argv.extend(arguments.into_iter().map(Into::into));
     spec.env.extend(facts(job, node).map(|(name, _, value)| (name.to_owned(), value)));
     let live = watch.live;
     let result = match guardians.run(spec, Some(job.id), watch).await {
@@ -37,6 +43,13 @@ pub async fn attempt(
         }
     };
     AttemptResult { output: Some(live.take().output), ..result }
+}
+
+fn arguments(action: &CommandAction, job: &ClaimedJob) -> Result<Vec<String>, String> {
+    if action.args.0.is_empty() {
+        return Ok(Vec::new());
+    }
+    action.args.render(&Payload::lenient(Some(job.payload.clone())))
 }
 
 /// With a new pipe for replies.

@@ -32,7 +32,10 @@ pub fn facts(
         ("CRONCE_IDEMPOTENCY_KEY", "idempotency-key", job.idempotency_key.clone()),
         ("CRONCE_FENCE", "cronce-fence", job.fence.0.to_string()),
     ];
-    always.into_iter().chain(job.tick.map(|tick| ("CRONCE_TICK", "cronce-tick", tick.to_string())))
+    let tick = job.tick.map(|tick| ("CRONCE_TICK", "cronce-tick", tick.to_string()));
+    let schedule_key =
+        job.schedule_key.clone().map(|key| ("CRONCE_SCHEDULE_KEY", "cronce-schedule-key", key));
+    always.into_iter().chain(tick).chain(schedule_key)
 }
 
 /// Sleeps until `limit`, or for ever if there is none.

@@ -135,7 +135,7 @@ impl Handler<SaveResult> for Dispatcher {
         }
         self.room.end(&attempt);
         self.short_types.end(&attempt);
-        self.processes.give_back(&attempt.job.job_type);
+        self.give_back_place(&attempt.job.job_type);
         self.claiming.on_workers.remove(&attempt.job.token);
         self.unsaved.push(attempt);
         claiming::run_if_due(self, ctx);

@@ -39,6 +39,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     }
     dispatcher.queue.add_heads(dispatcher.short_types.take_freed());
     dispatcher.queue.add_heads(dispatcher.processes.take_freed());
+    dispatcher.queue.add_heads(dispatcher.queue_caps.take_freed());
     let which = if dispatcher.gated.is_busy || !dispatcher.gated.outage.retry_at().has_passed() {
         Claimable::PlainOnly
     } else {
@@ -55,9 +56,10 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
 
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
     let mut heads = dispatcher.queue.take_claimable(head_count, which);
+    dispatcher.queue_caps.hold_back(&mut heads);
     dispatcher.processes.hold_back(&mut heads);
     if heads.is_empty() && dispatcher.unsaved.is_empty() {
-        // These heads all wait for a worker's process, but there may be others behind them.
+        // These heads all wait for their queue or a worker's process, but there may be others behind them.
         return run_if_due(dispatcher, ctx);
     }
     let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
@@ -66,7 +68,11 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
         heads,
-        vacancies: Vacancies { slots, processes: dispatcher.processes.free() },
+        vacancies: Vacancies {
+            slots,
+            processes: dispatcher.processes.free(),
+            queues: dispatcher.queue_caps.free(),
+        },
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
         is_wary,
         claim: ClaimId::random(),
@@ -145,6 +151,12 @@ fn apply_commit(
             // A worker's job often inserts the next one by SQL, as in a Laravel chain, and no wake tells of that.
             if claimed.jobs.is_empty() && batch.results.iter().any(|it| it.job.job_type.worker().is_some()) {
                 dispatcher.ask_for_poll();
+            }
+            // Such a job may have made room under a limit at which the others of its type wait unparked.
+            for attempt in
+                batch.results.iter().filter(|it| it.job.job_type.policy.is_fair && !it.job.gates.is_empty())
+            {
+                dispatcher.queue.try_fair_type_again(attempt.job.job_type.name.clone());
             }
             let saved = batch.results.iter().map(|attempt| attempt.job.token).collect();
             dispatcher.peers.stop_renewing.do_send(StopRenewing(saved));

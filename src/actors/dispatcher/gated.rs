@@ -31,7 +31,7 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
     let asked: Vec<_> =
         candidates.iter().map(|candidate| (candidate.id, candidate.job_type.clone())).collect();
     for (_, job_type) in &asked {
-        dispatcher.processes.take(job_type);
+        dispatcher.take_place(job_type);
     }
     let claiming = async move {
         let answered = ask_for_keys(&keeper, candidates, claim).await;
@@ -43,7 +43,7 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
     in_background(ctx, claiming, move |dispatcher, (result, answered), ctx| {
         dispatcher.room.busy_slots -= slots;
         for (_, job_type) in &asked {
-            dispatcher.processes.give_back(job_type);
+            dispatcher.give_back_place(job_type);
         }
         dispatcher.gated.outage.note(&result);
         dispatcher.metrics.dispatcher.record(began, result.is_ok());
@@ -57,6 +57,9 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
         dispatcher.peers.free_keys.do_send(FreeRedisKeys(unused_keys(&answered, &claimed, claim)));
         let stuck = stuck_types(&asked, &answered, &claimed);
         dispatcher.queue.add_heads(held_back.into_iter().filter(|head| !stuck.contains(&*head.job_type)));
+        for fair_type in claimed.closed_types {
+            dispatcher.queue.note_closed_gate(fair_type);
+        }
         dispatcher.start_jobs(claimed.jobs, claim, began);
         dispatcher.advance(ctx);
     });
@@ -74,8 +77,8 @@ async fn ask_for_keys(
     answered.filter_map(|(candidate, grant)| Some(AnsweredCandidate { candidate, grant: grant? })).collect()
 }
 
-/// The types that wait for the next poll rather than spin: Redis did not answer for one of their jobs, or a job
-/// that must go first was passed over.
+/// The types that wait for the next poll rather than spin: Redis did not answer for one of their jobs, a job
+/// that must go first was passed over, or a gate is closed to all their jobs.
 fn stuck_types<'a>(
     asked: &'a [(JobId, Arc<JobType>)],
     answered: &[AnsweredCandidate],
@@ -83,7 +86,9 @@ fn stuck_types<'a>(
 ) -> HashSet<&'a str> {
     let answered: HashSet<JobId> = answered.iter().map(|it| it.candidate.id).collect();
     let is_stuck = |(id, job_type): &&(JobId, Arc<JobType>)| {
-        !answered.contains(id) || (job_type.policy.one_at_a_time && claimed.passed_over.contains(id))
+        !answered.contains(id)
+            || claimed.closed_types.contains(&job_type.name)
+            || (job_type.policy.one_at_a_time && claimed.passed_over.contains(id))
     };
     asked.iter().filter(is_stuck).map(|(_, job_type)| &*job_type.name).collect()
 }

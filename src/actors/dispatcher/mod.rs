@@ -13,6 +13,7 @@ mod apart;
 mod claiming;
 mod gated;
 mod processes;
+mod queue_caps;
 mod room;
 mod short_types;
 mod state;

@@ -1,12 +1,12 @@
 //! What the Dispatcher's activities share.
 
-use super::processes::Processes;
+use super::{processes::Processes, queue_caps::QueueCaps};
 use super::{room::Room, short_types::ShortTypes, tasks::Upkeep, unconfirmed::UnconfirmedClaims};
 use crate::actors::messages::{FreeRedisKeys, JobsWait, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::queue::index::QueueIndex;
 use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, ids::Token, uptime::Uptime};
+use crate::domain::{job::job_type::JobType, queue::index::QueueIndex};
 use crate::runner::Descriptors;
 use crate::store::{DispatcherStore, Unsaved};
 use crate::telemetry::{Metrics, Outage};
@@ -36,6 +36,7 @@ pub struct Dispatcher {
     pub(super) room: Room,
     pub(super) short_types: ShortTypes,
     pub(super) processes: Processes,
+    pub(super) queue_caps: QueueCaps,
     pub(super) unconfirmed: UnconfirmedClaims,
     pub(super) upkeep: Upkeep,
     pub(super) claiming: Claiming,
@@ -93,6 +94,7 @@ impl Dispatcher {
             short_types: ShortTypes::new(node.concurrency),
             room: Room::new(node.concurrency, descriptors, metrics.clone()),
             processes: Processes::default(),
+            queue_caps: QueueCaps::new(&node.queue_concurrency),
             store,
             node,
             peers,
@@ -128,6 +130,17 @@ impl Dispatcher {
         self.upkeep.next_poll = None;
     }
 
+    /// Counts one job against its queue's cap and its worker's processes.
+    pub(super) fn take_place(&mut self, job_type: &JobType) {
+        self.queue_caps.take(job_type);
+        self.processes.take(job_type);
+    }
+
+    pub(super) fn give_back_place(&mut self, job_type: &JobType) {
+        self.queue_caps.give_back(job_type);
+        self.processes.give_back(job_type);
+    }
+
     /// Hands jobs to the Worker and their leases to the LockKeeper. The claim was sent at `since`; if its reply
     /// took most of a lease, the jobs would be stopped almost at once, so they are released instead.
     pub(super) fn start_jobs(&mut self, jobs: Vec<ClaimedJob>, claim: ClaimId, since: Uptime) {
@@ -143,7 +156,7 @@ impl Dispatcher {
         self.short_types.start(&jobs);
         let now = self.clock.now();
         for job in &jobs {
-            self.processes.take(&job.job_type);
+            self.take_place(&job.job_type);
             self.metrics.by_type.record_wait(&job.job_type.name, now.since(job.due_at));
         }
         self.metrics.dispatcher.jobs_claimed.add(jobs.len());

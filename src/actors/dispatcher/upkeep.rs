@@ -4,7 +4,7 @@ use super::state::Dispatcher;
 use super::tasks::{TASKS, Task};
 use crate::actors::messages::JobsWait;
 use crate::actors::support::{Driven, in_background};
-use crate::domain::queue::{head::Head, index::Claimable};
+use crate::domain::queue::{head::Head, head::TypedHead, index::Claimable};
 use crate::domain::{gate::name::GateName, job::state::Stage, uptime::Uptime};
 use crate::store::Result;
 use actix::Context;
@@ -150,11 +150,12 @@ fn end_idle_outages(dispatcher: &mut Dispatcher) {
 fn admit(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let (store, heads) =
         (dispatcher.store.clone(), dispatcher.queue.take_to_admit(MOST_TYPES_ADMITTED_AT_ONCE));
+    let types: Vec<_> = heads.into_iter().map(|typed| typed.job_type).collect();
     run_task(
         Task::Admit,
         dispatcher,
         ctx,
-        async move { store.admit(&heads).await },
+        async move { store.admit(&types).await },
         |dispatcher, count, _| {
             dispatcher.has_changed_queue |= count > 0;
             dispatcher.metrics.dispatcher.jobs_admitted.add(count);
@@ -185,6 +186,7 @@ fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         async move { store.unpark_due().await },
         |dispatcher, next_due, _| {
             dispatcher.queue.note_gate_due(next_due);
+            dispatcher.queue.try_closed_gates_again();
         },
     );
 }
@@ -200,7 +202,11 @@ fn count_for_worker(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) 
         let with_jobs: Vec<_> = heads.into_iter().zip(&counts).filter(|(_, count)| **count > 0).collect();
         if let Some((first, _)) = with_jobs.first() {
             let (worker, job_type) = (worker.name.clone(), first.head.job_type.clone());
-            let count = most.min(counts.iter().sum());
+            let cap =
+                |typed: &TypedHead| dispatcher.node.queue_concurrency.get(&typed.job_type.queue).copied();
+            let within_caps =
+                with_jobs.iter().map(|(typed, count)| cap(typed).unwrap_or(usize::MAX).min(**count));
+            let count = most.min(within_caps.sum());
             dispatcher.peers.jobs_wait.do_send(JobsWait { worker, job_type, count });
         }
         for (typed, _) in with_jobs {

@@ -1,8 +1,8 @@
 //! The Reaper's chores, and when each is due. One that fails never stops another.
 
-use super::pruning::Pruning;
 use super::setup::ReaperSetup;
 use super::{alerts, recovery};
+use super::{lines::LineRepair, pruning::Pruning};
 use crate::actors::messages::{ReleaseLock, TakeLock};
 use crate::domain::gate::grant::{LockAnswer, LockRequest};
 use crate::domain::gate::{lease::Lease, name::GateName};
@@ -22,16 +22,18 @@ enum Chore {
     Lock,
     Recover,
     SkipLate,
+    Lines,
     Neighbours,
     Disk,
     Alert,
 }
 
 /// In the order of [`Chore`].
-const ACTIVITIES: [&str; 6] = [
+const ACTIVITIES: [&str; 7] = [
     "take the Reaper's lock",
     "recover jobs whose lease ran out",
-    "end jobs that are past start_within",
+    "end jobs that are past start_within or expire_after",
+    "look after the jobs that wait for earlier ones",
     "recover a node that died on its machine",
     "accept new jobs",
     "raise overdue alerts",
@@ -40,6 +42,7 @@ const ACTIVITIES: [&str; 6] = [
 pub struct Chores {
     setup: ReaperSetup,
     pruning: Pruning,
+    lines: LineRepair,
     next_look_around: Uptime,
     has_watched_types: bool,
     /// One for each [`Chore`].
@@ -58,6 +61,7 @@ impl Chores {
     pub fn new(setup: ReaperSetup) -> Self {
         Self {
             pruning: Pruning::new(&setup),
+            lines: LineRepair::default(),
             next_look_around: Uptime::default(),
             has_watched_types: false,
             outages: ACTIVITIES.map(|activity| Outage::new(activity, &setup.metrics.troubles)),
@@ -74,6 +78,10 @@ impl Chores {
         let is_done = self.work_under_lock(&needs).await;
         self.setup.metrics.reaper.backlog.set(self.pruning.steps_left());
 
+        if self.lines.is_due() {
+            let repaired = self.lines.go_on(&self.setup).await;
+            self.note(Chore::Lines, repaired);
+        }
         let looks_around = self.next_look_around.has_passed();
         if looks_around {
             self.next_look_around = Uptime::now() + LOOK_AROUND_EVERY;

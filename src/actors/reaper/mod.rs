@@ -3,6 +3,7 @@
 
 mod alerts;
 mod chores;
+mod lines;
 mod pruning;
 mod recovery;
 mod setup;

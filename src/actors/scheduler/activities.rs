@@ -1,6 +1,7 @@
-//! Where each of the Scheduler's two activities stands.
+//! Where each of the Scheduler's three activities stands.
 
 use crate::actors::messages::{Load, WorkError};
+use crate::actors::support::Waiters;
 use crate::domain::{cluster::Registration, job::job_type::JobTypes, uptime::Uptime};
 use crate::telemetry::{Outage, Troubles};
 use std::{collections::HashSet, sync::Arc, time::Duration};
@@ -43,6 +44,36 @@ impl Firing {
         self.refused_types.clear();
         self.refusal = None;
         troubles.clear_for_all_types(FIRE_TICKS);
+    }
+}
+
+pub struct RuntimeFiring {
+    /// The types of the last load that have `runtime_schedules`.
+    pub types: Arc<JobTypes>,
+    pub is_busy: bool,
+    pub next_look: Uptime,
+    pub outage: Outage,
+    /// `Finish` is answered once the ticks up to the last load are handled.
+    pub caught_up: Waiters,
+}
+
+impl RuntimeFiring {
+    pub fn new(troubles: &Troubles) -> Self {
+        Self {
+            types: Arc::default(),
+            is_busy: false,
+            next_look: Uptime::default(),
+            outage: Outage::new("fire the schedules that were made at run time", troubles),
+            caught_up: Waiters::default(),
+        }
+    }
+
+    pub fn load(&mut self, types: &JobTypes) {
+        let mut types = types.clone();
+        types.retain(|_, job_type| job_type.has_runtime_schedules());
+        self.types = Arc::new(types);
+        self.next_look = Uptime::default();
+        self.outage.forget();
     }
 }
 

@@ -1,7 +1,7 @@
 //! The Scheduler's messages.
 
 use super::state::Scheduler;
-use super::{firing, registering};
+use super::{firing, registering, runtime};
 use crate::actors::messages::{Done, Drain, Finish, Load};
 use crate::actors::support::{Alarm, Driven, end_process};
 use crate::domain::{cluster::Phase, uptime::Uptime};
@@ -9,11 +9,10 @@ use actix::prelude::*;
 
 impl Scheduler {
     /// A node never goes back to an earlier phase. The other nodes hear of the new one at once.
-    fn enter(&mut self, phase: Phase, ctx: &mut Context<Self>) -> Done {
+    fn enter(&mut self, phase: Phase, ctx: &mut Context<Self>) {
         self.setup.registration.phase = phase.max(self.setup.registration.phase);
         self.registering.next_heartbeat = Uptime::default();
         self.advance(ctx);
-        Ok(())
     }
 }
 
@@ -39,6 +38,7 @@ impl Driven for Scheduler {
         }
         registering::run_if_due(self, ctx);
         firing::run_if_due(self, ctx);
+        runtime::run_if_due(self, ctx);
     }
 }
 
@@ -54,10 +54,13 @@ impl Handler<Load> for Scheduler {
 }
 
 impl Handler<Finish> for Scheduler {
-    type Result = Done;
+    type Result = ResponseFuture<Done>;
 
-    fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) -> Done {
-        self.enter(Phase::Finishing, ctx)
+    fn handle(&mut self, _: Finish, ctx: &mut Context<Self>) -> Self::Result {
+        let caught_up = self.runtime.caught_up.join();
+        self.runtime.next_look = Uptime::default();
+        self.enter(Phase::Finishing, ctx);
+        caught_up
     }
 }
 
@@ -65,6 +68,7 @@ impl Handler<Drain> for Scheduler {
     type Result = Done;
 
     fn handle(&mut self, _: Drain, ctx: &mut Context<Self>) -> Done {
-        self.enter(Phase::Draining, ctx)
+        self.enter(Phase::Draining, ctx);
+        Ok(())
     }
 }

@@ -34,12 +34,7 @@ pub fn run_if_due(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
             let Ok(fired) = result else { return scheduler.agenda.make_due(names) };
             scheduler.clock.observe(fired.now, began);
             report_refusals(scheduler, &types, &fired);
-            let metrics = &scheduler.metrics.scheduler;
-            metrics.ticks_fired.add(fired.lateness.len());
-            metrics.ticks_skipped.add(fired.skipped as usize);
-            for lateness in fired.lateness {
-                metrics.lateness_p99_ms.record(lateness);
-            }
+            scheduler.count_ticks(fired.ticks);
             for (name, progress) in names.into_iter().zip(fired.progress) {
                 scheduler.agenda.reschedule(name, progress, fired.now);
             }

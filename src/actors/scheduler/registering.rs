@@ -60,6 +60,7 @@ fn load(scheduler: &mut Scheduler, ctx: &mut Context<Scheduler>) {
                 Ok(Loaded::Whole { clock, registration, cursors }) => {
                     state.loading.succeeded();
                     state.stand_in = None;
+                    scheduler.runtime.load(&config.types);
                     state.policies = Some((config.types, Uptime::now() + RESTORE_POLICIES_EVERY));
                     state.tick_clock_lead_ms = clock.lead_ms;
                     scheduler.clock.observe(clock.now, began);
@@ -134,6 +135,7 @@ fn health(scheduler: &Scheduler) -> Health {
         tick_clock_lead_ms: scheduler.registering.tick_clock_lead_ms,
         usable_slots: Some(scheduler.metrics.usable_slots.get() as usize).filter(|slots| *slots > 0),
         knows_format_5: true,
+        knows_format_6: true,
     }
 }
 

@@ -78,7 +78,7 @@ impl SchedulerSetup {
         for (name, job_type) in config.types.iter() {
             let zone = config.schedules.get(name).map(|schedule| schedule.timetable.zone());
             let zone = zone.map(|zone| *zones.entry(zone_name(zone)).or_insert_with(|| zone_digest(zone)));
-            let rules = Some(TypeRules::new(job_type, zone));
+            let rules = Some(TypeRules::new(job_type, zone).on_node(job_type, &self.registration.identity));
             types.insert(
                 name.clone(),
                 LoadedType { rules, ..self.loaded_type(job_type, config, &cluster, loaded_at) },

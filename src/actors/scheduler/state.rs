@@ -1,12 +1,12 @@
 //! What the Scheduler's activities share.
 
-use super::activities::{Firing, Registering};
+use super::activities::{Firing, Registering, RuntimeFiring};
 use super::{agenda::Agenda, setup::SchedulerSetup};
 use crate::actors::messages::WorkError;
 use crate::actors::support::{Alarm, Driven, Waiters, in_background};
 use crate::domain::{clock::Clock, cluster::Phase, time::Time, uptime::Uptime};
 use crate::locks::BackendError;
-use crate::telemetry::Metrics;
+use crate::{store::TickCounts, telemetry::Metrics};
 use actix::prelude::*;
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ pub struct Scheduler {
     pub(super) clock: Clock,
     pub(super) registering: Registering,
     pub(super) firing: Firing,
+    pub(super) runtime: RuntimeFiring,
     /// `Load` is answered once the ticks up to here are handled.
     pub(super) loaded_at: Time,
     pub(super) loaded: Waiters,
@@ -32,6 +33,7 @@ impl Scheduler {
             clock: Clock::default(),
             registering: Registering::new(&metrics.troubles),
             firing: Firing::new(&metrics.troubles),
+            runtime: RuntimeFiring::new(&metrics.troubles),
             loaded_at: Time::default(),
             loaded: Waiters::default(),
             alarm: Alarm::default(),
@@ -54,11 +56,23 @@ impl Scheduler {
                 scheduler.fail_load(error.clone());
             }
             then(scheduler, result, began);
-            if !scheduler.registering.is_failing() && !scheduler.firing.is_failing() {
+            if !scheduler.registering.is_failing()
+                && !scheduler.firing.is_failing()
+                && !scheduler.runtime.outage.is_on()
+            {
                 scheduler.metrics.scheduling.note();
             }
             scheduler.advance(ctx);
         });
+    }
+
+    pub(super) fn count_ticks(&self, TickCounts { lateness, skipped }: TickCounts) {
+        let metrics = &self.metrics.scheduler;
+        metrics.ticks_fired.add(lateness.len());
+        metrics.ticks_skipped.add(skipped as usize);
+        for late in lateness {
+            metrics.lateness_p99_ms.record(late);
+        }
     }
 
     pub(super) fn fail_load(&mut self, error: WorkError) {

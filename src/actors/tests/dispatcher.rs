@@ -107,7 +107,7 @@ fn a_wake_brings_an_inserted_row_and_then_a_delayed_job_to_their_start() {
         scene.load().await;
         scene.dispatcher.send(Finish).await.unwrap().unwrap();
         scene.it.sql("INSERT INTO @jobs (type, payload) VALUES ('a', '1')").await;
-        let soon = EnqueueRequest { when: When::After(Duration::from_millis(200)), ..request("2") };
+        let soon = EnqueueRequest { when: Some(When::After(Duration::from_millis(200))), ..request("2") };
         scene.it.enqueue_all("a", [soon]).await;
         // This store announces nothing, so the test gives the wakes that admission and promotion would.
         let mut payloads = Vec::new();

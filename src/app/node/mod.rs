@@ -35,7 +35,7 @@ impl RunningNode {
     async fn live(&self, mut reloads: Signal) -> Result<(), AppError> {
         let loaded = self.actors.scheduler.send(self.load_message()).await?.map_err(AppError::from);
         if self.mode == Mode::Fire {
-            return loaded;
+            return loaded.and(self.actors.scheduler.send(Finish).await?.map_err(AppError::from));
         }
         self.actors.worker.do_send(self.load_message());
         self.actors.dispatcher.send(self.load_message()).await??;
@@ -68,8 +68,8 @@ impl RunningNode {
 
     async fn finish(&self) -> Result<(), AppError> {
         let Actors { scheduler, dispatcher, reaper, .. } = &self.actors;
-        scheduler.send(Finish).await??;
+        let fired = scheduler.send(Finish).await?;
         let swept = reaper.send(Sweep).await?;
-        Ok(dispatcher.send(Finish).await?.and(swept)?)
+        Ok(dispatcher.send(Finish).await?.and(swept).and(fired)?)
     }
 }

@@ -78,6 +78,7 @@ fn identity(config: &Config, overrides: Overrides) -> Identity {
         host,
         concurrency: config.node.concurrency,
         queues: overrides.queues.unwrap_or_else(|| config.node.queues.clone()),
+        queue_concurrency: config.node.queue_concurrency.clone(),
     }
 }
 

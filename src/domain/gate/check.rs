@@ -11,7 +11,7 @@ use super::state::{Gate, Gates, Holder, WAIT_AFTER_UNPARKING};
 use crate::domain::cluster::Claimer;
 use crate::domain::ids::{ClaimId, Fence, JobId};
 use crate::domain::job::end::JobEnd;
-use crate::domain::job::job_type::{JobType, OnLocked};
+use crate::domain::job::job_type::{JobType, OnLocked, Overlap};
 use crate::domain::time::Time;
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -55,6 +55,9 @@ pub struct JobFacts {
     pub start_by: Option<Time>,
     pub has_lock_key: bool,
     pub has_limit_key: bool,
+    pub is_ordered: bool,
+    /// Whether the Scheduler made it for a tick.
+    pub is_scheduled: bool,
 }
 
 /// What the store read once the gates were locked.
@@ -75,8 +78,10 @@ pub struct GateFacts {
 pub enum Decision {
     Start(Fence),
     Park(GateName),
+    /// A gate is closed to all jobs of a fair type, and they keep their turns in the queue.
+    Stay,
     End(JobEnd),
-    /// The job was admitted before its type had a key, so its keys must be worked out again.
+    /// The job was admitted before its type had a key or was ordered, so its keys must be worked out again.
     Readmit,
 }
 
@@ -91,7 +96,7 @@ pub struct GateCheck<'a> {
     facts: GateFacts,
     claimer: Claimer<'a>,
     limits: HashMap<GateName, LimitUse>,
-    /// The gates at which this check has parked a job, and the earliest time at which each may open.
+    /// The gates that this check has found closed to a job, and the earliest time at which each may open.
     closed_until: HashMap<GateName, Time>,
 }
 
@@ -136,10 +141,11 @@ impl<'a> GateCheck<'a> {
     pub fn decide(&mut self, candidate: &Candidate, job: JobFacts, grant: &RedisGrant) -> Decision {
         let job_type = &candidate.job_type;
         if job.attempts == 0 && job.start_by.is_some_and(|start_by| start_by < self.facts.now) {
-            return Decision::End(JobEnd::TooLate);
+            return Decision::End(JobEnd::too_late(job.is_scheduled));
         }
         if (job_type.needs_lock_key() && !job.has_lock_key)
             || (job_type.needs_limit_key() && !job.has_limit_key)
+            || (job_type.is_ordered && job.has_lock_key && !job.is_ordered)
         {
             return Decision::Readmit;
         }
@@ -153,14 +159,26 @@ impl<'a> GateCheck<'a> {
                 return Decision::Start(self.take_gates(candidate, job, *redis_fence));
             }
         };
+        // Jitter puts off the moment at which a tick would overlap, so that is judged here.
+        let skips_overlap = job.is_scheduled
+            && job.attempts == 0
+            && job_type.jitter.is_some()
+            && job_type.overlap == Overlap::Skip;
         match closed.holder {
+            Some(holder) if skips_overlap && matches!(closed.name, GateName::Overlap(_)) => {
+                Decision::End(JobEnd::Overlapped { holder })
+            }
             Some(holder) if job_type.on_locked == OnLocked::Discard && closed.name.is_lock_key() => {
                 Decision::End(JobEnd::Discarded { lock: closed.name, holder })
             }
             _ => {
                 let until = self.closed_until.entry(closed.name.clone()).or_insert(closed.until);
                 *until = closed.until.min(*until);
-                Decision::Park(closed.name)
+                if job_type.waits_in_queue_at(&closed.name) {
+                    Decision::Stay
+                } else {
+                    Decision::Park(closed.name)
+                }
             }
         }
     }
@@ -169,7 +187,8 @@ impl<'a> GateCheck<'a> {
     pub fn known_closed_gate(&self, candidate: &Candidate) -> Option<GateName> {
         let hold = candidate.hold();
         let gates = candidate.gates.iter().filter(|_| candidate.job_type.on_locked != OnLocked::Discard);
-        [&hold].into_iter().chain(gates).find(|gate| self.closed_until.contains_key(gate)).cloned()
+        let closed = [&hold].into_iter().chain(gates).find(|gate| self.closed_until.contains_key(gate));
+        closed.filter(|gate| !candidate.job_type.waits_in_queue_at(gate)).cloned()
     }
 
     pub fn has_limits(&self) -> bool {

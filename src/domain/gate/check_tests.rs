@@ -7,13 +7,21 @@ use super::state::{Gate, Holder};
 use crate::domain::cluster::Claimer;
 use crate::domain::ids::{ClaimId, Fence, JobId, Token};
 use crate::domain::job::end::JobEnd;
+use crate::domain::job::job_type::GateKeys;
 use crate::domain::time::Time;
 use crate::testing::{config, identity};
 
 const NOW: Time = Time(1_000_000);
 const GRANTED: RedisGrant = RedisGrant::Granted(None);
-const KEYED: JobFacts =
-    JobFacts { attempts: 0, fence: Fence(0), start_by: None, has_lock_key: true, has_limit_key: false };
+const KEYED: JobFacts = JobFacts {
+    attempts: 0,
+    fence: Fence(0),
+    start_by: None,
+    has_lock_key: true,
+    has_limit_key: false,
+    is_ordered: false,
+    is_scheduled: true,
+};
 
 fn lock() -> GateName {
     GateName::Lock("k".into())
@@ -41,7 +49,10 @@ struct Checked {
 impl Scene {
     fn new(keys: &str, jobs: i64) -> Self {
         let job_type = config(&format!("a {keys}")).types["a"].clone();
-        let gates = job_type.gates("host", job_type.lock_key.as_ref().map(|_| lock()), None);
+        let gates = job_type.gates(
+            "host",
+            GateKeys { lock: job_type.lock_key.as_ref().map(|_| lock()), ..GateKeys::default() },
+        );
         let open = |name: &GateName| Gate {
             name: name.clone(),
             holder: None,
@@ -200,7 +211,7 @@ fn a_fence_is_above_every_earlier_one() {
 fn only_a_first_start_can_be_too_late() {
     let late = JobFacts { start_by: Some(after(-1)), ..KEYED };
     let scene = || Scene::new("lock_key = 'k'", 1);
-    assert_eq!(scene().check_with(late, GRANTED).decisions, [Decision::End(JobEnd::TooLate)]);
+    assert_eq!(scene().check_with(late, GRANTED).decisions, [Decision::End(JobEnd::TooLate("start_within"))]);
     assert_eq!(scene().check_with(JobFacts { attempts: 1, ..late }, GRANTED).started(), [true]);
 }
 

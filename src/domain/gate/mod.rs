@@ -28,6 +28,9 @@
 //!    parked at another gate holds it up only for its own type.
 //! 5. Each holder of a lock gets a higher fence than the one before.
 //!
+//! A job of a type with a `fair_key` is not parked at a gate that the whole type shares. It stays in its lane, and the
+//! gate's `unpark_at` only tells the nodes when to try the type again.
+//!
 //! With Redis, a node takes a lock's Redis key first, and then its row as well. The row is what keeps a
 //! second holder out when Redis restarts empty.
 

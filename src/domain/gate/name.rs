@@ -12,17 +12,21 @@ pub enum GateName {
     Limit(String),
     /// A key that users chose, in `lock_key` or `cronce lock`.
     Lock(String),
-    /// The lock that keeps the jobs of `TYPE`, or of `TYPE@HOST`, from overlapping.
+    /// The lock that keeps the jobs of `TYPE`, `TYPE@HOST` or the run-time schedule `TYPE/KEY` from overlapping.
     Overlap(String),
     /// The lock under which one Reaper works at a time.
     Reaper,
-    /// A kind that a later release added, under its stored name.
+    /// A kind that a later release added, under its stored name. A job's line or lane is read as this too.
     Unknown(String),
 }
 
 impl GateName {
     pub fn overlap(job_type: &str, host: Option<&str>) -> Self {
         Self::Overlap(scoped_name(job_type, host))
+    }
+
+    pub fn overlap_of_key(job_type: &str, schedule_key: &str) -> Self {
+        Self::Overlap(format!("{job_type}/{schedule_key}"))
     }
 
     pub fn limit(job_type: &str, key: Option<&str>) -> Self {

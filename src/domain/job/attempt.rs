@@ -33,6 +33,7 @@ pub struct ClaimedJob {
     /// Set for a `url` job whose idempotency key is the producer's, unless an older version enqueued it.
     pub webhook_id: Option<String>,
     pub tick: Option<Time>,
+    pub schedule_key: Option<String>,
     /// The locks and limits that it passed.
     pub gates: Vec<GateName>,
     /// The row's `has_follow_up` at the claim. It may be set later, so this is only a hint.

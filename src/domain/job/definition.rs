@@ -17,6 +17,8 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
         "priority": job_type.priority,
         "overlap": job_type.overlap,
         "label": template(&job_type.label),
+        "delay": Some(job_type.delay).filter(|delay| !delay.is_zero()).map(spelled),
+        "expire_after": job_type.expire_after.map(spelled),
     });
     let retries = json!({
         "max_attempts": policy.retry.max_attempts,
@@ -30,10 +32,14 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
     });
     let keys_and_limits = json!({
         "unique_key": unique.map(|it| it.key.as_str()),
-        "unique_until": unique.map(|it| it.until),
+        "unique_until": unique.filter(|_| !job_type.replaces()).map(|it| it.until),
+        "on_duplicate": unique.map(|it| it.on_duplicate),
+        "max_delay": unique.and_then(|it| it.max_delay).map(spelled),
         "unique_for": unique.and_then(|it| it.at_most).map(spelled),
         "lock_key": template(&job_type.lock_key),
         "on_locked": job_type.lock_key.as_ref().map(|_| job_type.on_locked),
+        "ordered": job_type.is_ordered.then_some(true),
+        "fair_key": template(&job_type.fair_key),
         "max_running": policy.max_running,
         "rate_limit": policy.rate_limit.map(|limit| format!("{}/{}", limit.starts, spelled(limit.span))),
         "limit_key": template(&job_type.limit_key),
@@ -46,7 +52,9 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
         "warn_after": job_type.warn_after.map(spelled),
     });
     let timing = schedule.map(schedule_keys).unwrap_or_default();
-    merged([action_keys(&job_type.action), timing, placement, retries, keys_and_limits, hooks])
+    let has_ticks = schedule.is_some() || job_type.has_runtime_schedules();
+    let ticks = has_ticks.then(|| tick_keys(job_type)).unwrap_or_default();
+    merged([action_keys(&job_type.action), timing, ticks, placement, retries, keys_and_limits, hooks])
 }
 
 /// Of a URL it gives only the origin, and of `env` and `headers` only the names.
@@ -56,6 +64,7 @@ fn action_keys(action: &Action) -> Value {
         Action::Worker(worker) => json!({ "worker": worker_keys(worker) }),
         Action::Url(url) => json!({
             "url": url.origin,
+            "path": url.path.as_ref().map(|path| path.0.as_str()),
             "method": url.method.as_str(),
             "headers": url.headers.keys().map(|name| name.as_str()).collect::<Vec<_>>(),
         }),
@@ -65,6 +74,7 @@ fn action_keys(action: &Action) -> Value {
 fn command_keys(command: &CommandAction) -> Value {
     json!({
         "command": command.argv,
+        "args": command.args.0.iter().map(Template::as_str).collect::<Vec<_>>(),
         "cwd": command.cwd.to_string_lossy(),
         "env": command.env.iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "user": command.user,
@@ -86,12 +96,21 @@ fn worker_keys(worker: &WorkerSettings) -> Map<String, Value> {
 }
 
 fn schedule_keys(schedule: &Schedule) -> Value {
-    let catch_up = &schedule.job_type.catch_up;
     json!({
         "schedule": schedule.timetable.expression(),
         "timezone": zone_name(schedule.timetable.zone()),
         "enabled": schedule.enabled,
         "per_host": schedule.job_type.per_host,
+    })
+}
+
+/// The keys that a type's schedules share.
+fn tick_keys(job_type: &JobType) -> Value {
+    let catch_up = &job_type.catch_up;
+    json!({
+        "runtime_schedules": job_type.has_runtime_schedules().then_some(true),
+        "timezone": job_type.runtime_zone.as_ref().map(zone_name),
+        "jitter": job_type.jitter.map(spelled),
         "catch_up": catch_up.mode,
         "catch_up_window": spelled(catch_up.window),
         "start_within": catch_up.start_within.map(spelled),

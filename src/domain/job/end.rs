@@ -27,16 +27,26 @@ pub enum JobEnd {
     CancelledWhileWaiting,
     CancelledWhileRunning,
     DuplicateOf(JobId),
+    /// A row inserted by SQL gave its payload to that job, under `on_duplicate = "replace"`.
+    Replaced(JobId),
+    /// Under `overlap = "skip"`, a tick's job found an earlier one running at the end of its jitter.
+    Overlapped {
+        holder: String,
+    },
     /// Under `on_locked = "discard"`.
     Discarded {
         lock: GateName,
         holder: String,
     },
-    /// It did not start within `start_within`.
-    TooLate,
+    /// It did not start within the time that this config key gives.
+    TooLate(&'static str),
 }
 
 impl JobEnd {
+    pub fn too_late(is_for_tick: bool) -> Self {
+        Self::TooLate(if is_for_tick { "start_within" } else { "expire_after" })
+    }
+
     pub fn stage(&self) -> Stage {
         match self {
             Self::Succeeded => Stage::Succeeded,
@@ -44,17 +54,21 @@ impl JobEnd {
                 Stage::Failed
             }
             Self::CancelledWhileWaiting | Self::CancelledWhileRunning => Stage::Cancelled,
-            Self::DuplicateOf(_) | Self::Discarded { .. } | Self::TooLate => Stage::Skipped,
+            Self::DuplicateOf(_)
+            | Self::Replaced(_)
+            | Self::Overlapped { .. }
+            | Self::Discarded { .. }
+            | Self::TooLate(_) => Stage::Skipped,
         }
     }
 
     pub fn reason(&self) -> Option<Reason> {
         match self {
             Self::Invalid(_) => Some(Reason::Invalid),
-            Self::GaveWayToTick => Some(Reason::Overlap),
-            Self::DuplicateOf(_) => Some(Reason::Duplicate),
+            Self::GaveWayToTick | Self::Overlapped { .. } => Some(Reason::Overlap),
+            Self::DuplicateOf(_) | Self::Replaced(_) => Some(Reason::Duplicate),
             Self::Discarded { .. } => Some(Reason::Locked),
-            Self::TooLate => Some(Reason::Missed),
+            Self::TooLate(_) => Some(Reason::Missed),
             Self::Succeeded
             | Self::Failed { .. }
             | Self::GaveUp { .. }
@@ -77,7 +91,9 @@ impl JobEnd {
             Self::CancelledWhileRunning => "cancelled while it ran".to_owned(),
             Self::DuplicateOf(job) => format!("job {job} has the same unique or idempotency key"),
             Self::Discarded { lock, holder } => format!("{lock} was held by {holder}"),
-            Self::TooLate => "it did not start in time (start_within)".to_owned(),
+            Self::Replaced(job) => format!("job {job} had the same unique key, and took this payload"),
+            Self::Overlapped { holder } => format!("{holder} was still running at the end of the jitter"),
+            Self::TooLate(setting) => format!("it did not start in time ({setting})"),
         };
         Some(printable(&detail))
     }

@@ -1,11 +1,14 @@
 //! A `[jobs.NAME]` table, validated.
 
+use super::arguments::Arguments;
 use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
+use super::url_path::UrlPath;
 use super::worker::WorkerSettings;
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{digest::Digest, secret::Secret, time::Time, words::word_enum};
+use crate::domain::{digest::Digest, digest::hash, secret::Secret, time::Time, words::word_enum};
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
@@ -27,6 +30,12 @@ pub struct JobType {
     pub catch_up: CatchUpRule,
     /// Whether each tick makes a job for every host, and `overlap` is judged on each host apart.
     pub per_host: bool,
+    pub jitter: Option<Duration>,
+    /// Set under `runtime_schedules`: the zone of those schedules that name none.
+    pub runtime_zone: Option<TimeZone>,
+    /// For enqueued jobs that are given no time of their own.
+    pub delay: Duration,
+    pub expire_after: Option<Duration>,
     pub timeout: Option<Duration>,
     pub expect_start_within: Duration,
     pub warn_after: Option<Duration>,
@@ -34,7 +43,9 @@ pub struct JobType {
     pub unique: Option<Unique>,
     pub lock_key: Option<Template>,
     pub on_locked: OnLocked,
+    pub is_ordered: bool,
     pub limit_key: Option<Template>,
+    pub fair_key: Option<Template>,
     pub label: Option<Template>,
     /// Exit codes or statuses that mean a snooze with a hold.
     pub hold_on: Vec<i64>,
@@ -49,8 +60,10 @@ pub struct Policy {
     pub retry: RetryRule,
     pub max_running: Option<u32>,
     pub rate_limit: Option<RateLimit>,
-    /// Whether jobs take the type's overlap lock.
+    /// Whether jobs take the type's overlap lock. Those of a run-time schedule take one of their own instead.
     pub one_at_a_time: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_fair: bool,
     pub on_success: Vec<String>,
     pub on_failure: Vec<String>,
     pub expect_success_within: Option<Duration>,
@@ -88,6 +101,7 @@ pub enum Action {
 #[derive(Debug)]
 pub struct CommandAction {
     pub argv: Vec<String>,
+    pub args: Arguments,
     pub cwd: PathBuf,
     pub env: Vec<(String, Secret)>,
     pub user: Option<String>,
@@ -99,6 +113,7 @@ pub struct CommandAction {
 pub struct UrlAction {
     /// Its user and password are in `headers`.
     pub uri: http::Uri,
+    pub path: Option<UrlPath>,
     /// The only part of the URL that may be shown.
     pub origin: String,
     /// Not set for a host in `NO_PROXY`.
@@ -148,10 +163,21 @@ pub struct Unique {
     pub until: UniqueUntil,
     /// `unique_for`.
     pub at_most: Option<Duration>,
+    pub on_duplicate: OnDuplicate,
+    pub max_delay: Option<Duration>,
+}
+
+/// The keys of one job that decide which gates it must pass.
+#[derive(Clone, Debug, Default)]
+pub struct GateKeys {
+    pub schedule_key: Option<String>,
+    pub lock: Option<GateName>,
+    pub limit: Option<GateName>,
 }
 
 word_enum! { Overlap { Skip = "skip", Queue = "queue", Allow = "allow" } }
 word_enum! { UniqueUntil { Finished = "finished", Started = "started" } }
+word_enum! { OnDuplicate { Keep = "keep", Replace = "replace" } }
 word_enum! { OnLocked { Wait = "wait", Discard = "discard" } }
 
 impl JobType {
@@ -174,7 +200,7 @@ impl JobType {
     /// How many of its jobs can run at once, as far as the type alone tells.
     pub fn most_at_once(&self) -> usize {
         match self.policy.max_running.filter(|_| self.limit_key.is_none()) {
-            _ if self.policy.one_at_a_time => 1,
+            _ if self.policy.one_at_a_time && !self.has_runtime_schedules() => 1,
             most => most.map_or(usize::MAX, |most| most as usize),
         }
     }
@@ -188,14 +214,54 @@ impl JobType {
         self.limit_key.as_ref().is_some_and(|key| !key.is_optional())
     }
 
-    /// Its unique, lock and limit keys.
-    pub fn keys(&self) -> impl Iterator<Item = &Template> {
-        self.unique.iter().map(|unique| &unique.key).chain(&self.lock_key).chain(&self.limit_key)
+    pub fn has_runtime_schedules(&self) -> bool {
+        self.runtime_zone.is_some()
     }
 
-    /// Whether every start must pass a lock or a limit.
+    pub fn replaces(&self) -> bool {
+        self.unique.as_ref().is_some_and(|unique| unique.on_duplicate == OnDuplicate::Replace)
+    }
+
+    /// Whether it matters which of two jobs with one key is taken in first.
+    pub fn minds_arrival_order(&self) -> bool {
+        self.is_ordered || self.replaces()
+    }
+
+    /// Its unique, lock, limit and fair keys.
+    pub fn keys(&self) -> impl Iterator<Item = &Template> {
+        self.unique
+            .iter()
+            .map(|unique| &unique.key)
+            .chain(&self.lock_key)
+            .chain(&self.limit_key)
+            .chain(&self.fair_key)
+    }
+
+    /// Whether its jobs must be looked at one by one before they start.
     pub fn has_gates(&self) -> bool {
-        self.policy.one_at_a_time || self.needs_lock_key() || self.is_limited()
+        self.has_overlap_locks() || self.needs_lock_key() || self.is_limited() || self.policy.is_fair
+    }
+
+    pub fn has_overlap_locks(&self) -> bool {
+        self.overlap != Overlap::Allow
+    }
+
+    /// Whether a job that finds `gate` closed stays in the queue. All jobs of a fair type would be parked at a gate that
+    /// they share, and come back oldest first.
+    pub fn waits_in_queue_at(&self, gate: &GateName) -> bool {
+        self.policy.is_fair
+            && match gate {
+                GateName::Hold(_) | GateName::Limit(_) => self.limit_key.is_none(),
+                GateName::Overlap(_) => !self.has_runtime_schedules(),
+                _ => false,
+            }
+    }
+
+    /// How long after its tick a scheduled job is due. It is the same for each tick of a schedule.
+    pub fn jitter_share(&self, schedule_key: Option<&str>, host: Option<&str>) -> Duration {
+        let Some(span) = self.jitter else { return Duration::ZERO };
+        let subject = [&self.name, schedule_key.unwrap_or_default(), host.unwrap_or_default()].join("\0");
+        Duration::from_millis(hash(&subject) % span.as_millis().max(1) as u64)
     }
 
     /// The hold that applies to a job with these gates.
@@ -204,11 +270,15 @@ impl JobType {
     }
 
     /// What a job with these keys must pass on `host`: locks first, then the limit.
-    pub fn gates(&self, host: &str, lock: Option<GateName>, limit: Option<GateName>) -> Vec<GateName> {
+    pub fn gates(&self, host: &str, GateKeys { schedule_key, lock, limit }: GateKeys) -> Vec<GateName> {
         let mut gates = Vec::new();
-        if self.policy.one_at_a_time {
-            gates.push(GateName::overlap(&self.name, self.per_host.then_some(host)));
-        }
+        gates.extend(match schedule_key {
+            Some(key) => self.has_overlap_locks().then(|| GateName::overlap_of_key(&self.name, &key)),
+            None => self
+                .policy
+                .one_at_a_time
+                .then(|| GateName::overlap(&self.name, self.per_host.then_some(host))),
+        });
         gates.extend(lock);
         if self.is_limited() {
             gates.push(self.limit_gate(limit));
@@ -223,11 +293,11 @@ impl JobType {
 
     /// The gate at which a job with these keys can be parked before any node has tried it. There is none if the
     /// gate depends on the host that claims the job, or if a held lock would discard the job.
-    pub fn gate_to_park_at(&self, lock: Option<GateName>, limit: Option<GateName>) -> Option<GateName> {
+    pub fn gate_to_park_at(&self, keys: GateKeys) -> Option<GateName> {
         if self.per_host || self.on_locked == OnLocked::Discard {
             return None;
         }
-        self.gates("", lock, limit).into_iter().next()
+        self.gates("", keys).into_iter().next().filter(|gate| !self.waits_in_queue_at(gate))
     }
 }
 
@@ -250,6 +320,7 @@ impl Policy {
         self.max_running == other.max_running
             && self.rate_limit == other.rate_limit
             && self.one_at_a_time == other.one_at_a_time
+            && self.is_fair == other.is_fair
     }
 }
 

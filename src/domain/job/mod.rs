@@ -1,8 +1,10 @@
 //! Jobs: their types, how they are made and attempted, how they end, and how they are shown.
 
+pub mod arguments;
 pub mod attempt;
 pub mod definition;
 pub mod end;
+pub mod filter;
 pub mod job_type;
 pub mod judge;
 pub mod new_job;
@@ -17,5 +19,6 @@ pub mod retry;
 pub mod slots;
 pub mod state;
 pub mod template;
+pub mod url_path;
 pub mod wait;
 pub mod worker;

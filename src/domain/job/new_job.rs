@@ -1,10 +1,10 @@
 //! Turns a request for a job into a valid one. Every way of enqueueing goes through here.
 
-use super::job_type::{Action, JobType};
+use super::job_type::{Action, GateKeys, JobType};
 use super::payload::{Payload, PayloadError};
 use super::template::{MAX_KEY_BYTES, Template};
 use crate::domain::gate::name::GateName;
-use crate::domain::queue::rank::MAX_PRIORITY;
+use crate::domain::queue::{fair::FairKey, line::Line, rank::MAX_PRIORITY};
 use crate::domain::{time::Time, words::printable};
 use std::{sync::Arc, time::Duration};
 
@@ -32,7 +32,8 @@ impl When {
 #[derive(Debug)]
 pub struct EnqueueRequest {
     pub payload: Payload,
-    pub when: When,
+    /// With none, the type's `delay` applies.
+    pub when: Option<When>,
     pub priority: Option<i64>,
     pub idempotency_key: Option<String>,
     pub label: Option<String>,
@@ -40,7 +41,7 @@ pub struct EnqueueRequest {
 
 impl EnqueueRequest {
     pub fn now(payload: Payload) -> Self {
-        Self { payload, when: When::NOW, priority: None, idempotency_key: None, label: None }
+        Self { payload, when: Some(When::NOW), priority: None, idempotency_key: None, label: None }
     }
 }
 
@@ -71,8 +72,8 @@ pub enum InvalidJob {
 #[derive(Clone, Debug)]
 pub struct Tick {
     pub at: Time,
-    pub start_by: Option<Time>,
-    pub host: Option<String>,
+    pub schedule_key: Option<String>,
+    pub is_backfill: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -89,12 +90,16 @@ pub struct NewJob {
     pub lock: Option<GateName>,
     /// Set if the type's limits are counted per `limit_key`.
     pub limit: Option<GateName>,
+    pub fair_key: Option<FairKey>,
     pub tick: Option<Box<Tick>>,
+    /// The only host that may run it.
+    pub host: Option<String>,
 }
 
 impl NewJob {
     pub fn new(job_type: &Arc<JobType>, request: EnqueueRequest) -> Result<Self, InvalidJob> {
         let EnqueueRequest { payload, when, priority, idempotency_key, label } = request;
+        let when = when.unwrap_or(When::After(job_type.delay));
         let priority = priority.unwrap_or(job_type.priority);
         if !(-MAX_PRIORITY..=MAX_PRIORITY).contains(&priority) {
             return Err(InvalidJob::Priority(priority));
@@ -105,28 +110,71 @@ impl NewJob {
         if matches!(when, When::At(time) if !(Time(0)..=LATEST).contains(&time)) {
             return Err(InvalidJob::RunAt);
         }
-        if let Action::Url(action) = &job_type.action
-            && let Some(body) = &action.body
-        {
-            body.render(&payload).map_err(InvalidJob::Template)?;
-        }
+        check_action(&job_type.action, &payload).map_err(InvalidJob::Template)?;
         let render = |template: Option<&Template>, setting| {
             template.map_or(Ok(None), |key| key.key(setting, &payload)).map_err(InvalidJob::Template)
         };
         let unique_key = render(job_type.unique.as_ref().map(|unique| &unique.key), "unique_key")?;
         let lock_key = render(job_type.lock_key.as_ref(), "lock_key")?;
         let limit_key = render(job_type.limit_key.as_ref(), "limit_key")?;
+        let fair_key = render(job_type.fair_key.as_ref(), "fair_key")?;
         Ok(Self {
             label: label_of(job_type, label, &payload)?,
             unique_key: unique_key.map(|key| format!("{}/{key}", job_type.name)),
             lock: lock_key.map(GateName::Lock),
             limit: limit_key.map(|key| GateName::limit(&job_type.name, Some(&key))),
+            fair_key: fair_key.as_deref().map(FairKey::of),
             job_type: job_type.clone(),
             payload,
             when,
             priority,
             idempotency_key,
             tick: None,
+            host: None,
+        })
+    }
+
+    /// How long after it is due the job may still have its first start.
+    pub fn start_within(&self) -> Option<Duration> {
+        match &self.tick {
+            Some(tick) => self.job_type.catch_up.start_within.filter(|_| !tick.is_backfill),
+            None => self.job_type.expire_after,
+        }
+    }
+
+    /// A tick never replaces, or it would put its own payload over a producer's.
+    pub fn may_replace(&self) -> bool {
+        self.job_type.replaces() && self.tick.is_none()
+    }
+
+    /// When a job is due that this one replaces. `max_delay` holds it back, but never pulls it forward.
+    pub fn due_when_replacing(&self, created_at: Time, due_before: Time, now: Time) -> Time {
+        let max_delay = self.job_type.unique.as_ref().and_then(|unique| unique.max_delay);
+        let latest = max_delay.map_or(LATEST, |most| due_before.max(created_at + most));
+        self.when.resolve(now).min(latest)
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.job_type.is_ordered && self.lock.is_some()
+    }
+
+    /// The line in which the job waits if another with its unique key has started.
+    pub fn unique_line(&self) -> Option<Line> {
+        self.unique_key.as_ref().filter(|_| self.job_type.replaces()).cloned().map(Line::Unique)
+    }
+
+    /// The lines that the job may come to stand in.
+    pub fn lines(&self) -> impl Iterator<Item = Line> + use<> {
+        let ordered = self.lock.as_ref().filter(|_| self.is_ordered()).and_then(Line::of_lock);
+        self.unique_line().into_iter().chain(ordered)
+    }
+
+    pub fn gate_to_park_at(&self) -> Option<GateName> {
+        let schedule_key = self.tick.as_ref().and_then(|tick| tick.schedule_key.clone());
+        self.job_type.gate_to_park_at(GateKeys {
+            schedule_key,
+            lock: self.lock.clone(),
+            limit: self.limit.clone(),
         })
     }
 
@@ -138,6 +186,18 @@ impl NewJob {
     /// The idempotency key with the type's name in front, since those keys are per type too.
     pub fn idempotency_slot(&self) -> Option<String> {
         self.idempotency_key.as_ref().map(|key| format!("{}/{key}", self.job_type.name))
+    }
+}
+
+/// These templates are filled in again at each start. This is so that the producer hears of a payload that will not do.
+fn check_action(action: &Action, payload: &Payload) -> Result<(), String> {
+    match action {
+        Action::Command(command) => command.args.render(payload).map(drop),
+        Action::Url(url) => {
+            url.body.as_ref().map(|body| body.render(payload)).transpose()?;
+            url.path.as_ref().map(|path| path.render(&url.uri, payload)).transpose().map(drop)
+        }
+        Action::Worker(_) => Ok(()),
     }
 }
 

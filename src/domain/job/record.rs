@@ -25,6 +25,8 @@ pub struct Job {
     pub ticks: Option<i64>,
     /// The only host that may run it, under `per_host`.
     pub host: Option<String>,
+    /// The key of the run-time schedule that made it.
+    pub schedule_key: Option<String>,
     pub run_at: Time,
     pub created_at: Time,
     pub finished_at: Option<Time>,
@@ -63,12 +65,17 @@ impl Attempt {
 }
 
 impl Job {
-    /// The host, the reason and its detail, for a person. Empty if there is none of them.
+    /// The host or schedule, the reason and its detail, for a person. Empty if there is none of them.
     pub fn note(&self) -> String {
         let ticks = self.ticks.filter(|count| *count > 1).map(|count| format!("{count} ticks"));
         let host = self.host.as_ref().map(|host| format!("on {host}"));
-        let labels: Vec<String> =
-            host.into_iter().chain(self.reason.map(|reason| reason.to_string())).chain(ticks).collect();
+        let schedule = self.schedule_key.as_ref().map(|key| format!("for {key}"));
+        let labels: Vec<String> = host
+            .into_iter()
+            .chain(schedule)
+            .chain(self.reason.map(|reason| reason.to_string()))
+            .chain(ticks)
+            .collect();
         let parts = [Some(labels.join(", ")).filter(|labels| !labels.is_empty()), self.detail.clone()];
         parts.into_iter().flatten().collect::<Vec<_>>().join(": ")
     }
@@ -83,7 +90,8 @@ impl Job {
     /// One readable line on how the job ended.
     pub fn summary(&self) -> String {
         let detail = self.detail.as_ref().map(|detail| format!(": {detail}")).unwrap_or_default();
-        let place = on_host(self.host.as_deref());
+        let schedule = self.schedule_key.as_ref().map(|key| format!(" for {key}"));
+        let place = schedule.unwrap_or_else(|| on_host(self.host.as_deref()));
         let label = self.label.as_ref().map(|label| format!(", {label}")).unwrap_or_default();
         printable(&format!("{} (job {}{label}) {}{place}{detail}", self.job_type, self.id, self.state))
     }
@@ -111,14 +119,4 @@ impl Job {
             .or_else(|| encode(&job.map(no_result)))
             .unwrap_or_else(Payload::none)
     }
-}
-
-/// Which jobs a list, retry or cancel means.
-#[derive(Clone, Debug, Default)]
-pub struct Filter {
-    pub job_type: Option<String>,
-    pub state: Option<State>,
-    /// Created at or after this.
-    pub since: Option<Time>,
-    pub before: Option<JobId>,
 }

@@ -15,6 +15,8 @@ pub struct Refusal {
 pub enum RefusalCause {
     #[error("is still {0}")]
     NotEnded(State),
+    #[error("is still pending; a retry with `now` starts its next attempt at once")]
+    AwaitsRetry,
     #[error("has already ended as {0}")]
     AlreadyEnded(State),
     #[error("cannot be retried while job {0} has its unique key")]

@@ -35,25 +35,42 @@ pub struct SlotUse<'a> {
     pub all: usize,
     /// Oldest first.
     pub holders: Vec<&'a RunningJob>,
-    /// Set if on some node it is the processes of this worker that are counted.
-    worker: Option<&'a str>,
+    /// Set if on some node it is not all the slots that are counted.
+    narrowed_by: Option<Narrower<'a>>,
+}
+
+#[derive(Clone, Copy)]
+enum Narrower<'a> {
+    Queue(&'a str),
+    Worker(&'a str),
 }
 
 impl Slots {
-    /// On each node, a worker's job is held to the node's slots or the worker's processes, whichever has fewer free.
+    /// On each node, a job is held to the node's slots, its queue's, or its worker's processes, whichever has fewest free.
     pub fn use_by<'a>(&'a self, runners: impl Iterator<Item = &'a Node>, job_type: &str) -> SlotUse<'a> {
         let mut usage = SlotUse::default();
         for node in runners {
             let mut all = self.usable.get(&node.id).copied().unwrap_or(node.concurrency as usize);
             let mut holders: Vec<&RunningJob> =
                 self.running.iter().filter(|job| job.node_id == node.id).collect();
-            if let Some(worker) = node.worker_of(job_type) {
-                let mut busy = holders.clone();
-                busy.retain(|job| node.worker_of(&job.job_type) == Some(worker));
-                if worker.processes.saturating_sub(busy.len()) <= all.saturating_sub(holders.len()) {
-                    (all, holders) = (worker.processes, busy);
-                    usage.worker = Some(&worker.name);
+            let on_node = holders.clone();
+            let mut narrow = |by, size: usize, shares_it: &dyn Fn(&str) -> bool| {
+                let busy: Vec<&RunningJob> =
+                    on_node.iter().copied().filter(|job| shares_it(&job.job_type)).collect();
+                if size.saturating_sub(busy.len()) <= all.saturating_sub(holders.len()) {
+                    (all, holders) = (size, busy);
+                    usage.narrowed_by = Some(by);
                 }
+            };
+            if let Some(queue) = node.capped_queue_of(job_type) {
+                narrow(Narrower::Queue(&queue.name), queue.slots, &|other| {
+                    node.capped_queue_of(other) == Some(queue)
+                });
+            }
+            if let Some(worker) = node.worker_of(job_type) {
+                narrow(Narrower::Worker(&worker.name), worker.processes, &|other| {
+                    node.worker_of(other) == Some(worker)
+                });
             }
             usage.all += all;
             usage.holders.extend(holders);
@@ -70,12 +87,15 @@ impl Slots {
         host: Option<&str>,
         now: Time,
     ) -> Option<String> {
-        let SlotUse { all, holders, worker } = self.use_by(cluster.runners(job_type, host), job_type);
+        let SlotUse { all, holders, narrowed_by } = self.use_by(cluster.runners(job_type, host), job_type);
         let oldest = holders.first().filter(|_| holders.len() >= all)?;
         let (took, name) = (brief(now.since(oldest.started_at)), &oldest.job_type);
         let oldest = format!("job {} ({name}), which has run for {took} on {}", oldest.id, oldest.node);
-        let (one, many) = match worker {
-            Some(worker) => {
+        let (one, many) = match narrowed_by {
+            Some(Narrower::Queue(queue)) => {
+                (format!("slot of the queue {queue}"), format!("slots of the queue {queue}"))
+            }
+            Some(Narrower::Worker(worker)) => {
                 (format!("process of the worker {worker}"), format!("processes of the worker {worker}"))
             }
             None => ("slot".to_owned(), "slots".to_owned()),

@@ -48,6 +48,7 @@ word_enum! {
         NoNode = "no_node",
         Snoozed = "snoozed",
         Held = "held",
+        Waiting = "waiting",
     }
 }
 

@@ -1,4 +1,4 @@
-//! Text with `{a.b}` fields of a payload, for keys and request bodies.
+//! Text with `{a.b}` fields of a payload, for keys, arguments and requests.
 
 use super::payload::Payload;
 use serde_json::Value;
@@ -15,6 +15,12 @@ pub struct Template {
 enum Part {
     Text(String),
     Field(String),
+}
+
+/// A part of a template, filled in.
+pub enum Piece<'a> {
+    Literal(&'a str),
+    Value { field: &'a str, text: String },
 }
 
 impl Template {
@@ -81,13 +87,7 @@ impl Template {
 
     /// Like [`Self::key`], of any length.
     pub fn text_of(&self, setting: &str, payload: &Payload) -> Result<Option<String>, String> {
-        let scalar = |path: &str, json: &str| match json.as_bytes().first() {
-            Some(b'n') => Err(format!("the payload's field `{path}` is null, but {setting} needs it")),
-            Some(b'{' | b'[') => {
-                Err(format!("the payload's field `{path}` must be a string or a number for {setting}"))
-            }
-            _ => Ok(json.to_owned()),
-        };
+        let scalar = |path: &str, json: &str| scalar_text(setting, path, json);
         let Some(path) = self.optional_field() else {
             return self.render(setting, payload, scalar).map(Some);
         };
@@ -98,24 +98,53 @@ impl Template {
             .transpose()
     }
 
+    /// For a caller that treats the payload's values otherwise than the config's own text.
+    pub fn pieces(&self, setting: &str, payload: &Payload) -> Result<Vec<Piece<'_>>, String> {
+        self.fill_in(setting, payload, |path, json| scalar_text(setting, path, json))
+    }
+
     fn render(
         &self,
         setting: &str,
         payload: &Payload,
         non_string: impl Fn(&str, &str) -> Result<String, String>,
     ) -> Result<String, String> {
-        let render_part = |part: &Part| match part {
-            Part::Text(text) => Ok(text.clone()),
+        let pieces = self.fill_in(setting, payload, non_string)?;
+        let texts = pieces.iter().map(|piece| match piece {
+            Piece::Literal(text) => *text,
+            Piece::Value { text, .. } => text,
+        });
+        Ok(texts.collect())
+    }
+
+    fn fill_in<'a>(
+        &'a self,
+        setting: &str,
+        payload: &Payload,
+        non_string: impl Fn(&str, &str) -> Result<String, String>,
+    ) -> Result<Vec<Piece<'a>>, String> {
+        let fill_part = |part: &'a Part| match part {
+            Part::Text(text) => Ok(Piece::Literal(text)),
             Part::Field(path) => match payload.field(path) {
-                Some(json) => field_text(path, json, &non_string),
+                Some(json) => Ok(Piece::Value { field: path, text: field_text(path, json, &non_string)? }),
                 None if path.ends_with('?') => Err(format!(
                     "the payload has no field `{path}`, which {setting} needs; `?` makes a field optional only \
-                     in a key or label that has nothing else"
+                     in a key, label or argument that has nothing else"
                 )),
                 None => Err(format!("the payload has no field `{path}`, which {setting} needs")),
             },
         };
-        self.parts.iter().map(render_part).collect()
+        self.parts.iter().map(fill_part).collect()
+    }
+}
+
+fn scalar_text(setting: &str, path: &str, json: &str) -> Result<String, String> {
+    match json.as_bytes().first() {
+        Some(b'n') => Err(format!("the payload's field `{path}` is null, but {setting} needs it")),
+        Some(b'{' | b'[') => {
+            Err(format!("the payload's field `{path}` must be a string or a number for {setting}"))
+        }
+        _ => Ok(json.to_owned()),
     }
 }
 

@@ -2,9 +2,10 @@
 
 use super::record::Job;
 use super::slots::Slots;
-use super::state::{Outcome, Reason};
+use super::state::{Outcome, Reason, Stage};
 use crate::domain::cluster::Cluster;
 use crate::domain::gate::{name::GateName, state::Gate, state::Gates};
+use crate::domain::queue::line::{Line, LineStates};
 use crate::domain::{health::Health, ids::NodeId, time::Time, words::on_host};
 use std::collections::{HashMap, HashSet};
 
@@ -17,10 +18,56 @@ pub struct Obstacles {
     pub health: HashMap<NodeId, Health>,
     /// Those that the jobs in question are parked at, and their holds.
     pub gates: Gates,
+    pub lines: LineStates,
+}
+
+/// Where a pending job waits, as far as its row tells.
+pub enum Wait {
+    Elsewhere,
+    Parked(GateName),
+    Behind(Line),
+    /// Under a fair key it stays in the queue while one of these gates is closed.
+    InLane([GateName; 2]),
+}
+
+impl Wait {
+    /// `waits_at` is the name of a gate, a line or a lane, depending on the stage.
+    pub fn of(job_type: &str, host: Option<&str>, stage: Stage, waits_at: Option<&GateName>) -> Self {
+        match (stage, waits_at) {
+            (Stage::Parked, Some(gate)) => Self::Parked(gate.clone()),
+            (Stage::Behind, Some(line)) => {
+                Line::from_stored(&line.stored()).map_or(Self::Elsewhere, Self::Behind)
+            }
+            (Stage::Gated, Some(_)) => {
+                Self::InLane([GateName::overlap(job_type, host), GateName::limit(job_type, None)])
+            }
+            _ => Self::Elsewhere,
+        }
+    }
+
+    pub fn gates(&self) -> Vec<GateName> {
+        match self {
+            Self::Parked(gate) => vec![gate.clone()],
+            Self::InLane(gates) => gates.to_vec(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn line(&self) -> Option<Line> {
+        if let Self::Behind(line) = self { Some(line.clone()) } else { None }
+    }
+
+    /// A gate has an `unpark_at` only if a job has found it closed.
+    pub fn closed_gate<'a>(&self, gates: &'a Gates) -> Option<&'a Gate> {
+        match self {
+            Self::Parked(gate) => gates.get(gate),
+            _ => self.gates().iter().filter_map(|name| gates.get(name)).find(|gate| gate.unpark_at.is_some()),
+        }
+    }
 }
 
 pub struct WaitingJob {
-    pub parked_at: Option<GateName>,
+    pub wait: Wait,
     /// The hold that would apply to it.
     pub hold: GateName,
     /// Set if it waits to start again.
@@ -40,6 +87,10 @@ impl Obstacles {
         if self.paused.contains(name) {
             job.reason = Some(Reason::Paused);
             job.detail = Some(format!("{name} is paused"));
+        } else if let Wait::Behind(line) = &waiting.wait {
+            job.reason =
+                Some(if matches!(line, Line::Ordered(_)) { Reason::Locked } else { Reason::Waiting });
+            job.detail = Some(format!("it waits for {}", what_is_ahead(line, &self.lines)));
         } else if job.run_at > self.now {
             let Some(LastAttempt { outcome, error }) = waiting.last_attempt else { return };
             let is_snoozed = outcome == Some(Outcome::Snoozed);
@@ -54,7 +105,7 @@ impl Obstacles {
         } else if !self.cluster.runs(name, job.host.as_deref()) {
             job.reason = Some(Reason::NoNode);
             job.detail = Some(format!("no live node{} runs {name}", on_host(job.host.as_deref())));
-        } else if let Some(gate) = hold.or(waiting.parked_at.and_then(|name| self.gates.get(&name))) {
+        } else if let Some(gate) = hold.or(waiting.wait.closed_gate(&self.gates)) {
             job.reason = Some(match gate.name {
                 GateName::Hold(_) => Reason::Held,
                 GateName::Overlap(_) => Reason::Overlap,
@@ -80,6 +131,16 @@ impl Obstacles {
             let trouble = troubles.iter().find(|trouble| trouble.job_type.as_deref().is_some_and(is_its))?;
             Some(format!("node {} {}", node.name, trouble.detail))
         })
+    }
+}
+
+/// What a job that is behind in `line` waits for.
+pub fn what_is_ahead(line: &Line, lines: &LineStates) -> String {
+    let front = lines.get(line).and_then(|state| state.front);
+    let job = front.map_or("an earlier job".to_owned(), |id| format!("job {id}"));
+    match line {
+        Line::Unique(_) => format!("the end of {job}, which has the same unique key and has started"),
+        Line::Ordered(key) => format!("the end of {job}, which is first in the order of lock {key:?}"),
     }
 }
 

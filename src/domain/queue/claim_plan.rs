@@ -1,11 +1,12 @@
 //! Shares a node's free slots among the best jobs of several types.
 
+use super::fair::MOST_FAIR_JOBS_AT_ONCE;
 use super::head::{Head, TypedHead};
 use super::rank::Rank;
 use crate::domain::gate::{check::Candidate, name::GateName};
-use crate::domain::job::{job_type::JobType, worker::FreeProcesses};
-use crate::domain::time::Time;
-use std::sync::Arc;
+use crate::domain::job::{job_type::GateKeys, job_type::JobType, worker::FreeProcesses};
+use crate::domain::{ids::JobId, time::Time};
+use std::{collections::HashMap, sync::Arc};
 
 /// A claim takes no further job once its payloads reach this size, so that it is quick even on a slow link.
 pub const CLAIM_BYTES: usize = 2 << 20;
@@ -16,13 +17,16 @@ pub struct Vacancies {
     pub slots: usize,
     /// A worker's job needs one of these as well as a slot.
     pub processes: FreeProcesses,
+    /// The free slots of each queue that `queue_concurrency` caps.
+    pub queues: HashMap<String, usize>,
 }
 
 impl Vacancies {
     pub fn for_type(&self, job_type: &JobType) -> usize {
+        let slots = self.queues.get(&job_type.queue).map_or(self.slots, |free| self.slots.min(*free));
         match job_type.worker() {
-            Some(worker) => self.slots.min(self.processes.get(&worker.name).copied().unwrap_or(0)),
-            None => self.slots,
+            Some(worker) => slots.min(self.processes.get(&worker.name).copied().unwrap_or(0)),
+            None => slots,
         }
     }
 
@@ -32,6 +36,9 @@ impl Vacancies {
             return false;
         }
         self.slots -= 1;
+        if let Some(free) = self.queues.get_mut(&job_type.queue) {
+            *free -= 1;
+        }
         if let Some(free) = job_type.worker().and_then(|worker| self.processes.get_mut(&worker.name)) {
             *free -= 1;
         }
@@ -64,11 +71,17 @@ pub struct PlainClaim {
 pub struct QueuedJob {
     /// The position of its head among those that the plan is made for.
     pub head: usize,
+    pub id: JobId,
+    /// By which it competes for a slot. For a job of a fair type, this stands for its turn.
     pub rank: Rank,
     pub ready_at: Time,
     pub payload_bytes: usize,
-    pub lock: Option<GateName>,
-    pub limit: Option<GateName>,
+    pub keys: GateKeys,
+}
+
+/// How many jobs of a type one claim may take, however many slots are free.
+pub fn most_in_one_claim(job_type: &JobType) -> usize {
+    if job_type.policy.is_fair { MOST_FAIR_JOBS_AT_ONCE.min(job_type.most_at_once()) } else { usize::MAX }
 }
 
 /// What one head gets of the slots.
@@ -109,7 +122,9 @@ impl ClaimPlan {
         let mut bytes = 0;
         for job in jobs {
             let (head, portion) = (&heads[job.head], &mut portions[job.head]);
-            let gets_slot = bytes < CLAIM_BYTES && vacancies.fill_one(&head.job_type);
+            let gets_slot = bytes < CLAIM_BYTES
+                && portion.slots < most_in_one_claim(&head.job_type)
+                && vacancies.fill_one(&head.job_type);
             if gets_slot {
                 bytes += job.payload_bytes;
                 portion.slots += 1;
@@ -119,10 +134,10 @@ impl ClaimPlan {
             if head.needs_gated_claim() {
                 let list = if gets_slot { &mut plan.candidates } else { &mut plan.runners_up };
                 list.push(Candidate {
-                    id: job.rank.id,
+                    id: job.id,
                     job_type: head.job_type.clone(),
                     ready_at: job.ready_at,
-                    gates: head.job_type.gates(host, job.lock, job.limit),
+                    gates: head.job_type.gates(host, job.keys),
                 });
             }
         }
@@ -139,8 +154,10 @@ impl ClaimPlan {
             }
         }
         // A lock key goes to its oldest job, whatever the priorities. That job must ask Redis for the key first.
+        // But the jobs of a fair type keep the order of their turns.
         plan.candidates.sort_by_key(|candidate| {
-            candidate.gates.iter().any(GateName::is_lock_key).then_some((candidate.ready_at, candidate.id))
+            let has_lock_key = candidate.gates.iter().any(GateName::is_lock_key);
+            (has_lock_key && !candidate.job_type.policy.is_fair).then_some((candidate.ready_at, candidate.id))
         });
         plan
     }
@@ -149,7 +166,7 @@ impl ClaimPlan {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::{ids::JobId, job::state::Stage};
+    use crate::domain::job::state::Stage;
     use crate::testing::config;
 
     /// `jobs` gives each job's head and place. A job's id is its place.
@@ -162,14 +179,21 @@ mod tests {
         let heads: Vec<TypedHead> = types.values().map(typed).collect();
         let job = |&(head, place): &(usize, i64)| QueuedJob {
             head,
+            id: JobId(place),
             rank: Rank { place, id: JobId(place) },
             // The better a job's place, the younger it is, as when it has a higher priority.
             ready_at: Time(-place),
             payload_bytes: 1,
-            lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),
-            limit: None,
+            keys: GateKeys {
+                lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),
+                ..GateKeys::default()
+            },
         };
-        let vacancies = Vacancies { slots, processes: [("app".to_owned(), 2)].into() };
+        let vacancies = Vacancies {
+            slots,
+            processes: [("app".to_owned(), 2)].into(),
+            queues: [("video".to_owned(), 1)].into(),
+        };
         ClaimPlan::share_slots(&heads, jobs.iter().map(job).collect(), vacancies, "host")
     }
 
@@ -196,6 +220,14 @@ mod tests {
         let plain: Vec<_> =
             plan.plain.iter().map(|it| (&*it.job_type.name, it.count, it.may_have_more)).collect();
         assert_eq!(plain, [("a", 1, true), ("b", 1, true), ("c", 2, true)]);
+    }
+
+    #[test]
+    fn the_types_of_a_capped_queue_share_its_slots() {
+        let plan =
+            plan("a queue = 'video'\nb queue = 'video'\nc", &[(0, 1), (1, 2), (0, 3), (2, 4), (2, 5)], 4);
+        let plain: Vec<_> = plan.plain.iter().map(|it| (&*it.job_type.name, it.count)).collect();
+        assert_eq!(plain, [("a", 1), ("c", 2)]);
     }
 
     #[test]

@@ -24,6 +24,13 @@ pub struct TypedHead {
 }
 
 impl TypedHead {
+    /// A fair type has one head for all its due jobs, since those of both stages take turns together.
+    pub fn new(head: Head, job_type: Arc<JobType>) -> Self {
+        let stage =
+            if head.stage == Stage::Ready && job_type.policy.is_fair { Stage::Gated } else { head.stage };
+        Self { head: Head { stage, ..head }, job_type }
+    }
+
     /// Whether its jobs must pass gates. If not they are *plain*, and one statement claims many.
     pub fn needs_gated_claim(&self) -> bool {
         self.head.stage == Stage::Gated || self.job_type.has_gates()

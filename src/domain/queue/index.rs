@@ -18,6 +18,8 @@ pub struct QueueIndex {
     plain: Heads,
     gated: Heads,
     gate_due: Option<Time>,
+    /// The fair types that found a gate closed to all their jobs.
+    at_closed_gates: HashSet<String>,
 }
 
 /// Which heads a claim may use.
@@ -38,6 +40,7 @@ impl QueueIndex {
             plain: Heads::default(),
             gated: Heads::default(),
             gate_due: None,
+            at_closed_gates: HashSet::new(),
         }
     }
 
@@ -54,7 +57,7 @@ impl QueueIndex {
         for head in heads {
             let Some(job_type) = self.types.get(&head.job_type) else { continue };
             let may_claim = self.node.runs(job_type) && !self.paused.contains(&job_type.name);
-            let typed = TypedHead { head, job_type: job_type.clone() };
+            let typed = TypedHead::new(head, job_type.clone());
             match typed.head.stage {
                 Stage::New => self.to_admit.add(typed.head),
                 Stage::Delayed => self.to_promote.add(typed.head),
@@ -65,6 +68,21 @@ impl QueueIndex {
                 _ => {}
             }
         }
+    }
+
+    pub fn note_closed_gate(&mut self, fair_type: String) {
+        self.at_closed_gates.insert(fair_type);
+    }
+
+    /// For when a gate has come due. No job was parked there, so no wake tells of the types that waited for it.
+    pub fn try_closed_gates_again(&mut self) {
+        for fair_type in std::mem::take(&mut self.at_closed_gates) {
+            self.try_fair_type_again(fair_type);
+        }
+    }
+
+    pub fn try_fair_type_again(&mut self, job_type: String) {
+        self.add_heads([Head { rank: Rank::FIRST, job_type, stage: Stage::Gated }]);
     }
 
     pub fn note_gate_due(&mut self, due: Option<Time>) {

@@ -1,6 +1,8 @@
 //! The stage and place in which a pending job waits.
 
+use super::fair::FairKey;
 use super::head::Head;
+use super::line::{Line, Lines, add_lines};
 use super::rank::{Rank, place};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
@@ -18,9 +20,13 @@ pub struct Placement<'a> {
     pub priority: i64,
     pub ready_at: Time,
     pub lock: Option<GateName>,
-    /// Whether `start_within` applies to the job.
+    /// Whether `start_within` or `expire_after` applies to the job.
     pub has_start_by: bool,
+    pub fair_key: Option<FairKey>,
+    pub is_ordered: bool,
     pub parked_at: Option<GateName>,
+    /// The line in which the job waits for another.
+    pub behind_in: Option<Line>,
 }
 
 impl<'a> Placement<'a> {
@@ -30,17 +36,29 @@ impl<'a> Placement<'a> {
             priority: job.priority,
             ready_at: job.when.resolve(now),
             lock: job.lock.clone(),
-            has_start_by: job.tick.as_ref().is_some_and(|tick| tick.start_by.is_some()),
+            has_start_by: job.start_within().is_some(),
+            fair_key: job.fair_key,
+            is_ordered: job.is_ordered(),
             parked_at: None,
+            behind_in: None,
         }
     }
 
+    /// An ordered job joins the line of its lock key once it is due and waits in no other line.
+    pub fn joining_line(self, now: Time) -> Self {
+        let line =
+            self.lock.as_ref().filter(|_| self.is_ordered && self.ready_at <= now).and_then(Line::of_lock);
+        Self { behind_in: self.behind_in.or(line), ..self }
+    }
+
     pub fn stage(&self, now: Time) -> Stage {
-        if self.parked_at.is_some() {
+        if self.behind_in.is_some() {
+            Stage::Behind
+        } else if self.parked_at.is_some() {
             Stage::Parked
         } else if self.ready_at > now {
             Stage::Delayed
-        } else if self.lock.is_some() || self.has_start_by {
+        } else if self.lock.is_some() || self.has_start_by || self.fair_key.is_some() {
             Stage::Gated
         } else {
             Stage::Ready
@@ -49,58 +67,104 @@ impl<'a> Placement<'a> {
 
     pub fn place(&self, now: Time) -> i64 {
         match self.stage(now) {
+            Stage::Behind => 0,
             Stage::Delayed => self.ready_at.0,
             _ => place(self.priority, self.ready_at),
         }
     }
 
-    /// What to tell the nodes of job `id`. They need not hear of a parked job, which its gate will unpark.
+    /// The stored name of the line, gate or lane in which the job waits.
+    pub fn waits_at(&self, now: Time) -> Option<String> {
+        match self.stage(now) {
+            Stage::Behind => self.behind_in.as_ref().map(Line::stored),
+            Stage::Parked => self.parked_at.as_ref().map(GateName::stored),
+            Stage::Gated => self.fair_key.map(|key| key.lane(self.job_type, self.priority)),
+            _ => None,
+        }
+    }
+
+    /// What to tell the nodes of job `id`. They need not hear of one that its gate or its line will queue.
     pub fn head(&self, id: JobId, now: Time) -> Option<Head> {
         let stage = self.stage(now);
         let rank = Rank { place: self.place(now), id };
-        (stage != Stage::Parked).then(|| Head { rank, job_type: self.job_type.to_owned(), stage })
+        (!matches!(stage, Stage::Parked | Stage::Behind)).then(|| Head {
+            rank,
+            job_type: self.job_type.to_owned(),
+            stage,
+        })
     }
 }
 
 /// A batch of jobs on their way into the queue.
 pub struct PlacedBatch<'a> {
     pub placements: Vec<Placement<'a>>,
-    /// The gates at which jobs of the batch are parked. Each must be made due, to unpark its first job.
-    pub gates_to_make_due: BTreeSet<GateName>,
+    pub last_steps: LastSteps,
 }
 
-/// If many due jobs wait for one gate, parks them all untried. Trying each would delay the jobs behind them.
-/// Each job comes with the gate at which it would wait. Parking needs the gate's row, so none is parked at `held`.
-pub fn park_backlogs<'a>(
-    jobs: Vec<(Placement<'a>, Option<GateName>)>,
+/// What a transaction that has queued jobs must do before it commits. Each step locks rows that others wait for.
+#[derive(Default)]
+pub struct LastSteps {
+    /// The gates at which it has parked jobs. Each must be made due, to unpark its first job.
+    pub gates_to_make_due: BTreeSet<GateName>,
+    pub lines_to_advance: Lines,
+}
+
+impl LastSteps {
+    pub fn add(&mut self, other: Self) {
+        self.gates_to_make_due.extend(other.gates_to_make_due);
+        for (line, started) in other.lines_to_advance {
+            let known = self.lines_to_advance.entry(line).or_default();
+            *known = known.or(started);
+        }
+    }
+}
+
+/// Puts ordered jobs in their lines. If many other due jobs wait for one gate, it parks them all untried, since trying
+/// each would delay the jobs behind them. Each job comes with the gate at which it would wait. Parking needs the gate's
+/// row, so none is parked at `held`.
+pub fn place_batch<'a>(
+    jobs: impl Iterator<Item = (Placement<'a>, Option<GateName>)>,
     held: &BTreeSet<GateName>,
     now: Time,
 ) -> PlacedBatch<'a> {
+    let with_gate_if_queued = |(placement, gate): (Placement<'a>, Option<GateName>)| {
+        let placement = placement.joining_line(now);
+        let is_queued = placement.ready_at <= now && placement.behind_in.is_none();
+        (placement, gate.filter(|_| is_queued))
+    };
+    let jobs: Vec<_> = jobs.map(with_gate_if_queued).collect();
     let mut due_counts = HashMap::<&GateName, usize>::new();
-    for (placement, gate) in &jobs {
-        if let Some(gate) = gate.as_ref().filter(|_| placement.ready_at <= now) {
-            *due_counts.entry(gate).or_default() += 1;
-        }
+    for gate in jobs.iter().filter_map(|(_, gate)| gate.as_ref()) {
+        *due_counts.entry(gate).or_default() += 1;
     }
     due_counts.retain(|gate, count| *count > MOST_TRIED_AT_ONE_GATE && !held.contains(gate));
     let gates_to_make_due: BTreeSet<GateName> = due_counts.into_keys().cloned().collect();
+    let mut lines_to_advance = Lines::new();
+    add_lines(&mut lines_to_advance, jobs.iter().filter_map(|(placement, _)| placement.behind_in.clone()));
     let placements = jobs.into_iter().map(|(placement, gate)| Placement {
-        parked_at: gate.filter(|gate| placement.ready_at <= now && gates_to_make_due.contains(gate)),
+        parked_at: gate.filter(|gate| gates_to_make_due.contains(gate)),
         ..placement
     });
-    PlacedBatch { placements: placements.collect(), gates_to_make_due }
+    PlacedBatch {
+        placements: placements.collect(),
+        last_steps: LastSteps { gates_to_make_due, lines_to_advance },
+    }
 }
 
-/// [`park_backlogs`] for new jobs.
+/// [`place_batch`] for new jobs. A job whose unique key has one of the `busy` lines waits in that.
 pub fn place_new_jobs<'a>(
     jobs: impl Iterator<Item = &'a NewJob>,
+    busy: &Lines,
     held: &BTreeSet<GateName>,
     now: Time,
 ) -> PlacedBatch<'a> {
     let with_gate = |job: &'a NewJob| {
-        (Placement::of_new(job, now), job.job_type.gate_to_park_at(job.lock.clone(), job.limit.clone()))
+        let behind_in = job.unique_line().filter(|line| busy.contains_key(line));
+        (Placement { behind_in, ..Placement::of_new(job, now) }, job.gate_to_park_at())
     };
-    park_backlogs(jobs.map(with_gate).collect(), held, now)
+    let mut placed = place_batch(jobs.map(with_gate), held, now);
+    placed.last_steps.add(LastSteps { lines_to_advance: busy.clone(), ..LastSteps::default() });
+    placed
 }
 
 #[cfg(test)]
@@ -118,7 +182,10 @@ mod tests {
                 ready_at,
                 lock: lock.clone(),
                 has_start_by: false,
+                fair_key: None,
+                is_ordered: false,
                 parked_at: None,
+                behind_in: None,
             };
             (placement, lock)
         };
@@ -126,9 +193,9 @@ mod tests {
         jobs.extend((0..17).map(|_| job("many", now)));
         jobs.extend((0..16).map(|_| job("few", now)));
 
-        let batch = park_backlogs(jobs, &BTreeSet::new(), now);
+        let batch = place_batch(jobs.into_iter(), &BTreeSet::new(), now);
         let stages: Vec<Stage> = batch.placements.iter().map(|placement| placement.stage(now)).collect();
         assert_eq!(stages, [&[Stage::Delayed; 2][..], &[Stage::Parked; 17], &[Stage::Gated; 16]].concat());
-        assert_eq!(batch.gates_to_make_due, [GateName::Lock("many".into())].into());
+        assert_eq!(batch.last_steps.gates_to_make_due, [GateName::Lock("many".into())].into());
     }
 }

@@ -28,6 +28,11 @@ impl Rank {
         Time(self.place.rem_euclid(PLACES_PER_PRIORITY))
     }
 
+    /// For a job that is due.
+    pub fn priority(self) -> i64 {
+        -self.place.div_euclid(PLACES_PER_PRIORITY)
+    }
+
     /// The lowest rank that comes after this one.
     pub fn next(self) -> Self {
         Self { id: JobId(self.id.0 + 1), ..self }

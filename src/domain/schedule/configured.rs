@@ -36,11 +36,21 @@ impl Schedule {
         }
     }
 
-    /// The job for one tick. `due` is that tick by the database's clock, which may differ from Redis's.
-    pub fn job_for(&self, tick: Time, due: Time, host: Option<&str>) -> Result<NewJob, InvalidJob> {
-        let request = EnqueueRequest { when: When::At(due), ..EnqueueRequest::now(self.payload.clone()) };
-        let start_by = self.job_type.catch_up.start_within.map(|within| due + within);
-        let tick = Tick { at: tick, start_by, host: host.map(str::to_owned) };
-        Ok(NewJob { tick: Some(Box::new(tick)), ..NewJob::new(&self.job_type, request)? })
+    /// The job for one tick. `at` is that tick by the database's clock, which may differ from Redis's.
+    pub fn job_for(&self, tick: Tick, at: Time, host: Option<&str>) -> Result<NewJob, InvalidJob> {
+        let due = at + self.job_type.jitter_share(tick.schedule_key.as_deref(), host);
+        Ok(NewJob { tick: Some(Box::new(tick)), ..self.job_at(When::At(due), host)? })
+    }
+
+    /// A job for a past tick. It has no unique key, under which all the ticks' jobs would be one.
+    pub fn backfill_job(&self, tick: Time, host: Option<&str>) -> Result<NewJob, InvalidJob> {
+        let tick = Tick { at: tick, schedule_key: None, is_backfill: true };
+        Ok(NewJob { tick: Some(Box::new(tick)), unique_key: None, ..self.job_at(When::NOW, host)? })
+    }
+
+    /// A job with the schedule's payload, and no tick.
+    pub fn job_at(&self, when: When, host: Option<&str>) -> Result<NewJob, InvalidJob> {
+        let request = EnqueueRequest { when: Some(when), ..EnqueueRequest::now(self.payload.clone()) };
+        Ok(NewJob { host: host.map(str::to_owned), ..NewJob::new(&self.job_type, request)? })
     }
 }

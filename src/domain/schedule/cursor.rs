@@ -13,7 +13,8 @@
 //!    handled_until            now
 //! ```
 //!
-//! Under `per_host`, each host has a cursor of its own. Where hosts share only Redis, each has its cursors in
+//! A run-time schedule keeps its cursor in its own row. Under `per_host`, each host has a cursor of its own.
+//! Where hosts share only Redis, each has its cursors in
 //! its own database, and first asks a cursor in Redis which ticks it has won: see [`WonTicks`].
 //!
 //! # Invariants
@@ -24,13 +25,13 @@
 //!    holds. Only such a node switches the cursor to it, and only after the old version's ticks up to the
 //!    edit are handled. So an edit never fires for the past.
 
-use super::catch_up::{CatchUp, TickSpan};
+use super::catch_up::{CatchUp, CatchUpRule, TickSpan};
 use super::configured::Schedule;
 use super::skip::SkipReason;
 use super::spec::{ScheduleSpec, ScheduleVersion};
 use super::timetable::Timetable;
 use crate::domain::cluster::{Cluster, scoped_name};
-use crate::domain::job::new_job::NewJob;
+use crate::domain::job::new_job::{NewJob, Tick};
 use crate::domain::time::Time;
 use std::{ops::Range, sync::Arc};
 
@@ -42,6 +43,9 @@ pub struct Cursor {
     pub type_name: String,
     /// The host, if the cursor is this host's own.
     pub host: Option<String>,
+    /// Set for a run-time schedule.
+    pub key: Option<String>,
+    pub ends_at: Option<Time>,
     /// `None` if this node's config gives the type no schedule.
     pub schedule: Option<Arc<Schedule>>,
     /// The version that this node loaded.
@@ -120,6 +124,8 @@ impl Cursor {
             name: schedule.as_ref().map_or(type_name, |schedule| &schedule.name).to_owned(),
             type_name: type_name.to_owned(),
             host: None,
+            key: None,
+            ends_at: None,
             schedule,
             version,
             is_type_removed: false,
@@ -159,10 +165,22 @@ impl Cursor {
         self.won.as_ref().map_or(now, |won| won.now)
     }
 
-    /// The job for a tick. The config has checked that the schedule's payload makes a valid one.
-    pub fn job_for(&self, tick: Time, now: Time) -> Option<NewJob> {
-        let due = now - self.tick_clock(now).since(tick);
-        self.schedule.as_ref()?.job_for(tick, due, self.host.as_deref()).ok()
+    /// The job for a tick, or why there is none.
+    pub fn job_for(&self, tick: Time, now: Time) -> Result<NewJob, SkipReason> {
+        let schedule = self.schedule.as_ref().ok_or(SkipReason::TurnedOff)?;
+        let at = now - self.tick_clock(now).since(tick);
+        let tick = Tick { at: tick, schedule_key: self.key.clone(), is_backfill: false };
+        schedule
+            .job_for(tick, at, self.host.as_deref())
+            .map_err(|invalid| SkipReason::Invalid(invalid.to_string()))
+    }
+
+    /// The type's rule, with `start_within` counted from the end of this cursor's jitter.
+    fn catch_up(&self) -> Option<CatchUpRule> {
+        let job_type = &self.schedule.as_ref().filter(|schedule| schedule.enabled)?.job_type;
+        let share = job_type.jitter_share(self.key.as_deref(), self.host.as_deref());
+        let start_within = job_type.catch_up.start_within.map(|within| within + share);
+        Some(CatchUpRule { start_within, ..job_type.catch_up })
     }
 
     /// The state of a cursor that is stored for the first time.
@@ -183,6 +201,7 @@ impl Cursor {
     /// Decides what happens to each due tick, and where the cursor then stands.
     pub fn advance(&self, stored: &CursorState, pause: Option<Pause>, now: Time) -> CursorMove {
         let until = self.won.as_ref().map_or(now, |won| won.until);
+        let until = self.ends_at.map_or(until, |end| end.min(until));
         let mut firing = Firing { cursor: self, pause, now, actions: Vec::new() };
         let mut state = stored.clone();
         if self.is_edit_of(stored) {
@@ -244,8 +263,7 @@ impl Firing<'_> {
     /// which is less if there were too many ticks to run at once.
     fn handle(&mut self, timetable: &Timetable, range: Range<Time>) -> Time {
         let until = range.end.max(range.start);
-        let enabled = self.cursor.schedule.as_ref().filter(|schedule| schedule.enabled);
-        let catch_up = enabled.map(|schedule| schedule.job_type.catch_up);
+        let catch_up = self.cursor.catch_up();
         let mut from = range.start;
         for period in self.periods(until) {
             let end = period.end.clamp(from, until);

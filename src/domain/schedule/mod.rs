@@ -5,6 +5,7 @@ pub mod configured;
 pub mod cursor;
 #[cfg(test)]
 mod cursor_tests;
+pub mod runtime;
 pub mod skip;
 pub mod spec;
 pub mod timetable;

@@ -1,8 +1,8 @@
 //! Why a tick did not become a job, with the words that users see for it.
 
 use crate::domain::ids::JobId;
-use crate::domain::job::state::Reason;
-use crate::domain::time::brief;
+use crate::domain::job::state::{Reason, Stage};
+use crate::domain::{time::brief, words::printable};
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,14 +28,26 @@ pub enum SkipReason {
     StillWaiting(JobId),
     RunningOnAnotherHost,
     UniqueKeyHeldBy(JobId),
+    /// The run-time schedule was paused, or deleted.
+    KeyPaused,
+    Deleted,
+    /// The payload of a run-time schedule no longer fits its type, for the reason that the text gives.
+    Invalid(String),
 }
 
 impl SkipReason {
+    /// Of the tick's record. An invalid one is a failure, since someone must act on it.
+    pub fn stage(&self) -> Stage {
+        if matches!(self, Self::Invalid(_)) { Stage::Failed } else { Stage::Skipped }
+    }
+
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Paused => Reason::Paused,
+            Self::Paused | Self::KeyPaused => Reason::Paused,
+            Self::Invalid(_) => Reason::Invalid,
             Self::TurnedOff
             | Self::Edited
+            | Self::Deleted
             | Self::LaterTickDue(_)
             | Self::TooOld { .. }
             | Self::UnknownToRedis => Reason::Missed,
@@ -48,6 +60,9 @@ impl SkipReason {
     pub fn detail(&self, job_type: &str) -> String {
         match self {
             Self::Paused => format!("{job_type} was paused"),
+            Self::KeyPaused => "the schedule was paused".to_owned(),
+            Self::Deleted => "the schedule was deleted before a node fired it".to_owned(),
+            Self::Invalid(cause) => printable(cause),
             Self::TurnedOff => "the schedule was turned off before a node fired it".to_owned(),
             Self::Edited => "the schedule was changed before a node fired it".to_owned(),
             Self::LaterTickDue(mode) => {

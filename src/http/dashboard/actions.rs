@@ -34,7 +34,7 @@ pub async fn change_one(visitor: Visitor, path: Path<(JobId, JobAction)>) -> Pag
 
 pub async fn change_all(visitor: Visitor, action: Path<JobAction>, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
-    let targets = caller.ops.targets(*action, &query.read(&caller).await?.0, None).await?;
+    let targets = caller.ops.targets(*action, &query.read(&caller).await?.0, None, false).await?;
     let changed = caller.ops.apply(*action, &targets, false, |_| ()).await?;
     super::jobs::outcome(&caller, *action, &changed, &link("/jobs", &[("type", &query.job_type)]))
 }
@@ -43,10 +43,17 @@ pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> 
     let (ops, (name, action)) = (visitor?.ops, path.into_inner());
     let schedule = ops.config.schedules.get(&name);
     if let TypeAction::Run = action {
-        let request =
-            EnqueueRequest::now(schedule.map_or_else(Payload::none, |schedule| schedule.payload.clone()));
-        let enqueued = ops.enqueue_in_batch(vec![ops::new_job(&ops.config, &name, request)?]).await?;
-        return see(&enqueued.first().map_or("/jobs".to_owned(), |job| format!("/jobs/{}", job.id)));
+        let ids: Vec<JobId> = match schedule {
+            Some(_) => ops.trigger(&name).await?.jobs.iter().map(|job| job.id).collect(),
+            None => {
+                let job = ops::new_job(&ops.config, &name, EnqueueRequest::now(Payload::none()))?;
+                ops.enqueue_in_batch(vec![job]).await?.iter().map(|job| job.id).collect()
+            }
+        };
+        return see(&match *ids {
+            [only] => format!("/jobs/{only}"),
+            _ => link("/jobs", &[("type", &name)]),
+        });
     }
     ops.set_paused(&name, matches!(action, TypeAction::Pause)).await?;
     see(if schedule.is_some() { "/schedules" } else { "/" })

@@ -1,10 +1,10 @@
 //! The list of jobs, and retrying or cancelling all that match.
 
 use super::layout::{Page, Visitor, framed, link, live, moment, number, sentence, state_badge, type_link};
-use crate::domain::job::record::Filter;
+use crate::domain::job::filter::{Filter, Found};
 use crate::domain::{job::state::State, words::counted};
 use crate::http::{access::Caller, api::JobQuery};
-use crate::ops::{Changed, JobAction, Payloads};
+use crate::ops::{ChangeReport, JobAction, Payloads};
 use actix_web::web::{Path, Query};
 use maud::{Markup, html};
 
@@ -15,14 +15,22 @@ const MOST_SUGGESTED: usize = 500;
 fn filtered(path: &str, query: &JobQuery, before: &str) -> String {
     link(
         path,
-        &[("type", &query.job_type), ("state", &query.state), ("since", &query.since), ("before", before)],
+        &[
+            ("type", &query.job_type),
+            ("state", &query.state),
+            ("since", &query.since),
+            ("key", &query.key),
+            ("search", &query.search),
+            ("before", before),
+        ],
     )
 }
 
 pub async fn page(visitor: Visitor, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
     let (filter, limit) = query.read(&caller).await?;
-    let (jobs, now) = (caller.ops.list(&filter, limit, Payloads::Start).await?, caller.ops.now().await?);
+    let (Found { items: jobs, cut_short_before }, now) =
+        (caller.ops.list(&filter, limit, Payloads::Start).await?, caller.ops.now().await?);
     let applies =
         |action| caller.may_act && !jobs.is_empty() && JobAction::states(action, filter.state).is_ok();
     let content = html! {
@@ -51,7 +59,10 @@ pub async fn page(visitor: Visitor, query: Query<JobQuery>) -> Page {
                 }
             }
         }
-        @if let Some(last) = jobs.get(limit - 1) { a.button href=(filtered("/jobs", &query, &last.id.to_string())) { "Older" } }
+        @if let Some(before) = cut_short_before { p { "The search was cut short, and has not looked at the jobs before #" (before) "." } }
+        @if let Some(before) = cut_short_before.or(jobs.get(limit - 1).map(|last| last.id)) {
+            a.button href=(filtered("/jobs", &query, &before.to_string())) { "Older" }
+        }
     };
     live(&caller, "Jobs", "Jobs", content)
 }
@@ -69,6 +80,8 @@ fn filters(caller: &Caller, query: &JobQuery, filter: &Filter) -> Markup {
                 @for (span, label) in SPANS { option value=(span) selected[query.since == span] { (label) } }
                 @if SPANS.iter().all(|(span, _)| query.since != *span) { option selected { (query.since) } }
             }
+            input name="key" value=(query.key) placeholder="Any key" aria-label="Key";
+            input name="search" value=(query.search) placeholder="Any text" aria-label="Text in the label, payload or last error";
             button { "Filter" }
         }
     }
@@ -78,11 +91,11 @@ fn filters(caller: &Caller, query: &JobQuery, filter: &Filter) -> Markup {
 pub async fn confirmation(visitor: Visitor, action: Path<JobAction>, query: Query<JobQuery>) -> Page {
     let caller = visitor?;
     let newest =
-        caller.ops.list(&Filter::default(), 1, Payloads::Start).await?.pop().map_or(0, |job| job.id.0);
+        caller.ops.list(&Filter::default(), 1, Payloads::Start).await?.items.pop().map_or(0, |job| job.id.0);
     let (filter, _) = query.read(&caller).await?;
     let count = caller.ops.count_targets(*action, &filter).await?;
     let states: Vec<&str> = action.states(filter.state)?.into_iter().map(State::as_str).collect();
-    let (verb, path) = if *action == JobAction::Retry {
+    let (verb, path) = if *action != JobAction::Cancel {
         ("Retry", "/jobs/all/retry")
     } else {
         ("Cancel", "/jobs/all/cancel")
@@ -94,6 +107,8 @@ pub async fn confirmation(visitor: Visitor, action: Path<JobAction>, query: Quer
             "This means every " (states.join(" or ")) " job"
             @if let Some(name) = &filter.job_type { " of type " strong { (name) } }
             @if let Some(since) = filter.since { " created since " (since.local(&caller.ops.config.timezone)) }
+            @if filter.key.is_some() { " with the key " strong { (query.key) } }
+            @if filter.search.is_some() { " with the text " strong { (query.search) } }
             "."
         }
         div.heading { button.primary disabled[count == 0] { (question) } a.button href=(filtered("/jobs", &query, "")) { "Back" } }
@@ -101,13 +116,14 @@ pub async fn confirmation(visitor: Visitor, action: Path<JobAction>, query: Quer
     framed(&caller, "Jobs", &question, main)
 }
 
-pub fn outcome(caller: &Caller, action: JobAction, changed: &Changed, back: &str) -> Page {
-    let title = format!("{} {}", counted(changed.done.len(), "job"), action.past_tense());
+pub fn outcome(caller: &Caller, action: JobAction, changed: &ChangeReport, back: &str) -> Page {
+    let title = format!("{} {}", counted(changed.count, "job"), action.past_tense());
     let main = html! { main { section.card.narrow {
         h1 { (title) }
         @if let Some(first) = changed.refused.first() {
             p { (counted(changed.refused.len(), "job")) " could not be. " (sentence(&first.to_string())) }
         }
+        @if let Some(before) = changed.cut_short_before { p { "The search was cut short, and has not looked at the jobs before #" (before) "." } }
         a href=(back) { "Back to the jobs" }
     } } };
     framed(caller, "Jobs", &title, main)

@@ -36,6 +36,7 @@ pub async fn find(
     problems.extend(nodes::too_old(survey));
     problems.extend(ticks::held_back(survey, schedules));
     problems.extend(ticks::not_fired(survey));
+    problems.extend(ticks::not_fired_at_runtime(survey));
     problems.extend(stalled::find(store, survey, shares, &enabled).await?);
     problems.extend(results::find(survey, shares));
     problems.extend(disagreements.iter().map(disagreement));

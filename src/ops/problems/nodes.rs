@@ -1,7 +1,7 @@
 //! Nodes that are missing, that cannot do part of their work, or that have gone silent.
 
 use super::problem::{Problem, ProblemKind};
-use crate::domain::cluster::Node;
+use crate::domain::cluster::TypeRules;
 use crate::domain::health::Trouble;
 use crate::domain::job::state::Stage;
 use crate::domain::time::brief;
@@ -47,8 +47,9 @@ pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Probl
             };
             complain(Some(host), hint);
         }
+        let has_runtime_schedules = survey.first_due.iter().any(|first| first.id().job_type == name);
         if !survey.cluster.runs(name, None)
-            && (waiting(None) > 0 || (schedule.is_some() && !expects_each_host))
+            && (waiting(None) > 0 || has_runtime_schedules || (schedule.is_some() && !expects_each_host))
         {
             let hosts = format!("; its hosts are {}", listed.join(", "));
             complain(None, if listed.is_empty() { "" } else { &hosts });
@@ -77,7 +78,7 @@ fn why_no_node(survey: &Survey) -> String {
 fn due_jobs(survey: &Survey, share: &Share) -> i64 {
     let is_due = |stage, earliest| match stage {
         Stage::Delayed => earliest <= survey.now,
-        _ => matches!(stage, Stage::New | Stage::Ready | Stage::Gated | Stage::Parked),
+        _ => matches!(stage, Stage::Behind | Stage::New | Stage::Ready | Stage::Gated | Stage::Parked),
     };
     share.tallies.iter().filter(|tally| is_due(tally.stage, tally.earliest)).map(|tally| tally.count).sum()
 }
@@ -121,19 +122,27 @@ pub fn silent(survey: &Survey) -> impl Iterator<Item = Problem> {
 /// The nodes of an older release that would mishandle a feature which is in use.
 pub fn too_old(survey: &Survey) -> Vec<Problem> {
     let mut problems = Vec::new();
-    let is_old = |node: &&Node| survey.health.get(&node.id).is_none_or(|health| !health.knows_format_5);
-    let is_optional_in = |node: &Node, name: &str| {
-        node.types
-            .get(name)
-            .and_then(|loaded| loaded.rules.as_ref())
-            .is_some_and(|rules| rules.has_optional_key)
+    let in_any_node = |name: &str, has: fn(&TypeRules) -> bool| {
+        survey.cluster.nodes.iter().any(|node| node.rules(name).is_some_and(has))
     };
-    for node in survey.cluster.nodes.iter().filter(is_old) {
+    for node in &survey.cluster.nodes {
+        let health = survey.health.get(&node.id);
+        if health.is_some_and(|health| health.knows_format_6) {
+            continue;
+        }
+        let lacks_format_5 = health.is_none_or(|health| !health.knows_format_5);
         for (name, loaded) in node.types.iter() {
-            let what = if survey.cluster.nodes.iter().any(|other| is_optional_in(other, name)) {
+            let what = if lacks_format_5 && in_any_node(name, |rules| rules.has_optional_key) {
                 format!("fails the inserted jobs of {name}, if its config has a key written `{{name?}}`")
-            } else if loaded.runs && survey.holds.iter().any(|hold| hold.job_type == *name) {
+            } else if lacks_format_5 && loaded.runs && survey.holds.iter().any(|hold| hold.job_type == *name)
+            {
                 format!("starts jobs of {name} in spite of a hold")
+            } else if in_any_node(name, |rules| rules.has_lines) {
+                format!(
+                    "neither orders nor replaces the jobs of {name} that are inserted, delayed or sent to it"
+                )
+            } else if loaded.runs && survey.first_due.iter().any(|first| first.id().job_type == *name) {
+                format!("runs the jobs of {name} without the keys of their schedules")
             } else {
                 continue;
             };

@@ -4,17 +4,18 @@
 
 use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::TypeRules;
-use crate::domain::gate::state::Gates;
+use crate::domain::gate::state::{Gate, Gates};
 use crate::domain::ids::Token;
 use crate::domain::job::slots::{SlotUse, by_type};
 use crate::domain::job::state::{Reason, Stage};
-use crate::domain::job::wait::what_opens;
+use crate::domain::job::wait::{what_is_ahead, what_opens};
+use crate::domain::queue::line::{Line, LineStates};
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, on_host};
 use crate::ops::schedules::Enabled;
 use crate::ops::survey::{Share, Shares, Survey};
-use crate::store::{JobGroup, OpsStore, Result, Sample, Tally};
+use crate::store::{JobGroup, OpsStore, Result, Sample, Samples, Tally};
 use std::{borrow::Cow, time::Duration};
 
 /// A tick may wait for a slot until its next tick, but within these bounds.
@@ -49,16 +50,12 @@ pub async fn find(
         let all = tallies.map(|tally| Suspect { survey, share, tally, rules: rules.clone(), timetable });
         suspects.extend(all.filter(Suspect::is_worth_a_look));
     }
-    let groups: Vec<JobGroup> = suspects
-        .iter()
-        .map(|it| JobGroup { job_type: it.share.job_type, host: it.share.host, stage: it.tally.stage })
-        .collect();
-    let (samples, gates) = store.samples(&groups).await?;
+    let samples = store.samples(&Vec::from_iter(suspects.iter().map(Suspect::group))).await?;
     let mut problems: Vec<Problem> = suspects
         .iter()
-        .zip(samples)
+        .zip(&samples.jobs)
         .filter_map(|(it, sample)| {
-            Some(Problem::of(ProblemKind::Stalled, it.share, it.describe(&sample?, &gates)?))
+            Some(Problem::of(ProblemKind::Stalled, it.share, it.describe(sample.as_ref()?, &samples)?))
         })
         .collect();
     problems.dedup_by(|a, b| (&a.job_type, &a.host) == (&b.job_type, &b.host));
@@ -66,11 +63,15 @@ pub async fn find(
 }
 
 impl Suspect<'_> {
+    fn group(&self) -> JobGroup<'_> {
+        JobGroup { job_type: self.share.job_type, host: self.share.host, stage: self.tally.stage }
+    }
+
     fn is_worth_a_look(&self) -> bool {
         let waited = self.waited_since(self.tally.earliest);
         match self.tally.stage {
             Stage::Ready | Stage::Gated if self.timetable.is_some() && waited > LEAST_TICK_PATIENCE => true,
-            Stage::Delayed | Stage::Ready | Stage::Gated | Stage::Parked => {
+            Stage::Behind | Stage::Delayed | Stage::Ready | Stage::Gated | Stage::Parked => {
                 waited > self.rules.expect_start_within()
             }
             // A schedule that gets nowhere may have no waiting job, since its ticks are skipped.
@@ -86,7 +87,7 @@ impl Suspect<'_> {
     }
 
     /// `None` if the jobs wait for a chosen reason, or have not waited too long after all.
-    fn describe(&self, job: &Sample, gates: &Gates) -> Option<String> {
+    fn describe(&self, job: &Sample, Samples { gates, lines, .. }: &Samples) -> Option<String> {
         let subject = format!("{}{}", self.share.job_type, on_host(self.share.host));
         if self.tally.stage == Stage::Skipped {
             // The record of a tick that never became a job has no `ready_at`.
@@ -104,11 +105,16 @@ impl Suspect<'_> {
         let created_at = job.created_at.filter(|_| job.ready_at == Some(self.tally.earliest));
         let waited = self.waited_since(self.tally.earliest.max(created_at.unwrap_or_default()));
         let is_late = waited > self.rules.expect_start_within();
+        let wait = job.wait(&self.group());
+        let closed_gate = wait.closed_gate(gates);
         let cause = match self.tally.stage {
+            Stage::Behind if is_late => self.why_line_is_stuck(job, &wait.line()?, lines)?,
             Stage::Delayed if is_late && job.ready_at == Some(self.tally.earliest) => {
                 format!("no node has queued job {}, whose row may be locked", job.id)
             }
-            Stage::Parked if is_late => self.why_gate_is_stuck(job, gates)?,
+            Stage::Parked | Stage::Gated if closed_gate.is_some() => {
+                self.why_gate_is_stuck(job, closed_gate.filter(|_| is_late)?)?
+            }
             Stage::Ready | Stage::Gated if is_late => self.why_not_claimed(job)?,
             Stage::Ready | Stage::Gated if self.has_tick_waited_too_long(job) => {
                 self.what_takes_the_slots()?
@@ -133,8 +139,8 @@ impl Suspect<'_> {
     }
 
     /// Waiting at a lock or limit is a chosen reason for as long as the jobs ahead move on.
-    fn why_gate_is_stuck(&self, job: &Sample, gates: &Gates) -> Option<String> {
-        let (gate, now) = (gates.get(job.parked_at.as_ref()?)?, self.survey.now);
+    fn why_gate_is_stuck(&self, job: &Sample, gate: &Gate) -> Option<String> {
+        let now = self.survey.now;
         let unchanged_since = match gate.holder_at(now) {
             Some(holder) => self.held_since(holder.token)?,
             None if self.rules.has_rate_limit || gate.name.is_hold() => return None,
@@ -144,6 +150,16 @@ impl Suspect<'_> {
         };
         (unchanged_since + self.rules.expect_start_within() < self.survey.counted.at)
             .then(|| format!("job {} waits for {}", job.id, what_opens(gate, now)))
+    }
+
+    /// So is waiting in a line, and behind a job that a rate limit or a hold keeps from starting.
+    fn why_line_is_stuck(&self, job: &Sample, line: &Line, lines: &LineStates) -> Option<String> {
+        let is_on_hold = self.survey.holds.iter().any(|hold| hold.job_type == self.share.job_type);
+        let is_throttled =
+            is_on_hold || (self.rules.has_rate_limit && self.share.in_stage(Stage::Parked).is_some());
+        let moved_at = lines.get(line).map(|state| state.moved_at).unwrap_or_default();
+        (!is_throttled && self.waited_since(moved_at) > self.rules.expect_start_within())
+            .then(|| format!("job {} waits for {}", job.id, what_is_ahead(line, lines)))
     }
 
     /// `None` if the lock has only just been taken. It is not recorded when a holder that is no job took its lock,
@@ -163,8 +179,10 @@ impl Suspect<'_> {
     }
 
     fn why_not_claimed(&self, job: &Sample) -> Option<String> {
-        // A job that has waited at a gate passes through the queue with its old time. That is no stall while it moves.
-        let has_come_from_gate = self.rules.has_rate_limit || self.share.in_stage(Stage::Parked).is_some();
+        // A job that has waited at a gate or in a line passes through the queue with its old time. That is no stall while it moves.
+        let has_waiters =
+            [Stage::Parked, Stage::Behind].iter().any(|stage| self.share.in_stage(*stage).is_some());
+        let has_come_from_gate = self.rules.has_rate_limit || has_waiters;
         if has_come_from_gate && !self.stands_still() {
             return None;
         }

@@ -55,3 +55,29 @@ pub fn not_fired(survey: &Survey) -> Vec<Problem> {
     problems.sort_by(|a, b| (&a.job_type, &a.host).cmp(&(&b.job_type, &b.host)));
     problems
 }
+
+/// The types whose run-time schedules get no ticks, judged by the one that is due first.
+pub fn not_fired_at_runtime(survey: &Survey) -> impl Iterator<Item = Problem> {
+    survey.first_due.iter().filter_map(|first| {
+        let (id, now) = (first.id(), survey.now);
+        let problem = |kind, detail| Some(Problem::new(kind, Some(&id.job_type), None, detail));
+        if first.handled_until > now + SOONEST {
+            let until = first.due_at.local(&survey.config.timezone);
+            let fix = "`cronce rewind` makes ticks go on from now";
+            let detail =
+                format!("the clock of the database was set back, so {id} will not tick until {until}; {fix}");
+            return problem(ProblemKind::Node, detail);
+        }
+        let patience = survey.rules(&id.job_type)?.expect_start_within().clamp(SOONEST, LATEST);
+        let mut nodes = survey.cluster.nodes.iter().filter(|node| node.types.contains_key(&id.job_type));
+        let has_had_time =
+            first.due_at + patience < now && nodes.any(|node| node.started_at + patience < now);
+        if !has_had_time || survey.paused.contains(&id.job_type) {
+            return None;
+        }
+        problem(
+            ProblemKind::Stalled,
+            format!("no node has fired the tick of {id} for {}", brief(now.since(first.due_at))),
+        )
+    })
+}

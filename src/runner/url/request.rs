@@ -11,6 +11,10 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT}
 /// Takes the payload out of the job.
 pub fn build(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Request, String> {
     let payload = std::mem::take(&mut job.payload);
+    let uri = match &action.path {
+        Some(path) => path.render(&action.uri, &Payload::lenient(Some(payload.clone())))?,
+        None => action.uri.clone(),
+    };
     let body = match &action.body {
         Some(template) => template.render(&Payload::lenient(Some(payload)))?,
         None if payload == "null" && !action.sends_null() => String::new(),
@@ -34,7 +38,7 @@ pub fn build(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Req
     }
     let mut request = Request::new(body.into());
     *request.method_mut() = action.method.clone();
-    *request.uri_mut() = action.uri.clone();
+    *request.uri_mut() = uri;
     *request.headers_mut() = headers;
     Ok(request)
 }

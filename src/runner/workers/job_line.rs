@@ -17,6 +17,8 @@ struct JobLine<'a> {
     node: &'a str,
     #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schedule_key: Option<&'a str>,
     tries: i64,
     attempts_left: i64,
 }
@@ -35,6 +37,7 @@ pub fn encode(job: &mut ClaimedJob, node: &str) -> serde_json::Result<Vec<u8>> {
         fence: job.fence.0,
         node,
         label: job.label.as_deref(),
+        schedule_key: job.schedule_key.as_deref(),
         tries: job.tries(),
         attempts_left: (i64::from(job.job_type.policy.retry.max_attempts) - job.attempts_spent).max(0),
     })?;

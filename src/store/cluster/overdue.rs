@@ -3,7 +3,7 @@
 use super::types::{TypeRow, is_named};
 use crate::domain::cluster::{scoped_name, split_scoped_name};
 use crate::domain::job::overdue::WatchedType;
-use crate::domain::job::record::{Filter, Job};
+use crate::domain::job::{filter::Filter, record::Job};
 use crate::domain::time::Time;
 use crate::store::db::{error::Result, session::Session};
 use crate::store::jobs::hooks::enqueue_hooks;
@@ -40,7 +40,7 @@ impl ReaperStore {
     pub async fn alert_overdue(&self, watched: &WatchedType) -> Result<bool> {
         let of_type = Filter { job_type: Some(watched.name.clone()), ..Filter::default() };
         let latest_job =
-            self.db.read(async |db| list_jobs(db, &of_type, 1, Payloads::Whole).await).await?.pop();
+            self.db.read(async |db| list_jobs(db, &of_type, 1, Payloads::Whole).await).await?.items.pop();
         // Another host's job would only mislead.
         let latest_job = latest_job.filter(|job| watched.host.is_none() || job.host == watched.host);
         self.db

@@ -1,8 +1,8 @@
-//! Inserts and updates many rows with few statements.
+//! Inserts, updates and deletes many rows with few statements.
 
 use super::error::Result;
-use super::session::Session;
-use sea_orm::sea_query::{Expr, InsertStatement, OnConflict, Query};
+use super::{dialect::Dialect, session::MOST_LISTED, session::Session};
+use sea_orm::sea_query::{Expr, InsertStatement, OnConflict, Order, Query};
 use sea_orm::{ActiveModelTrait, DbErr, EntityTrait, Iterable, QueryFilter, UpdateMany, Value};
 use std::mem::{Discriminant, discriminant};
 
@@ -66,10 +66,15 @@ pub fn fitting(sizes: impl Iterator<Item = usize>) -> usize {
 pub async fn insert_all<A: ActiveModelTrait>(
     db: &Session,
     rows: impl IntoIterator<Item = A>,
-    on_conflict: OnConflict,
+    on_conflict: impl Into<Option<OnConflict>>,
 ) -> Result<()> {
+    let on_conflict = on_conflict.into();
     for insert in insert_statements(db, rows) {
-        db.execute(insert?.0.on_conflict(on_conflict.clone())).await?;
+        let (mut insert, _) = insert?;
+        if let Some(on_conflict) = &on_conflict {
+            insert.on_conflict(on_conflict.clone());
+        }
+        db.execute(&insert).await?;
     }
     Ok(())
 }
@@ -174,4 +179,24 @@ fn update_from_values<A: ActiveModelTrait>(
         update = update.col_expr(column, db.dialect.value_by_key(key_column, &keys, values));
     }
     Ok(update.filter(db.is_among(key_column, keys)))
+}
+
+/// Deletes the rows with these primary keys.
+pub async fn delete_each<E: EntityTrait>(
+    db: &Session,
+    entity: E,
+    key_column: E::Column,
+    keys: impl IntoIterator<Item = impl Into<Value>>,
+) -> Result<()> {
+    for keys in Vec::from_iter(keys.into_iter().map(Into::into)).chunks(MOST_LISTED) {
+        let mut delete = db.delete(entity);
+        delete.and_where(db.is_among(key_column, keys.iter().cloned()));
+        if matches!(db.dialect, Dialect::MySql { .. }) {
+            // MySQL's `DELETE` takes no `FORCE INDEX`. These keep it from a scan, which would wait for an
+            // application's open insert.
+            delete.order_by(key_column, Order::Asc).limit(keys.len() as u64);
+        }
+        db.execute(&delete).await?;
+    }
+    Ok(())
 }

@@ -10,9 +10,9 @@ use super::session::{Session, Shared};
 use super::set_aside::SetAside;
 use super::sqlite_file::SqliteFile;
 use super::transaction::Tx;
-use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
+use crate::domain::{queue::fair::Turns, settings::DatabaseSettings, time::Time, uptime::Uptime};
 use std::sync::atomic::Ordering::Relaxed;
-use std::{sync::Arc, time::Duration};
+use std::{sync::Arc, sync::MutexGuard, time::Duration};
 use tokio::sync::{Mutex, mpsc};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,6 +44,7 @@ impl Database {
                 file: connector.file.clone(),
                 set_aside: SetAside::default(),
                 held_gates: Default::default(),
+                turns: Default::default(),
                 node_types: Default::default(),
             }),
             pool: Pool::new(connector),
@@ -107,6 +108,10 @@ impl Database {
 
     pub fn held_gates(&self) -> &HeldGates {
         &self.shared.held_gates
+    }
+
+    pub fn turns(&self) -> MutexGuard<'_, Turns> {
+        self.shared.turns()
     }
 
     pub(super) fn set_format(&self, format: usize) {

@@ -52,6 +52,11 @@ impl Dialect {
         number.cast_as(if matches!(self, Self::MySql { .. }) { "SIGNED" } else { "BIGINT" })
     }
 
+    /// A number in the form that `substr` takes.
+    pub fn to_position(self, number: Expr) -> Expr {
+        if self == Self::Postgres { number.cast_as("INTEGER") } else { number }
+    }
+
     /// A text column in a form that is read as bytes.
     pub fn to_bytes(self, text: impl ColumnTrait) -> Expr {
         match self {

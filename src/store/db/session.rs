@@ -3,14 +3,14 @@
 //! An entity's table name is fixed at compile time, while `table_prefix` is not. So a statement starts here
 //! and never from the entity: it names the prefixed table, under the entity's own name as an alias.
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, literal};
 use super::error::{Result, StoreError, in_time};
 use super::{held_gates::HeldGates, set_aside::SetAside, sqlite_file::SqliteFile};
 use crate::domain::cluster::LoadedTypes;
-use crate::domain::time::Time;
+use crate::domain::{queue::fair::Turns, time::Time};
 use sea_orm::sea_query::extension::mysql::{IndexHintScope, MySqlSelectStatementExt};
 use sea_orm::sea_query::{
-    Asterisk, DeleteStatement, Expr, InsertStatement, IntoIden, IntoTableRef, Query, SelectStatement,
+    Asterisk, DeleteStatement, Expr, Func, InsertStatement, IntoIden, IntoTableRef, Query, SelectStatement,
     TableRef, UnionType,
 };
 use sea_orm::{
@@ -21,11 +21,12 @@ use sea_orm::{
 };
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 /// The most values in one `IN` list. It is far below every database's limit on bound values.
 pub const MOST_LISTED: usize = 1024;
+const MOST_IN_ONE_UNION: usize = 64;
 
 /// What all of a process's connections to one store have in common.
 pub struct Shared {
@@ -37,8 +38,15 @@ pub struct Shared {
     pub file: Option<Arc<SqliteFile>>,
     pub set_aside: SetAside,
     pub held_gates: HeldGates,
+    pub turns: Mutex<Turns>,
     /// The types of each live node, by revision. A node may list 10,000, and they rarely change.
     pub node_types: Mutex<HashMap<i64, Arc<LoadedTypes>>>,
+}
+
+impl Shared {
+    pub fn turns(&self) -> MutexGuard<'_, Turns> {
+        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 pub struct Session {
@@ -57,6 +65,20 @@ impl Session {
 
     pub fn has_format(&self, format: usize) -> bool {
         self.shared.format.load(Relaxed) >= format
+    }
+
+    /// For a command, which may run on older tables.
+    pub fn require_format(&self, format: usize) -> Result<()> {
+        if self.has_format(format) { Ok(()) } else { Err(StoreError::Outdated) }
+    }
+
+    /// A column that came with `format`, or null on tables that do not have it yet.
+    pub fn column_since(&self, format: usize, column: impl ColumnTrait) -> Expr {
+        if self.has_format(format) {
+            column.into_expr()
+        } else {
+            Func::cust("NULLIF").args([literal(""), literal("")]).into()
+        }
     }
 
     /// A query with no columns yet. They come from the type that it is read as.
@@ -169,18 +191,23 @@ impl Session {
         only_row(self.fetch(statement).await?)
     }
 
-    /// Reads the rows of all `queries` with one statement. Each query keeps its own order and limit.
+    /// Reads the rows of all `queries` with few statements. Each query keeps its own order and limit.
     pub async fn fetch_union<R: FromQueryResult>(
         &self,
         queries: impl Iterator<Item = Select<impl EntityTrait>>,
     ) -> Result<Vec<R>> {
         // SQLite allows no `LIMIT` directly on a part of a union.
-        let parts = queries
+        let mut parts = queries
             .map(|query| Query::select().column(Asterisk).from_subquery(query.into_query(), "part").take());
-        match parts.reduce(|mut all, next| all.union(UnionType::All, next).take()) {
-            Some(union) => self.fetch(&union).await,
-            None => Ok(Vec::new()),
+        let mut rows = Vec::new();
+        while let Some(union) = parts
+            .by_ref()
+            .take(MOST_IN_ONE_UNION)
+            .reduce(|mut all, next| all.union(UnionType::All, next).take())
+        {
+            rows.extend(self.fetch(&union).await?);
         }
+        Ok(rows)
     }
 
     pub async fn first_column<T: TryGetable>(&self, statement: &impl StatementBuilder) -> Result<Vec<T>> {

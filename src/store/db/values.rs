@@ -2,7 +2,8 @@
 
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{ClaimId, Fence, JobId, NodeId, Token};
-use crate::domain::time::Time;
+use crate::domain::{queue::fair::FairKey, time::Time};
+use entity::Flag;
 use sea_orm::{ColIdx, QueryResult, TryGetError, TryGetable, Value};
 
 macro_rules! stored_as_integer {
@@ -21,7 +22,7 @@ macro_rules! stored_as_integer {
     )+};
 }
 
-stored_as_integer!(ClaimId, Fence, JobId, NodeId, Time, Token);
+stored_as_integer!(ClaimId, FairKey, Fence, JobId, NodeId, Time, Token);
 
 impl From<&GateName> for Value {
     fn from(name: &GateName) -> Self {
@@ -39,7 +40,13 @@ pub fn gate_bytes(name: &GateName) -> Vec<u8> {
     name.stored().into_bytes()
 }
 
+/// For a flag that is stored as null when it is not set, so that most inserts can leave its column out.
+pub fn flag_or_null(is_set: bool) -> Option<Flag> {
+    is_set.then_some(Flag::Yes)
+}
+
 /// Text that is stored as bytes, so that it compares alike on every database.
+#[derive(Clone, Debug)]
 pub struct BinaryText(pub String);
 
 impl TryGetable for BinaryText {

@@ -9,7 +9,7 @@ use crate::domain::gate::check::{Candidate, CheckedGate, Decision, GateCheck, Ga
 use crate::domain::gate::{grant::RedisGrant, name::GateName, state::Gates};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::{attempt::ClaimedJob, state::Stage};
-use crate::domain::queue::placement::Placement;
+use crate::domain::queue::{fair::Lane, placement::Placement};
 use crate::domain::time::Time;
 use crate::store::cluster::types::paused_types;
 use crate::store::db::{error::Result, transaction::Tx};
@@ -40,6 +40,10 @@ pub struct GatedClaim {
     pub parked: usize,
     /// The candidates that are set aside, or whose own rows or gates' rows another transaction holds.
     pub passed_over: Vec<JobId>,
+    /// The fair types that found a gate closed to all their jobs.
+    pub closed_types: HashSet<String>,
+    /// The type and lane of each job of a fair type that was started, in the order of their turns.
+    turns_taken: Vec<(String, Lane)>,
 }
 
 /// A candidate that is still due and not paused, with its locked row.
@@ -71,7 +75,8 @@ impl DispatcherStore {
         runners_up: &[Candidate],
         claimer: Claimer<'_>,
     ) -> Result<GatedClaim> {
-        self.db
+        let claimed = self
+            .db
             .write_setting_aside(async |tx| {
                 let chosen = choose_candidates(tx, answered);
                 let candidates =
@@ -87,7 +92,7 @@ impl DispatcherStore {
                 let ids = answered.iter().map(|it| it.candidate.id);
                 let passed_over =
                     ids.filter(|id| rows.binary_search_by_key(id, |row| row.id).is_err()).collect();
-                let locked = still_due(tx, answered, rows).await?;
+                let locked = still_due(tx, answered, rows, &claimer.node.host).await?;
                 let running = count_running(tx, candidates()).await?;
                 let turns = find_turns(tx, &locked, &gates, now, &claimer.node.host).await?;
 
@@ -101,7 +106,16 @@ impl DispatcherStore {
                 save_checked_gates(tx, check.finish(now)).await?;
                 Ok(GatedClaim { passed_over, ..claimed })
             })
-            .await
+            .await?;
+        let mut turns = self.db.turns();
+        for (job_type, lane) in &claimed.turns_taken {
+            turns.note_start(job_type, *lane);
+        }
+        let fair = answered.iter().map(|it| &it.candidate).filter(|it| it.job_type.policy.is_fair);
+        for candidate in fair.filter(|candidate| claimed.passed_over.contains(&candidate.id)) {
+            turns.pass_over(candidate.id);
+        }
+        Ok(claimed)
     }
 }
 
@@ -129,11 +143,12 @@ async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> 
     Ok(())
 }
 
-/// Keeps the order of `answered`.
+/// Keeps the order of `answered`. A job that a replacement has given other keys since the plan is left out.
 async fn still_due<'a>(
     tx: &Tx,
     answered: &'a [AnsweredCandidate],
     rows: Vec<JobRow>,
+    host: &str,
 ) -> Result<Vec<LockedCandidate<'a>>> {
     let paused = paused_types(tx).await?;
     let mut rows: HashMap<JobId, JobRow> = rows
@@ -142,7 +157,9 @@ async fn still_due<'a>(
         .map(|row| (row.id, row))
         .collect();
     let locked = answered.iter().filter_map(|AnsweredCandidate { candidate, grant }| {
-        Some(LockedCandidate { candidate, grant, row: rows.remove(&candidate.id)? })
+        let row = rows.remove(&candidate.id)?;
+        let has_same_gates = candidate.job_type.gates(host, row.gate_keys()) == candidate.gates;
+        has_same_gates.then_some(LockedCandidate { candidate, grant, row })
     });
     Ok(locked.collect())
 }
@@ -177,17 +194,16 @@ async fn find_turns(
 ) -> Result<HashMap<GateName, JobId>> {
     let mut turns = HashMap::new();
     let mut lock_keys = BTreeSet::new();
-    for LockedCandidate { candidate, .. } in locked {
+    for LockedCandidate { candidate, row, .. } in locked {
         let free =
             candidate.gates.iter().filter_map(|name| gates.get(name)).filter(|gate| !gate.is_held(now));
         for gate in free {
             match gate.name {
                 GateName::Lock(_) => drop(lock_keys.insert(&gate.name)),
+                GateName::Overlap(_) if candidate.job_type.waits_in_queue_at(&gate.name) => {}
                 // With no job parked there, the plan has already put the type's jobs in order.
                 GateName::Overlap(_) if gate.unpark_at.is_some() && !turns.contains_key(&gate.name) => {
-                    if let Some(first) =
-                        turn_at_overlap_lock(tx, &gate.name, &candidate.job_type.name, host).await?
-                    {
+                    if let Some(first) = turn_at_overlap_lock(tx, &gate.name, row, host).await? {
                         turns.insert(gate.name.clone(), first);
                     }
                 }
@@ -222,16 +238,26 @@ async fn carry_out_decisions(
 ) -> Result<GatedClaim> {
     let (mut starting, mut parking, mut ending, mut readmitting) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let mut claimed = GatedClaim::default();
     for LockedCandidate { candidate, grant, row } in locked {
+        let job_type = &candidate.job_type;
         let job = JobFacts {
             attempts: row.attempts,
             fence: row.fence,
             start_by: row.start_by,
             has_lock_key: row.lock_key.is_some(),
             has_limit_key: row.limit_key.is_some(),
+            is_ordered: row.is_ordered.is_some(),
+            is_scheduled: row.is_scheduled(),
         };
         match check.decide(candidate, job, grant) {
-            Decision::Start(fence) => starting.push((*candidate, fence)),
+            Decision::Start(fence) => {
+                claimed
+                    .turns_taken
+                    .extend(job_type.policy.is_fair.then(|| (job_type.name.clone(), row.lane())));
+                starting.push((*candidate, fence));
+            }
+            Decision::Stay => drop(claimed.closed_types.insert(job_type.name.clone())),
             Decision::Park(gate) => parking.push(park(row, gate)),
             Decision::End(end) => ending.push(EndingJob::waiting(row, end, tx.now)),
             Decision::Readmit => readmitting.push((row, Default::default())),
@@ -241,7 +267,7 @@ async fn carry_out_decisions(
     move_jobs(tx, parking).await?;
     readmit(tx, readmitting).await?;
     end_jobs(tx, ending).await?;
-    Ok(GatedClaim { jobs: start_gated(tx, &starting, claimer).await?, parked, passed_over: Vec::new() })
+    Ok(GatedClaim { jobs: start_gated(tx, &starting, claimer).await?, parked, ..claimed })
 }
 
 /// Parking needs no slot, so a backlog behind a closed gate is cleared out of the queue in large steps.

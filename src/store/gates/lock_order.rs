@@ -7,7 +7,7 @@ use crate::domain::job::state::Stage;
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
 use crate::store::db::session::Session;
 use crate::store::db::{dialect::literal, error::Result};
-use crate::store::jobs::rows::{RankRow, in_order, may_run_on};
+use crate::store::jobs::rows::{JobRow, RankRow, in_order, may_run_on};
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::{ExprTrait, Func};
@@ -31,6 +31,7 @@ struct Waiter {
     id: JobId,
     job_type: Text,
     host: Option<String>,
+    stage: Stage,
     parked_at: Option<GateName>,
 }
 
@@ -79,7 +80,7 @@ pub async fn turn_at_lock_key(
             .limit(1);
         let Some(job) = db.rows::<Waiter>(oldest).await?.pop() else { return Ok(parked_elsewhere) };
         if startable.includes(db, &job).await? {
-            if job.parked_at.as_ref().is_none_or(|gate| gate == lock) {
+            if job.stage != Stage::Parked || job.parked_at.as_ref() == Some(lock) {
                 return Ok(Some(job.id));
             }
             parked_elsewhere.get_or_insert(job.id);
@@ -100,14 +101,19 @@ pub async fn oldest_at_lock_keys(db: &Session, locks: &[&GateName]) -> Result<Ha
     Ok(oldest)
 }
 
-/// The best-ranked job that is parked at a type's overlap lock, or is in the queue on its way there.
+/// The best-ranked job that is parked at the overlap lock of `job`, or is in the queue on its way there.
 pub async fn turn_at_overlap_lock(
     db: &Session,
     lock: &GateName,
-    job_type: &str,
+    job: &JobRow,
     host: &str,
 ) -> Result<Option<JobId>> {
-    let queued = |stage| in_order(db, stage, job_type).filter(may_run_on(host));
+    let has_same_lock = match &job.schedule_key {
+        Some(key) => Column::ScheduleKey.eq(key.0.as_bytes()),
+        None => Column::ScheduleKey.is_null(),
+    };
+    let queued =
+        |stage| in_order(db, stage, &job.job_type).filter(may_run_on(host)).filter(has_same_lock.clone());
     let mut firsts: Vec<RankRow> = Vec::new();
     for jobs in [parked_in_order(db, lock), queued(Stage::Ready), queued(Stage::Gated)] {
         firsts.extend(db.rows::<RankRow>(jobs.limit(1)).await?);

@@ -2,178 +2,164 @@
 //! puts it in the queue.
 
 use super::end::{EndingJob, end_jobs};
-use super::keys::{Original, find_originals, gate_key_columns, key_columns, remember_absorbed_keys};
-use super::queue::{Move, move_jobs};
-use super::rows::{JobRow, cut_to, in_order, lock_or_skip_jobs, not_set_aside_in, payload_size};
-use crate::domain::job::end::JobEnd;
-use crate::domain::job::job_type::JobType;
-use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, MAX_LABEL_BYTES, NewJob, When};
-use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
-use crate::domain::job::{state::Stage, template::MAX_KEY_BYTES};
-use crate::domain::queue::head::TypedHead;
-use crate::domain::queue::placement::{Placement, place_new_jobs};
-use crate::domain::{ids::JobId, time::Time};
-use crate::store::db::{error::Result, transaction::Tx, values::Number};
-use crate::store::gates::parking::make_gates_due;
-use crate::store::parts::DispatcherStore;
-use entity::Text;
-use entity::jobs::{self, Column, Entity as Jobs};
-use sea_orm::{ActiveValue::Set, ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait};
-use std::{collections::HashMap, sync::Arc};
+use super::enqueue::make_room_for_keys;
+use super::inserted::{oldest_inserted, read_inserted};
+use super::keys::{Duplicate, KeyCheck, Original, gate_key_columns, key_columns, remember_absorbed_keys};
+use super::lines::take_last_steps;
+use super::queue::{Move, head_to_admit, move_jobs};
+use super::replace::replace_jobs;
+use super::rows::{JobRow, in_order, lock_or_skip_jobs, not_set_aside_in};
+use crate::domain::job::new_job::NewJob;
+use crate::domain::job::{end::JobEnd, job_type::JobType, state::Stage};
+use crate::domain::queue::line::{HeldUp, Lines, add_lines};
+use crate::domain::queue::placement::{LastSteps, Placement, place_new_jobs};
+use crate::domain::{ids::JobId, uptime::Uptime};
+use crate::store::db::{database::Database, error::Result, session::Session, transaction::Tx};
+use crate::store::parts::{DispatcherStore, OpsStore};
+use entity::jobs::{self, Column};
+use migration::FORMAT_WITH_TENANTS;
+use sea_orm::{ActiveValue::Set, QueryFilter, QuerySelect};
+use std::{sync::Arc, time::Duration};
 
-const BATCH: usize = 512;
-const BATCH_BYTES: usize = 3 * MAX_BYTES;
-/// Enough of a payload to tell that it is too large.
-const MOST_PAYLOAD_READ: usize = MAX_BYTES + 1;
-
-#[derive(FromQueryResult)]
-struct InsertedSize {
-    id: JobId,
-    size: i64,
-}
-
-/// The columns that an application writes, besides `priority`.
-#[derive(FromQueryResult)]
-struct Inserted {
-    id: JobId,
-    /// As bytes, since they may not be UTF-8.
-    payload: Option<Vec<u8>>,
-    has_payload: bool,
-    /// Unix seconds.
-    run_at: Option<Number>,
-    idempotency_key: Option<Text>,
-    label: Option<Text>,
-}
+/// A producer or an operator waits no longer than this for earlier rows to be admitted.
+const PATIENCE_WITH_EARLIER_ROWS: Duration = Duration::from_millis(500);
+const WAIT_FOR_OTHER_NODE: Duration = Duration::from_millis(5);
 
 impl DispatcherStore {
-    /// Admits a batch of the oldest inserted rows at these heads, and returns how many.
-    pub async fn admit(&self, heads: &[TypedHead]) -> Result<usize> {
-        let types: HashMap<&str, &Arc<JobType>> =
-            heads.iter().map(|it| (&*it.job_type.name, &it.job_type)).collect();
-        self.db
-            .write_setting_aside(async |tx| {
-                let (ids, may_be_more) = oldest_inserted(tx, heads).await?;
-                let mut rows = lock_or_skip_jobs(tx, ids).await?;
-                rows.retain(|row| row.stage == Stage::New);
-                if may_be_more && !rows.is_empty() {
-                    for typed in heads {
-                        tx.announce_job(typed.head.clone());
-                    }
+    /// Admits a batch of the oldest inserted rows of these types, and returns how many.
+    pub async fn admit(&self, types: &[Arc<JobType>]) -> Result<usize> {
+        admit(&self.db, types).await
+    }
+}
+
+impl OpsStore {
+    /// Admits the rows of these types that no node has seen yet. Otherwise what the caller does next could overtake
+    /// them, and an older edit would replace a newer one.
+    pub async fn admit_earlier_rows(&self, types: &[Arc<JobType>]) -> Result<()> {
+        let give_up = Uptime::now() + PATIENCE_WITH_EARLIER_ROWS;
+        while !types.is_empty() && !give_up.has_passed() {
+            let waiting = self.db.read(async |db| with_inserted_rows(db, types).await).await?;
+            if waiting.is_empty() {
+                break;
+            }
+            match admit(&self.db, &waiting).await {
+                Ok(0) => tokio::time::sleep(WAIT_FOR_OTHER_NODE).await,
+                Err(error) if !error.concerns_rows() => return Err(error),
+                // A row that cannot be admitted is for the nodes to report.
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn with_inserted_rows(db: &Session, types: &[Arc<JobType>]) -> Result<Vec<Arc<JobType>>> {
+    let mut waiting = Vec::new();
+    for job_type in types.iter().filter(|_| db.has_format(FORMAT_WITH_TENANTS)) {
+        let oldest = in_order(db, Stage::New, &job_type.name).filter(not_set_aside_in(db, &job_type.name));
+        if !db.column::<JobId, _>(oldest.limit(1), Column::Id).await?.is_empty() {
+            waiting.push(job_type.clone());
+        }
+    }
+    Ok(waiting)
+}
+
+async fn admit(db: &Database, types: &[Arc<JobType>]) -> Result<usize> {
+    db.write_setting_aside(async |tx| {
+        let (mut ids, may_be_more) = oldest_inserted(tx, types).await?;
+        let rows = lock_or_skip_jobs(tx, ids.iter().copied()).await?;
+        // A row that another node is admitting is read only to learn which later rows must not overtake it.
+        if rows.is_empty() || !types.iter().any(|job_type| job_type.minds_arrival_order()) {
+            ids = rows.iter().map(|row| row.id).collect();
+        }
+        let (mut batch, mut held_up) = (Batch::default(), HeldUp::default());
+        for (id, job) in read_inserted(tx, &ids, types).await? {
+            let row = rows.binary_search_by_key(&id, |row| row.id).ok().map(|position| &rows[position]);
+            let lines = job.iter().flat_map(NewJob::lines);
+            if row.is_some_and(|row| row.stage != Stage::New) || !held_up.lets_pass(lines, row.is_some()) {
+                continue;
+            }
+            match (row, job) {
+                (Some(row), Ok(job)) if row.ready_at.is_some() => batch.readmitted.push((row, job)),
+                (Some(row), Ok(job)) => {
+                    batch.new_rows.push(row);
+                    batch.new_jobs.push(job);
                 }
-                admit_rows(tx, &rows, &types).await?;
-                Ok(rows.len())
-            })
-            .await
-    }
+                (Some(row), Err(invalid)) => {
+                    batch.endings.push(EndingJob::waiting(row, JobEnd::Invalid(invalid.to_string()), tx.now))
+                }
+                (None, _) => {}
+            }
+        }
+        let count = batch.readmitted.len() + batch.new_rows.len() + batch.endings.len();
+        if count > 0 && (may_be_more || count < rows.len()) {
+            for job_type in types {
+                tx.announce_job(head_to_admit(JobId(0), &job_type.name));
+            }
+        }
+        batch.write(tx).await.map(|()| count)
+    })
+    .await
 }
 
-/// Returns the ids of one batch, and whether more may remain. It locks nothing, because on MySQL that would
-/// wait for an application's open transaction.
-async fn oldest_inserted(tx: &Tx, heads: &[TypedHead]) -> Result<(Vec<JobId>, bool)> {
-    let mut found: Vec<InsertedSize> = Vec::new();
-    for typed in heads {
-        let name = &typed.job_type.name;
-        let oldest = in_order(tx, Stage::New, name).filter(not_set_aside_in(tx, name)).limit(BATCH as u64);
-        found.extend(
-            tx.fetch(oldest.column(Column::Id).column_as(payload_size(tx.dialect), "size").as_query())
-                .await?,
+/// The rows that one transaction admits.
+#[derive(Default)]
+struct Batch<'a> {
+    new_rows: Vec<&'a JobRow>,
+    /// One for each of `new_rows`.
+    new_jobs: Vec<NewJob>,
+    /// These were admitted once, before their type had a lock key, a limit key or an order. They only need those now.
+    readmitted: Vec<(&'a JobRow, NewJob)>,
+    endings: Vec<EndingJob<'a>>,
+}
+
+impl Batch<'_> {
+    async fn write(self, tx: &Tx) -> Result<()> {
+        let Self { new_rows, new_jobs, readmitted, mut endings } = self;
+        let KeyCheck { duplicates, busy_lines } = make_room_for_keys(tx, &new_jobs).await?;
+        let (mut fresh, mut absorbed, mut replacements) = (Vec::new(), Vec::new(), Vec::new());
+        for ((row, job), duplicate) in new_rows.iter().zip(&new_jobs).zip(duplicates) {
+            let Some(Duplicate { of, replaces }) = duplicate else {
+                fresh.push((row, job));
+                continue;
+            };
+            let id = match of {
+                Original::Stored(id) => id,
+                Original::InBatch(position) => new_rows[position].id,
+            };
+            let end = if replaces { JobEnd::Replaced(id) } else { JobEnd::DuplicateOf(id) };
+            endings.push(EndingJob::waiting(row, end, tx.now));
+            absorbed.push((job, id));
+            replacements.extend(replaces.then_some((id, job)));
+        }
+        remember_absorbed_keys(tx, absorbed).await?;
+
+        let mut placed = place_new_jobs(
+            fresh.iter().map(|(_, job)| *job),
+            &busy_lines,
+            &tx.shared.held_gates.names(),
+            tx.now,
         );
+        let moves = fresh.iter().zip(placed.placements).map(|((row, job), to)| {
+            let created_at = Set(Some(row.created_at.unwrap_or(tx.now).0));
+            Move { id: row.id, also: jobs::ActiveModel { created_at, ..key_columns(tx, job, &to) }, to }
+        });
+        move_jobs(tx, moves).await?;
+        placed.last_steps.add(replace_jobs(tx, replacements.into_iter()).await?);
+        placed.last_steps.add(give_new_keys(tx, &readmitted).await?);
+        end_jobs(tx, endings).await?;
+        take_last_steps(tx, placed.last_steps).await
     }
-    found.sort_unstable_by_key(|row| row.id);
-    let (mut ids, mut bytes) = (Vec::new(), 0);
-    for row in found {
-        bytes += MOST_PAYLOAD_READ.min(row.size as usize);
-        if bytes > BATCH_BYTES {
-            return Ok((ids, true));
-        }
-        ids.push(row.id);
-        if ids.len() == BATCH {
-            return Ok((ids, true));
-        }
-    }
-    Ok((ids, false))
 }
 
-async fn admit_rows(tx: &Tx, rows: &[JobRow], types: &HashMap<&str, &Arc<JobType>>) -> Result<()> {
-    let mut inserted = read_inserted(tx, rows).await?;
-    let (mut moves, mut endings) = (Vec::new(), Vec::new());
-    let (mut new_rows, mut new_jobs) = (Vec::new(), Vec::new());
-    for row in rows {
-        let (Some(job_type), Some(inserted)) = (types.get(&*row.job_type), inserted.remove(&row.id)) else {
-            continue;
-        };
-        match new_job(job_type, row, inserted) {
-            Err(invalid) => {
-                endings.push(EndingJob::waiting(row, JobEnd::Invalid(invalid.to_string()), tx.now))
-            }
-            // The job was admitted once, before its type had a lock or limit key. It only needs those now.
-            Ok(job) if row.ready_at.is_some() => moves.push(Move {
-                id: row.id,
-                to: Placement { lock: job.lock.clone(), ..row.placement() },
-                also: gate_key_columns(&job),
-            }),
-            Ok(job) => {
-                new_rows.push(row);
-                new_jobs.push(job);
-            }
-        }
-    }
-
-    let (mut fresh, mut duplicates) = (Vec::new(), Vec::new());
-    for ((row, job), original) in new_rows.iter().zip(&new_jobs).zip(find_originals(tx, &new_jobs).await?) {
-        let original = original.map(|original| match original {
-            Original::Stored(id) => id,
-            Original::InBatch(position) => new_rows[position].id,
-        });
-        match original {
-            Some(id) => {
-                endings.push(EndingJob::waiting(row, JobEnd::DuplicateOf(id), tx.now));
-                duplicates.push((job, id));
-            }
-            None => fresh.push((row, job)),
-        }
-    }
-    remember_absorbed_keys(tx, duplicates).await?;
-
-    let placed = place_new_jobs(fresh.iter().map(|(_, job)| *job), &tx.shared.held_gates.names(), tx.now);
-    for ((row, job), to) in fresh.iter().zip(placed.placements) {
-        let created_at = Set(Some(row.created_at.unwrap_or(tx.now).0));
-        moves.push(Move { id: row.id, to, also: jobs::ActiveModel { created_at, ..key_columns(tx, job) } });
+async fn give_new_keys(tx: &Tx, jobs: &[(&JobRow, NewJob)]) -> Result<LastSteps> {
+    let (mut moves, mut lines_to_advance) = (Vec::new(), Lines::new());
+    for (row, job) in jobs {
+        let (lock, fair_key, is_ordered) = (job.lock.clone(), job.fair_key, job.is_ordered());
+        let to = Placement { lock, fair_key, is_ordered, ..row.placement() }.joining_line(tx.now);
+        add_lines(&mut lines_to_advance, row.lines().chain(to.behind_in.clone()));
+        moves.push(Move { id: row.id, to, also: gate_key_columns(job) });
     }
     move_jobs(tx, moves).await?;
-    end_jobs(tx, endings).await?;
-    make_gates_due(tx, placed.gates_to_make_due).await
-}
-
-async fn read_inserted(tx: &Tx, rows: &[JobRow]) -> Result<HashMap<JobId, Inserted>> {
-    if rows.is_empty() {
-        return Ok(HashMap::new());
-    }
-    let query = tx
-        .select_via_primary_key(Jobs)
-        .filter(tx.is_among(Column::Id, rows.iter().map(|row| row.id)))
-        .columns([Column::Id, Column::RunAt])
-        .column_as(cut_to(tx.dialect.to_bytes(Column::Payload), MOST_PAYLOAD_READ), "payload")
-        // SQLite cuts an empty blob to null, so null alone would not tell that from no payload.
-        .column_as(Column::Payload.is_not_null(), "has_payload")
-        .column_as(cut_to(Column::IdempotencyKey.into_expr(), MAX_KEY_BYTES + 1), "idempotency_key")
-        .column_as(cut_to(Column::Label.into_expr(), MAX_LABEL_BYTES + 1), "label");
-    let inserted: Vec<Inserted> = tx.fetch(query.as_query()).await?;
-    Ok(inserted.into_iter().map(|row| (row.id, row)).collect())
-}
-
-fn new_job(job_type: &Arc<JobType>, row: &JobRow, inserted: Inserted) -> Result<NewJob, InvalidJob> {
-    let payload = match inserted.payload.unwrap_or_default() {
-        _ if !inserted.has_payload => Payload::none(),
-        bytes if bytes.len() > MAX_BYTES => return Err(PayloadError::TooLarge.into()),
-        bytes => Payload::parse(&bytes)?,
-    };
-    let when = match inserted.run_at {
-        None | Some(Number(0)) => When::NOW,
-        Some(Number(seconds)) => When::At(Time::from_seconds(seconds)),
-    };
-    let priority = row.priority.map(|priority| priority.0);
-    let idempotency_key = inserted.idempotency_key.map(|key| key.0);
-    let label = inserted.label.map(|label| label.0);
-    NewJob::new(job_type, EnqueueRequest { payload, when, priority, idempotency_key, label })
+    Ok(LastSteps { lines_to_advance, ..LastSteps::default() })
 }

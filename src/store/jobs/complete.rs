@@ -1,7 +1,7 @@
 //! Saves the results of attempts, with all that follows in the same transaction: history, a retry or the end
 //! of the job, and the release of its gates.
 
-use super::end::{EndingJob, end_jobs, succeed_directly};
+use super::end::{EndingJob, end_jobs_and_advance, succeed_directly};
 use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, lock_jobs};
 use super::snooze::{read_snoozes, trim_history};
@@ -10,7 +10,7 @@ use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::retry::RetryDecision;
 use crate::domain::job::{end::JobEnd, job_type::Policy};
 use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
-use crate::domain::queue::placement::Placement;
+use crate::domain::queue::{line::Lines, line::add_lines, placement::Placement};
 use crate::domain::{time::Time, words::printable};
 use crate::store::db::batch::{fitting, insert_all, update_statement};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
@@ -151,7 +151,7 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
                 endings.push(EndingJob { row, end, at: finished_at, policy: Some(policy), also })
             }
             RetryDecision::RetryIn(wait) => {
-                // `start_within` limits only the first start.
+                // `start_within` and `expire_after` limit only the first start.
                 let mut to = Placement { has_start_by: false, ..row.placement() };
                 // With no wait, a failed job keeps its rank in the queue and its turn at its lock. One that snoozes
                 // makes way for the others.
@@ -178,7 +178,10 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
     let holds =
         attempts.iter().filter_map(|it| Some((it.result.snooze.as_ref()?.hold.as_ref()?, it.finished_at)));
     begin_holds(tx, holds.collect()).await?;
-    end_jobs(tx, endings).await
+    // An earlier job may have joined a line during the attempt, and then goes before the retry.
+    let mut lines = Lines::new();
+    add_lines(&mut lines, attempts.iter().flat_map(|attempt| attempt.row.lines()));
+    end_jobs_and_advance(tx, endings, lines).await
 }
 
 /// Ids repeat after `TRUNCATE jobs`. The old history must give way, or an attempt could never be saved.

@@ -3,13 +3,14 @@
 use super::complete::{overwrite_history, without_attempt};
 use super::end::{EndingJob, end_jobs};
 use super::keys::expire_and_find_unique_owners;
+use super::lines::advance_lines;
 use super::queue::{Move, move_jobs, readmit};
 use super::rows::{JobRow, lock_jobs, update_jobs};
 use crate::domain::ids::JobId;
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::refusal::{Refusal, RefusalCause};
 use crate::domain::job::state::{Outcome, Stage, State};
-use crate::domain::queue::placement::Placement;
+use crate::domain::queue::{line::Line, line::Lines, line::add_lines, placement::Placement};
 use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, transaction::Tx};
 use crate::store::parts::OpsStore;
 use entity::jobs::{self, Column, Entity as Jobs};
@@ -27,15 +28,20 @@ pub struct Changed {
 }
 
 impl OpsStore {
-    /// Queues ended jobs again, each with `max_attempts` more starts. Ids that do not exist are left out.
-    pub async fn retry(&self, ids: &[JobId], dry_run: bool) -> Result<Changed> {
+    /// Queues ended jobs again, each with `max_attempts` more starts. With `now`, it also makes due those that await a
+    /// retry. Ids that do not exist are left out.
+    pub async fn retry(&self, ids: &[JobId], now: bool, dry_run: bool) -> Result<Changed> {
         self.db
             .write(async |tx| {
                 let rows = lock_jobs(tx, ids.iter().copied()).await?;
                 let unique_keys = rows.iter().filter_map(|row| row.unique_key.as_deref());
                 let mut key_owners = expire_and_find_unique_owners(tx, unique_keys).await?;
-                let (mut accepted, mut refused) = (Vec::new(), Vec::new());
+                let (mut accepted, mut hurried, mut refused) = (Vec::new(), Vec::new(), Vec::new());
                 for row in &rows {
+                    if now && awaits_retry(row) {
+                        hurried.push(row);
+                        continue;
+                    }
                     if let Some(cause) = why_not_retry(row, &key_owners) {
                         refused.push(Refusal { id: row.id, cause });
                         continue;
@@ -46,9 +52,16 @@ impl OpsStore {
                     accepted.push(row);
                 }
                 if !dry_run {
-                    requeue_ended(tx, &accepted).await?;
+                    let mut moves = requeue_ended(tx, &accepted).await?;
+                    moves.extend(hurried.iter().map(|row| Move::new(row.id, due_now(tx, row, None))));
+                    let mut lines = Lines::new();
+                    add_lines(&mut lines, moves.iter().filter_map(|it| it.to.behind_in.clone()));
+                    move_jobs(tx, moves).await?;
+                    advance_lines(tx, lines).await?;
                 }
-                Ok(Changed { done: accepted.iter().map(|row| row.id).collect(), refused })
+                let mut done: Vec<JobId> = accepted.iter().chain(&hurried).map(|row| row.id).collect();
+                done.sort_unstable();
+                Ok(Changed { done, refused })
             })
             .await
     }
@@ -88,8 +101,18 @@ impl OpsStore {
     }
 }
 
+fn awaits_retry(row: &JobRow) -> bool {
+    row.stage == Stage::Delayed && row.attempts > 0
+}
+
+fn due_now<'a>(tx: &Tx, row: &'a JobRow, behind_in: Option<Line>) -> Placement<'a> {
+    Placement { ready_at: tx.now, behind_in, ..row.placement() }.joining_line(tx.now)
+}
+
 fn why_not_retry(row: &JobRow, key_owners: &HashMap<Vec<u8>, JobId>) -> Option<RefusalCause> {
-    if !row.state().is_final() {
+    if awaits_retry(row) {
+        Some(RefusalCause::AwaitsRetry)
+    } else if !row.state().is_final() {
         Some(RefusalCause::NotEnded(row.state()))
     } else if let Some(owner) = row.unique_key.as_ref().and_then(|key| key_owners.get(key)) {
         Some(RefusalCause::UniqueKeyHeldBy(*owner))
@@ -100,7 +123,8 @@ fn why_not_retry(row: &JobRow, key_owners: &HashMap<Vec<u8>, JobId>) -> Option<R
     }
 }
 
-async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
+/// Returns the moves that are left to make.
+async fn requeue_ended<'a>(tx: &Tx, rows: &[&'a JobRow]) -> Result<Vec<Move<'a>>> {
     let succeeded: Vec<JobId> =
         rows.iter().filter(|row| row.stage == Stage::Succeeded).map(|row| row.id).collect();
     for ids in succeeded.chunks(MOST_LISTED) {
@@ -126,14 +150,11 @@ async fn requeue_ended(tx: &Tx, rows: &[&JobRow]) -> Result<()> {
             also.result = Set(None);
         }
         match row.ready_at {
-            Some(_) => {
-                moves.push(Move { id: row.id, to: Placement { ready_at: tx.now, ..row.placement() }, also })
-            }
+            Some(_) => moves.push(Move { id: row.id, to: due_now(tx, row, row.unique_line()), also }),
             None => never_admitted.push((row, also)),
         }
     }
-    move_jobs(tx, moves).await?;
-    readmit(tx, never_admitted).await
+    readmit(tx, never_admitted).await.map(|()| moves)
 }
 
 /// A success is kept on the job's own row, where the next attempt would overwrite it.

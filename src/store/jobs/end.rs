@@ -7,12 +7,14 @@
 //! The record of a skipped tick is no job that ends: it is inserted in its final state.
 
 use super::hooks::enqueue_hooks_for;
+use super::lines::advance_lines;
 use super::rows::{JobRow, update_jobs};
 use crate::domain::cluster::scoped_name;
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::Policy;
 use crate::domain::job::state::{Reason, Stage};
+use crate::domain::queue::line::{Lines, add_lines};
 use crate::domain::time::{Time, millis};
 use crate::store::cluster::types::{note_success, stored_policies};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
@@ -45,13 +47,20 @@ impl<'a> EndingJob<'a> {
     }
 }
 
-pub async fn end_jobs(tx: &Tx, mut jobs: Vec<EndingJob<'_>>) -> Result<()> {
+pub async fn end_jobs(tx: &Tx, jobs: Vec<EndingJob<'_>>) -> Result<()> {
+    end_jobs_and_advance(tx, jobs, Lines::new()).await
+}
+
+/// Advances `lines` together with those of the jobs, so that all their rows are locked in order.
+pub async fn end_jobs_and_advance(tx: &Tx, mut jobs: Vec<EndingJob<'_>>, mut lines: Lines) -> Result<()> {
     let changes = jobs.iter_mut().map(|job| {
         let columns =
             final_columns(job.end.stage(), job.end.reason(), job.end.detail(), std::mem::take(&mut job.also));
         (job.row.id, ended_at(job.at, columns))
     });
     update_jobs(tx, changes).await?;
+    add_lines(&mut lines, jobs.iter().flat_map(|job| job.row.lines()));
+    advance_lines(tx, lines).await?;
     jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed));
     enqueue_hooks_and_note_successes(tx, &jobs).await
 }

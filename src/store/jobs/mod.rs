@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Three moves each have one file, which every other file calls: [`queue`] puts a job in the queue, [`start`]
-//! makes it a claimed job, and [`end`] ends it.
+//! makes it a claimed job, and [`end`] ends it. A job that must wait for another gets to the queue through [`lines`].
 
 pub mod admit;
 pub mod claim;
@@ -17,15 +17,20 @@ pub mod control;
 pub mod end;
 pub mod enqueue;
 pub mod hooks;
+pub mod inserted;
 pub mod keys;
+pub mod lanes;
+pub mod lines;
 pub mod live;
 pub mod plan;
 pub mod poll;
 pub mod promote;
 pub mod prune;
 pub mod queue;
+pub mod queued;
 pub mod recover;
 pub mod renew;
+pub mod replace;
 pub mod rows;
 pub mod save_apart;
 pub mod snooze;

@@ -1,30 +1,18 @@
 //! Reads the first jobs at several heads, without locking any, so that free slots can be shared among them.
 
-use super::rows::{from_head, may_run_on, not_set_aside_in, payload_size};
+use super::lanes::jobs_in_turn;
+use super::queued::QueuedRow;
+use super::rows::{from_head, may_run_on, not_set_aside_in};
 use super::start::may_start;
-use crate::domain::gate::name::GateName;
-use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies};
+use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies, most_in_one_claim};
 use crate::domain::queue::head::{Head, TypedHead};
-use crate::domain::queue::rank::Rank;
-use crate::domain::{ids::JobId, time::Time};
+use crate::domain::{ids::JobId, job::state::Stage, queue::rank::Rank};
 use crate::store::cluster::types::is_not_paused;
-use crate::store::db::session::Session;
-use crate::store::db::{dialect::literal, error::Result};
+use crate::store::db::{error::Result, session::Session};
 use crate::store::gates::held::not_behind_held_gate;
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
-use sea_orm::{FromQueryResult, QueryFilter, QuerySelect, Select};
-
-#[derive(FromQueryResult)]
-struct QueuedRow {
-    head: i64,
-    place: i64,
-    id: JobId,
-    ready_at: Time,
-    size: i64,
-    lock_key: Option<GateName>,
-    limit_key: Option<GateName>,
-}
+use sea_orm::{QueryFilter, QuerySelect, Select};
 
 impl DispatcherStore {
     /// Plans the starts that fill `vacancies` on `host`. At each gated head it also reads up to `runners_up` further jobs.
@@ -38,28 +26,29 @@ impl DispatcherStore {
         if let Some(plan) = ClaimPlan::without_reading(heads, vacancies) {
             return Ok(plan);
         }
-        let rows: Vec<QueuedRow> = self
-            .db
-            .read(async |db| {
-                let at_head = |(position, head): (usize, &TypedHead)| {
-                    let count = vacancies.for_type(&head.job_type)
-                        + 1
-                        + if head.needs_gated_claim() { runners_up } else { 0 };
-                    let position = db.dialect.to_i64(literal(position as i64));
-                    first_jobs(db, head, host).column_as(position, "head").limit(count as u64)
-                };
-                db.fetch_union(heads.iter().enumerate().map(at_head)).await
-            })
-            .await?;
-        let jobs = rows.into_iter().map(|row| QueuedJob {
-            head: row.head as usize,
-            rank: Rank { place: row.place, id: row.id },
-            ready_at: row.ready_at,
-            payload_bytes: row.size as usize,
-            lock: row.lock_key,
-            limit: row.limit_key,
-        });
-        Ok(ClaimPlan::share_slots(heads, jobs.collect(), vacancies.clone(), host))
+        let wanted = |head: &TypedHead| {
+            let count = vacancies.for_type(&head.job_type).min(most_in_one_claim(&head.job_type)) + 1;
+            count + if head.needs_gated_claim() { runners_up } else { 0 }
+        };
+        let (fair, by_age): (Vec<_>, Vec<_>) =
+            heads.iter().enumerate().partition(|(_, head)| head.job_type.policy.is_fair);
+        let read = async |db: &Session| {
+            let at_head = |(position, head): &(usize, &TypedHead)| {
+                QueuedRow::select(db, first_jobs(db, head, host), *position).limit(wanted(head) as u64)
+            };
+            let rows: Vec<QueuedRow> = db.fetch_union(by_age.iter().map(at_head)).await?;
+            let mut jobs: Vec<QueuedJob> = rows.into_iter().map(QueuedRow::into_job).collect();
+            for (position, head) in &fair {
+                jobs.extend(jobs_in_turn(db, &head.job_type, *position, wanted(head), host).await?);
+            }
+            Ok(jobs)
+        };
+        let plan = ClaimPlan::share_slots(heads, self.db.read(read).await?, vacancies.clone(), host);
+        for (_, TypedHead { job_type, .. }) in fair {
+            let got_slots = plan.candidates.iter().any(|candidate| candidate.job_type.name == job_type.name);
+            self.db.turns().note_plan(&job_type.name, got_slots);
+        }
+        Ok(plan)
     }
 
     /// How many jobs could start at each head, up to `most`.
@@ -74,9 +63,17 @@ impl DispatcherStore {
                         true => not_set_aside_in(db, name).add(is_not_paused(db, name)),
                         false => may_start(db, name),
                     };
-                    let jobs = from_head(db, &typed.head).filter(may_run_on(host)).filter(startable);
-                    let limit = most.min(typed.job_type.most_at_once());
-                    counts.push(db.column::<JobId, _>(jobs.limit(limit as u64), Column::Id).await?.len());
+                    let mut parts = vec![typed.head.clone()];
+                    if typed.job_type.policy.is_fair {
+                        let whole = |stage| Head { rank: Rank::FIRST, job_type: name.clone(), stage };
+                        parts = vec![whole(Stage::Ready), whole(Stage::Gated)];
+                    }
+                    let (limit, mut count) = (most.min(typed.job_type.most_at_once()), 0);
+                    for head in parts {
+                        let jobs = from_head(db, &head).filter(may_run_on(host)).filter(startable.clone());
+                        count += db.column::<JobId, _>(jobs.limit(limit as u64), Column::Id).await?.len();
+                    }
+                    counts.push(count.min(limit));
                 }
                 Ok(counts)
             })
@@ -87,13 +84,12 @@ impl DispatcherStore {
 fn first_jobs(db: &Session, TypedHead { head, job_type }: &TypedHead, host: &str) -> Select<Jobs> {
     // Jobs that run one at a time must keep their order, even if this node missed the wake for an earlier one,
     // or has set that one aside.
-    let jobs = match job_type.policy.one_at_a_time {
-        true => from_head(db, &Head { rank: Rank::FIRST, ..head.clone() }),
+    let head = if job_type.has_overlap_locks() { &Head { rank: Rank::FIRST, ..head.clone() } } else { head };
+    let jobs = match job_type.policy.one_at_a_time && !job_type.has_runtime_schedules() {
+        true => from_head(db, head),
         false => from_head(db, head)
             .filter(not_set_aside_in(db, &job_type.name))
             .filter(not_behind_held_gate(db, job_type)),
     };
     jobs.filter(may_run_on(host))
-        .columns([Column::Place, Column::Id, Column::ReadyAt, Column::LockKey, Column::LimitKey])
-        .column_as(payload_size(db.dialect), "size")
 }

@@ -62,6 +62,7 @@ impl DispatcherStore {
                 Ok(QueuePoll { now, heads, paused, gate_due, held_gates: BTreeSet::new() })
             })
             .await?;
+        self.db.turns().try_all_again();
         Ok(QueuePoll { held_gates: self.look_at_held_gates().await, ..poll })
     }
 }

@@ -5,13 +5,13 @@ use super::rows::{IdRow, RankRow, in_order, in_stage};
 use crate::domain::job::state::Stage;
 use crate::domain::queue::head::Head;
 use crate::domain::{ids::JobId, settings::Retention, time::Time};
-use crate::store::db::dialect::{Dialect, unindexed};
 use crate::store::db::error::{Result, StoreError};
+use crate::store::db::{batch::delete_each, dialect::unindexed};
 use crate::store::db::{session::Session, sift::sift, transaction::Tx};
 use crate::store::parts::ReaperStore;
 use entity::attempts;
 use entity::jobs::{Column, Entity as Jobs};
-use sea_orm::sea_query::{ExprTrait, Order};
+use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ColumnTrait, QueryFilter, QueryOrder, QuerySelect};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -174,12 +174,5 @@ async fn delete_if_still_expired(tx: &Tx, found: &[RankRow], expired: &ExpiredSt
 async fn delete_jobs(tx: &Tx, jobs: &[IdRow]) -> Result<()> {
     let ids = || jobs.iter().map(|job| job.id);
     tx.execute(tx.delete(attempts::Entity).and_where(tx.is_among(attempts::Column::JobId, ids()))).await?;
-    let mut delete = tx.delete(Jobs);
-    delete.and_where(tx.is_among(Column::Id, ids()));
-    if matches!(tx.dialect, Dialect::MySql { .. }) {
-        // MySQL's `DELETE` takes no `FORCE INDEX`. These keep it from a scan, which would wait for an
-        // application's open insert.
-        delete.order_by(Column::Id, Order::Asc).limit(jobs.len() as u64);
-    }
-    tx.execute(&delete).await.map(drop)
+    delete_each(tx, Jobs, Column::Id, ids()).await
 }

@@ -83,14 +83,15 @@ fn announce(tx: &Tx, id: JobId, placement: &Placement) {
 
 fn waiting_columns(placement: &Placement, now: Time, others: jobs::ActiveModel) -> jobs::ActiveModel {
     let stage = placement.stage(now);
+    let awaits_lock = !matches!(stage, Stage::Delayed | Stage::Behind);
     jobs::ActiveModel {
         stage: Set(stage),
         status: Set(stage.status()),
         place: Set(placement.place(now)),
         ready_at: Set(Some(placement.ready_at.0)),
         run_at: Set(Some(placement.ready_at.seconds())),
-        awaited_lock: Set(placement.lock.as_ref().filter(|_| stage != Stage::Delayed).map(gate_bytes)),
-        parked_at: Set(placement.parked_at.as_ref().map(gate_bytes)),
+        awaited_lock: Set(placement.lock.as_ref().filter(|_| awaits_lock).map(gate_bytes)),
+        parked_at: Set(placement.waits_at(now).map(String::into_bytes)),
         ..others
     }
 }

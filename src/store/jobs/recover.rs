@@ -1,4 +1,4 @@
-//! Ends the attempts that dead nodes left running, and the jobs that did not start within `start_within`.
+//! Ends the attempts that dead nodes left running, and the jobs that did not start in time.
 
 use super::complete::{LockedAttempt, end_attempts};
 use super::end::{EndingJob, end_jobs};
@@ -64,7 +64,7 @@ impl ReaperStore {
             .await
     }
 
-    /// Ends a batch of jobs that did not start within `start_within`, and returns how many.
+    /// Ends a batch of jobs that did not start within `start_within` or `expire_after`, and returns how many.
     pub async fn skip_late_jobs(&self) -> Result<usize> {
         self.db
             .write_setting_aside(async |tx| {
@@ -73,7 +73,9 @@ impl ReaperStore {
                 rows.retain(|row| row.attempts == 0 && row.start_by.is_some());
                 end_jobs(
                     tx,
-                    rows.iter().map(|row| EndingJob::waiting(row, JobEnd::TooLate, tx.now)).collect(),
+                    rows.iter()
+                        .map(|row| EndingJob::waiting(row, JobEnd::too_late(row.is_scheduled()), tx.now))
+                        .collect(),
                 )
                 .await?;
                 Ok(rows.len())

@@ -2,25 +2,31 @@
 
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{Fence, JobId, NodeId, Token};
-use crate::domain::job::retry::AttemptCount;
 use crate::domain::job::state::{Stage, State};
-use crate::domain::queue::{head::Head, placement::Placement, rank::Rank};
+use crate::domain::job::{job_type::GateKeys, retry::AttemptCount};
+use crate::domain::queue::{
+    fair::FairKey, fair::Lane, head::Head, line::Line, placement::Placement, rank::Rank,
+};
 use crate::domain::time::Time;
 use crate::store::db::batch::{insert_for_ids, update_each};
 use crate::store::db::dialect::{Dialect, literal, unindexed};
-use crate::store::db::{error::Result, session::Session, transaction::Tx, values::Number};
+use crate::store::db::values::{BinaryText, Number};
+use crate::store::db::{error::Result, session::MOST_LISTED, session::Session, transaction::Tx};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
 use entity::{Flag, Text};
+use migration::FORMAT_WITH_TENANTS;
 use sea_orm::sea_query::{Expr, ExprTrait, Func};
-use sea_orm::{ColumnTrait, Condition, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, Select};
+use sea_orm::{
+    ColumnTrait, Condition, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect,
+    QueryTrait, Select,
+};
 
 /// What is needed to move a job between stages. It leaves out the large columns.
-#[derive(DerivePartialModel)]
-#[sea_orm(entity = "Jobs")]
+#[derive(FromQueryResult)]
 pub struct JobRow {
     pub id: JobId,
+    #[sea_orm(from_alias = "type")]
     pub job_type: Text,
-    #[sea_orm(from_expr = "readable_stage()")]
     pub stage: Stage,
     pub priority: Option<Number>,
     pub attempts: i64,
@@ -34,6 +40,7 @@ pub struct JobRow {
     pub unique_key: Option<Vec<u8>>,
     pub lock_key: Option<GateName>,
     pub limit_key: Option<GateName>,
+    #[sea_orm(from_alias = "gate")]
     pub parked_at: Option<GateName>,
     pub token: Option<Token>,
     pub fence: Fence,
@@ -43,6 +50,25 @@ pub struct JobRow {
     pub node: Option<String>,
     pub started_at: Option<Time>,
     pub output_bytes: i64,
+    pub schedule_key: Option<BinaryText>,
+    pub fair_key: Option<FairKey>,
+    pub is_backfill: Option<Flag>,
+    pub is_ordered: Option<Flag>,
+    pub in_unique_line: Option<Flag>,
+}
+
+/// Adds the columns of a [`JobRow`]. They are listed by hand, because a command may run on tables without the last few.
+fn select_job_row(db: &Session, jobs: Select<Jobs>) -> Select<Jobs> {
+    use Column::*;
+    let jobs = jobs
+        .columns([Id, JobType, Priority, Attempts, AttemptsForgiven, CancelRequested, CreatedAt, ReadyAt])
+        .columns([Tick, Host, StartBy, UniqueKey, LockKey, LimitKey, ParkedAt])
+        .columns([Token, Fence, LockedUntil, NodeId, Node, StartedAt, OutputBytes])
+        .column_as(readable_stage(), "stage");
+    let newer = [ScheduleKey, FairKey, IsBackfill, IsOrdered, InUniqueLine];
+    newer
+        .into_iter()
+        .fold(jobs, |jobs, column| jobs.column_as(db.column_since(FORMAT_WITH_TENANTS, column), column))
 }
 
 #[derive(Clone, Copy, DerivePartialModel)]
@@ -79,8 +105,42 @@ impl JobRow {
             ready_at: self.ready_at.unwrap_or_default(),
             lock: self.lock_key.clone(),
             has_start_by: self.start_by.is_some(),
+            fair_key: self.fair_key,
+            is_ordered: self.is_ordered.is_some(),
             parked_at: None,
+            behind_in: None,
         }
+    }
+
+    pub fn gate_keys(&self) -> GateKeys {
+        let schedule_key = self.schedule_key.clone().map(|key| key.0);
+        GateKeys { schedule_key, lock: self.lock_key.clone(), limit: self.limit_key.clone() }
+    }
+
+    /// For a job in the queue.
+    pub fn lane(&self) -> Lane {
+        Lane::of(self.placement().priority, self.fair_key, self.parked_at.is_some())
+    }
+
+    /// Whether the Scheduler made it for a tick.
+    pub fn is_scheduled(&self) -> bool {
+        self.tick.is_some() && self.is_backfill.is_none()
+    }
+
+    pub fn unique_line(&self) -> Option<Line> {
+        self.in_unique_line.and(self.unique_key.as_deref()).map(Line::of_unique_key)
+    }
+
+    /// The lines that the job may stand in.
+    pub fn lines(&self) -> impl Iterator<Item = Line> + use<> {
+        self.unique_line()
+            .into_iter()
+            .chain(self.is_ordered.and(self.lock_key.as_ref()).and_then(Line::of_lock))
+    }
+
+    /// The line in which it waits for another job.
+    pub fn behind_in(&self) -> Option<Line> {
+        Line::from_stored(&self.parked_at.as_ref().filter(|_| self.stage == Stage::Behind)?.stored())
     }
 }
 
@@ -152,6 +212,11 @@ pub fn from_head(db: &Session, head: &Head) -> Select<Jobs> {
     jobs.filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
 }
 
+/// Reads the jobs that exist, without locking them.
+pub async fn read_jobs(db: &Session, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
+    rows_in_id_order(db, db.select_via_primary_key(Jobs), ids).await
+}
+
 /// Locks the jobs that exist, waiting for other transactions if need be.
 pub async fn lock_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
     rows_in_id_order(tx, tx.select_via_primary_key(Jobs).lock_exclusive(), ids).await
@@ -170,13 +235,19 @@ pub async fn lock_or_skip_given_jobs(tx: &Tx, ids: impl IntoIterator<Item = JobI
 
 /// All transactions lock jobs in the order of their ids, which rules out most deadlocks.
 async fn rows_in_id_order(
-    tx: &Tx,
+    db: &Session,
     query: Select<Jobs>,
     ids: impl IntoIterator<Item = JobId>,
 ) -> Result<Vec<JobRow>> {
     let mut ids: Vec<JobId> = ids.into_iter().collect();
     ids.sort_unstable();
-    tx.rows_among(query.order_by_asc(Column::Id), Column::Id, ids).await
+    let mut rows = Vec::new();
+    for ids in ids.chunks(MOST_LISTED) {
+        let listed =
+            query.clone().filter(db.is_among(Column::Id, ids.iter().copied())).order_by_asc(Column::Id);
+        rows.extend(db.fetch(select_job_row(db, listed).as_query()).await?);
+    }
+    Ok(rows)
 }
 
 pub async fn insert_jobs(tx: &Tx, rows: impl IntoIterator<Item = jobs::ActiveModel>) -> Result<Vec<JobId>> {

@@ -11,7 +11,7 @@ use crate::domain::time::Time;
 use crate::store::cluster::types::is_not_paused;
 use crate::store::db::dialect::{Dialect, literal, unindexed};
 use crate::store::db::session::{MOST_LISTED, Session};
-use crate::store::db::{error::Result, transaction::Tx};
+use crate::store::db::{error::Result, transaction::Tx, values::BinaryText};
 use crate::store::gates::holds::is_not_on_hold;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, Text};
@@ -23,7 +23,7 @@ use sea_orm::{
 };
 use std::{collections::HashMap, sync::Arc};
 
-const STARTED_COLUMNS: [Column; 12] = [
+const STARTED_COLUMNS: [Column; 13] = [
     Column::Id,
     Column::Place,
     Column::Attempts,
@@ -35,6 +35,7 @@ const STARTED_COLUMNS: [Column; 12] = [
     Column::IdempotencyKey,
     Column::WebhookId,
     Column::Tick,
+    Column::ScheduleKey,
     Column::HasFollowUp,
 ];
 
@@ -52,6 +53,7 @@ pub struct StartedRow {
     idempotency_key: Text,
     webhook_id: Option<String>,
     tick: Option<Time>,
+    schedule_key: Option<BinaryText>,
     has_follow_up: Flag,
 }
 
@@ -89,6 +91,7 @@ impl StartedRow {
             idempotency_key: self.idempotency_key.0,
             webhook_id: self.webhook_id,
             tick: self.tick,
+            schedule_key: self.schedule_key.map(|key| key.0),
             gates,
             has_follow_up: self.has_follow_up == Flag::Yes,
         }

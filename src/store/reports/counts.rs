@@ -4,7 +4,7 @@ use crate::domain::ids::JobId;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::rank::PLACES_PER_PRIORITY;
 use crate::domain::time::{Time, earliest, millis};
-use crate::store::db::{dialect::literal, error::Result, error::StoreError};
+use crate::store::db::{dialect::literal, error::Result, error::StoreError, session::Session};
 use crate::store::jobs::rows::{in_stage, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::Text;
@@ -72,6 +72,15 @@ struct CountAndOldest {
     oldest: Option<Time>,
 }
 
+#[derive(FromQueryResult)]
+struct BehindRow {
+    #[sea_orm(from_alias = "type")]
+    job_type: Text,
+    host: Option<String>,
+    count: i64,
+    earliest: Time,
+}
+
 impl OpsStore {
     /// A job counts as due from its time on, whether or not a node has admitted or queued it yet.
     pub async fn open_jobs(&self, job_type: &str, now: Time) -> Result<OpenJobs> {
@@ -92,15 +101,23 @@ impl OpsStore {
                 let is_inserted_for_later =
                     || Func::coalesce([Column::RunAt.into_expr(), literal(0)]).gt(now.seconds());
                 let queued = tally(&[Stage::Ready, Stage::Gated, Stage::Parked], literal(true)).await?;
+                let behind = behind_tallies(db, Some(job_type), false).await?;
+                let [behind_due, behind_later] = [Stage::Behind, Stage::Delayed]
+                    .map(|stage| behind.iter().map(|it| &it.tally).find(|it| it.stage == stage));
                 let come_due = tally(&[Stage::Delayed], Column::Place.lte(now)).await?;
                 Ok(OpenJobs {
                     due: queued.count
                         + come_due.count
+                        + behind_due.map_or(0, |tally| tally.count)
                         + count(Stage::New, is_inserted_for_later().not()).await?,
                     delayed: count(Stage::Delayed, Column::Place.gt(now)).await?
+                        + behind_later.map_or(0, |tally| tally.count)
                         + count(Stage::New, is_inserted_for_later()).await?,
                     running: count(Stage::Running, literal(true)).await?,
-                    oldest_due_at: earliest(queued.oldest, come_due.oldest),
+                    oldest_due_at: earliest(
+                        earliest(queued.oldest, come_due.oldest),
+                        behind_due.map(|it| it.earliest),
+                    ),
                 })
             })
             .await
@@ -109,8 +126,13 @@ impl OpsStore {
     pub async fn tallies(&self) -> Result<Vec<Tally>> {
         self.db
             .read(async |db| {
-                db.rows(db.select_via(Jobs, Index::ByStage).group_by(Column::Stage).group_by(Column::JobType))
-                    .await
+                let all =
+                    db.select_via(Jobs, Index::ByStage).group_by(Column::Stage).group_by(Column::JobType);
+                let mut tallies: Vec<Tally> = db.rows(all).await?;
+                if tallies.extract_if(.., |tally| tally.stage == Stage::Behind).count() > 0 {
+                    tallies.extend(behind_tallies(db, None, false).await?.into_iter().map(|it| it.tally));
+                }
+                Ok(tallies)
             })
             .await
     }
@@ -125,7 +147,12 @@ impl OpsStore {
                     .group_by(Column::Stage)
                     .group_by(Column::JobType)
                     .group_by(Column::Host);
-                db.rows_among(query, Column::JobType, types).await
+                let mut tallies: Vec<HostTally> = db.rows_among(query, Column::JobType, types).await?;
+                if tallies.extract_if(.., |it| it.tally.stage == Stage::Behind).count() > 0 {
+                    let behind = behind_tallies(db, None, true).await?.into_iter();
+                    tallies.extend(behind.filter(|it| types.contains(&it.tally.job_type.0)));
+                }
+                Ok(tallies)
             })
             .await
     }
@@ -169,6 +196,31 @@ impl OpsStore {
         results.sort_unstable_by_key(|result| (result.ended_at, result.id));
         Ok(results.split_off(results.len().saturating_sub(count)))
     }
+}
+
+/// The jobs that wait in lines have no time in their place, so their rows are read. Those that are not due are counted
+/// as delayed.
+async fn behind_tallies(db: &Session, job_type: Option<&str>, by_host: bool) -> Result<Vec<HostTally>> {
+    let mut tallies = Vec::new();
+    let is_due = || Column::ReadyAt.into_expr().lte(db.dialect.now());
+    for (stage, condition) in [(Stage::Behind, is_due()), (Stage::Delayed, is_due().not())] {
+        let query = in_stage(db, Stage::Behind)
+            .filter(condition)
+            .apply_if(job_type, |jobs, name| jobs.filter(Column::JobType.eq(name)))
+            .column(Column::JobType)
+            .column_as(Expr::col(Asterisk).count(), "count")
+            .column_as(Column::ReadyAt.min(), "earliest")
+            .column_as(Column::Host.min(), "host")
+            .group_by(Column::JobType)
+            .apply_if(by_host.then_some(Column::Host), QuerySelect::group_by);
+        for BehindRow { job_type, host, count, earliest } in db.fetch(query.as_query()).await? {
+            tallies.push(HostTally {
+                host,
+                tally: Tally { job_type, stage, count, earliest, latest: earliest },
+            });
+        }
+    }
+    Ok(tallies)
 }
 
 /// A job's `place` without the priority that a pending job has in its high bits.

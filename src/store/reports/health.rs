@@ -5,9 +5,11 @@ use crate::domain::ids::{JobId, NodeId, Token};
 use crate::domain::job::slots::{RunningJob, Slots};
 use crate::domain::job::state::{Outcome, Stage};
 use crate::domain::{health::Health, time::Time};
+use crate::domain::{job::wait::Wait, queue::line::LineStates};
 use crate::store::cluster::nodes::{LIVE_FOR, is_alive};
 use crate::store::db::{dialect::literal, error::Result, session::Session, values::BinaryText};
 use crate::store::gates::rows::read_gates;
+use crate::store::jobs::lines::read_lines;
 use crate::store::jobs::rows::{cut_to, in_order, in_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
@@ -22,7 +24,6 @@ use std::collections::{BTreeSet, HashMap};
 /// Failed attempts are looked for among this many of the newest jobs' attempts, so that the cost is bounded.
 const RECENT_ATTEMPTS: u64 = 10_000;
 const MOST_ERROR_CHARACTERS: usize = 200;
-const QUERIES_IN_ONE_UNION: usize = 64;
 
 /// A node that is on the register, but no longer live.
 #[derive(DerivePartialModel)]
@@ -62,8 +63,21 @@ pub struct Sample {
     pub ready_at: Option<Time>,
     pub reason: Option<String>,
     #[sea_orm(from_alias = "gate")]
-    pub parked_at: Option<GateName>,
+    waits_at: Option<GateName>,
     pub lock_key: Option<GateName>,
+}
+
+/// A sample of each group that has jobs, and the gates and lines that those wait at.
+pub struct Samples {
+    pub jobs: Vec<Option<Sample>>,
+    pub gates: Gates,
+    pub lines: LineStates,
+}
+
+impl Sample {
+    pub fn wait(&self, group: &JobGroup) -> Wait {
+        Wait::of(group.job_type, group.host, group.stage, self.waits_at.as_ref())
+    }
 }
 
 #[derive(DerivePartialModel)]
@@ -134,26 +148,25 @@ impl OpsStore {
         self.db.read(failed_attempts).await
     }
 
-    /// A sample of each group that has jobs, and the gates that those need.
-    pub async fn samples(&self, groups: &[JobGroup<'_>]) -> Result<(Vec<Option<Sample>>, Gates)> {
+    pub async fn samples(&self, groups: &[JobGroup<'_>]) -> Result<Samples> {
         self.db
             .read(async |db| {
-                let (numbered, mut samples) =
-                    (Vec::from_iter(groups.iter().enumerate()), vec![None; groups.len()]);
-                for batch in numbered.chunks(QUERIES_IN_ONE_UNION) {
-                    let queries = batch.iter().map(|(number, group)| sample_query(db, *number, group));
-                    for sample in db.fetch_union::<Sample>(queries).await? {
-                        samples[sample.group_number as usize] = Some(sample.clone());
-                    }
+                let (mut jobs, mut gates, mut lines) =
+                    (vec![None; groups.len()], BTreeSet::new(), Vec::new());
+                let queries =
+                    groups.iter().enumerate().map(|(number, group)| sample_query(db, number, group));
+                for sample in db.fetch_union::<Sample>(queries).await? {
+                    let number = sample.group_number as usize;
+                    let wait = sample.wait(&groups[number]);
+                    gates.extend(wait.gates().into_iter().chain(sample.lock_key.clone()));
+                    lines.extend(wait.line());
+                    jobs[number] = Some(sample);
                 }
-                let names: BTreeSet<GateName> = samples
-                    .iter()
-                    .flatten()
-                    .flat_map(|it| [&it.parked_at, &it.lock_key])
-                    .flatten()
-                    .cloned()
-                    .collect();
-                Ok((samples, read_gates(db, &names).await?))
+                Ok(Samples {
+                    jobs,
+                    gates: read_gates(db, &gates).await?,
+                    lines: read_lines(db, lines.into_iter()).await?,
+                })
             })
             .await
     }
@@ -212,6 +225,8 @@ fn sample_query(db: &Session, number: usize, group: &JobGroup) -> sea_orm::Selec
             .filter(Column::JobType.eq(group.job_type))
             .order_by_desc(Column::Place)
             .order_by_desc(Column::Id),
+        Stage::Behind => in_order(db, Stage::Behind, group.job_type)
+            .filter(Column::ReadyAt.into_expr().lte(db.dialect.now())),
         waiting => in_order(db, waiting, group.job_type),
     };
     jobs.apply_if(group.host, |jobs, host| jobs.filter(Column::Host.eq(host)))

@@ -6,19 +6,20 @@ use crate::domain::job::new_job::MAX_LABEL_BYTES;
 use crate::domain::job::payload::{MAX_BYTES, Payload};
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, Stage, State};
-use crate::domain::job::wait::{LastAttempt, Obstacles, WaitingJob};
+use crate::domain::job::wait::{LastAttempt, Obstacles, Wait, WaitingJob};
 use crate::domain::job::{output::Output, reply::Progress};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
 use crate::store::db::session::{MOST_LISTED, Session};
-use crate::store::db::{dialect::literal, error::Result, values::Number};
+use crate::store::db::{error::Result, values::BinaryText, values::Number};
 use crate::store::gates::rows::read_gates;
+use crate::store::jobs::lines::read_lines;
 use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use migration::FORMAT_WITH_REPLIES;
-use sea_orm::sea_query::{Expr, ExprTrait, Func, JoinType};
+use migration::{FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
+use sea_orm::sea_query::{Expr, ExprTrait, JoinType};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
     QuerySelect, QueryTrait, Select,
@@ -58,6 +59,7 @@ pub struct ShownRow {
     label: Option<Text>,
     progress: Option<String>,
     result: Option<String>,
+    schedule_key: Option<BinaryText>,
 }
 
 #[derive(FromQueryResult)]
@@ -107,11 +109,7 @@ impl OpsStore {
 
 /// A text column that came with replies. A command may run on tables that do not have it yet.
 pub fn newer_text(db: &Session, column: Column) -> Expr {
-    if db.has_format(FORMAT_WITH_REPLIES) {
-        column.into_expr()
-    } else {
-        Func::cust("NULLIF").args([literal(""), literal("")]).into()
-    }
+    db.column_since(FORMAT_WITH_REPLIES, column)
 }
 
 /// Adds the columns of a [`ShownRow`]. The payload and the result are each cut to `length` characters.
@@ -121,6 +119,7 @@ pub fn select_shown(db: &Session, jobs: Select<Jobs>, length: usize) -> Select<J
         .column_as(cut_to(newer_text(db, Column::Result), length), "result")
         .column_as(cut_to(newer_text(db, Column::Label), MAX_LABEL_BYTES), "label")
         .column_as(newer_text(db, Column::Progress), "progress")
+        .column_as(db.column_since(FORMAT_WITH_TENANTS, Column::ScheduleKey), "schedule_key")
 }
 
 pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
@@ -160,8 +159,10 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
         return Ok(rows.into_iter().map(|row| job_of(row, Time::default())).collect());
     }
     let hold_of = |row: &ShortColumns| GateName::hold(&row.job_type, row.limit_key.as_ref());
+    let wait_of =
+        |row: &ShortColumns| Wait::of(&row.job_type, row.host.as_deref(), row.stage, row.parked_at.as_ref());
     let gates: BTreeSet<GateName> =
-        pending().flat_map(|row| row.parked_at.clone().into_iter().chain([hold_of(row)])).collect();
+        pending().flat_map(|row| wait_of(row).gates().into_iter().chain([hold_of(row)])).collect();
     let obstacles = Obstacles {
         now: db.clock().await?,
         cluster: live_nodes(db).await?,
@@ -169,13 +170,14 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
         slots: slots(db).await?,
         health: node_health(db).await?,
         gates: read_gates(db, &gates).await?,
+        lines: read_lines(db, pending().filter_map(|row| wait_of(row).line())).await?,
     };
     // An operator's retry makes the earlier attempts irrelevant, and also makes the job due.
     let not_yet_due = pending().filter(|row| row.attempts > 0 && row.ready_at > Some(obstacles.now));
     let mut last_attempts = last_attempts(db, &Vec::from_iter(not_yet_due.map(|row| row.id))).await?;
     let explained = |row: ShownRow| {
         let waiting = WaitingJob {
-            parked_at: row.short.parked_at.clone(),
+            wait: wait_of(&row.short),
             hold: hold_of(&row.short),
             last_attempt: last_attempts.remove(&row.short.id),
         };
@@ -209,7 +211,10 @@ async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, Las
 }
 
 /// A pending row that is not admitted yet has no times of its own, and shows `now` in their place.
-fn job_of(ShownRow { short: row, payload, label, progress, result }: ShownRow, now: Time) -> Job {
+fn job_of(
+    ShownRow { short: row, payload, label, progress, result, schedule_key }: ShownRow,
+    now: Time,
+) -> Job {
     let Progress { progress, message } = Progress::from_stored(progress.as_deref());
     let state = State::of(row.stage);
     let created_at = row.created_at.unwrap_or(now);
@@ -228,6 +233,7 @@ fn job_of(ShownRow { short: row, payload, label, progress, result }: ShownRow, n
         tick: row.tick,
         ticks: row.ticks,
         host: row.host,
+        schedule_key: schedule_key.map(|key| key.0),
         run_at: row.ready_at.unwrap_or(run_at_if_not_admitted),
         created_at,
         finished_at: row.finished_at,

@@ -1,25 +1,22 @@
 //! Lists and counts the jobs that match a filter.
 
 use super::job::{newer_text, select_shown, shown_jobs};
+use super::matching::{conditions, matching_ids};
+use super::search::search;
 use crate::domain::ids::JobId;
-use crate::domain::job::payload::MAX_BYTES;
-use crate::domain::job::record::{Filter, Job};
-use crate::domain::job::state::{Stage, State};
+use crate::domain::job::filter::{Filter, Found};
+use crate::domain::job::{payload::MAX_BYTES, record::Job};
+use crate::store::db::error::Result;
 use crate::store::db::session::{MOST_LISTED, Session};
-use crate::store::db::{dialect::unindexed, error::Result};
-use crate::store::jobs::rows::{IdRow, payload_size, size_of_text};
+use crate::store::jobs::rows::{payload_size, size_of_text};
 use crate::store::parts::OpsStore;
-use entity::jobs::{Column, Entity as Jobs, Index};
-use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func};
-use sea_orm::{
-    ActiveEnum, ColumnTrait, Condition, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
-    Select,
-};
-use std::cmp::Reverse;
+use entity::jobs::{Column, Entity as Jobs};
+use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
+use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
+use std::time::Duration;
 
-/// With no more matches than this, the index of stages finds them faster than a walk down the ids.
-const FEW: usize = 5000;
 const PAYLOAD_START: usize = 200;
+const SEARCH_FOR_A_LIST: Duration = Duration::from_secs(3);
 
 /// How much of the payloads and results a list holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,16 +35,16 @@ struct PayloadSize {
 }
 
 impl OpsStore {
-    /// Newest first.
-    pub async fn list(&self, filter: &Filter, limit: usize, payloads: Payloads) -> Result<Vec<Job>> {
+    pub async fn list(&self, filter: &Filter, limit: usize, payloads: Payloads) -> Result<Found<Job>> {
         self.db.read(async |db| list_jobs(db, filter, limit, payloads).await).await
     }
 
-    /// Newest first.
-    pub async fn matching(&self, filter: &Filter, limit: usize) -> Result<Vec<JobId>> {
-        self.db.read(async |db| matching_ids(db, filter, limit).await).await
+    /// `patience` limits a search.
+    pub async fn matching(&self, filter: &Filter, limit: usize, patience: Duration) -> Result<Found<JobId>> {
+        self.db.read(async |db| find(db, filter, limit, patience).await).await
     }
 
+    /// For a filter with no key and no search.
     pub async fn count(&self, filter: &Filter) -> Result<i64> {
         self.db
             .read(async |db| {
@@ -58,18 +55,33 @@ impl OpsStore {
     }
 }
 
-/// Newest first.
-pub async fn list_jobs(db: &Session, filter: &Filter, limit: usize, payloads: Payloads) -> Result<Vec<Job>> {
-    let mut ids = matching_ids(db, filter, limit).await?;
-    if let Payloads::UpTo(bytes) = payloads {
-        ids = newest_within(db, &ids, bytes).await?;
-    }
+pub async fn list_jobs(
+    db: &Session,
+    filter: &Filter,
+    limit: usize,
+    payloads: Payloads,
+) -> Result<Found<Job>> {
+    let Found { items: all, cut_short_before } = find(db, filter, limit, SEARCH_FOR_A_LIST).await?;
+    let ids = match payloads {
+        Payloads::UpTo(bytes) => newest_within(db, &all, bytes).await?,
+        _ => all.clone(),
+    };
     let length = if payloads == Payloads::Start { PAYLOAD_START } else { MAX_BYTES };
     let mut rows = Vec::new();
     for ids in ids.chunks(MOST_LISTED) {
         rows.extend(db.fetch(select_shown(db, newest_first(db, ids), length).as_query()).await?);
     }
-    shown_jobs(db, rows).await
+    // If the page is full, the next one begins after its last job.
+    let cut_short_before = cut_short_before
+        .and_then(|before| if ids.len() < all.len() { ids.last().copied() } else { Some(before) });
+    Ok(Found { items: shown_jobs(db, rows).await?, cut_short_before })
+}
+
+async fn find(db: &Session, filter: &Filter, limit: usize, patience: Duration) -> Result<Found<JobId>> {
+    match &filter.search {
+        Some(text) => search(db, filter, text, limit, patience).await,
+        None => matching_ids(db, filter, limit).await.map(Found::all),
+    }
 }
 
 /// The first of `ids`, up to and including the job whose payload and result bring the total to `bytes`.
@@ -93,49 +105,4 @@ fn newest_first(db: &Session, ids: &[JobId]) -> Select<Jobs> {
     db.select_via_primary_key(Jobs)
         .filter(db.is_among(Column::Id, ids.iter().copied()))
         .order_by_desc(Column::Id)
-}
-
-/// Newest first. If few jobs have the type and state, the index of stages lists them all. If many do, a walk
-/// down from the newest id soon finds enough.
-async fn matching_ids(db: &Session, filter: &Filter, limit: usize) -> Result<Vec<JobId>> {
-    let by_id = db.select_via_primary_key(Jobs).filter(conditions(db, filter, unindexed(Column::Stage)));
-    if filter.job_type.is_some() || filter.state.is_some() {
-        let type_and_state = Filter { since: None, before: None, ..filter.clone() };
-        let by_stage = db.select_via(Jobs, Index::ByStage).filter(conditions(
-            db,
-            &type_and_state,
-            Column::Stage.into_expr(),
-        ));
-        let mut ids: Vec<JobId> = db.column(by_stage.limit(FEW as u64 + 1), Column::Id).await?;
-        if ids.len() <= FEW {
-            ids.retain(|id| filter.before.is_none_or(|before| *id < before));
-            if filter.since.is_some() {
-                ids = db
-                    .rows_among::<IdRow, _>(by_id, Column::Id, ids)
-                    .await?
-                    .iter()
-                    .map(|row| row.id)
-                    .collect();
-            }
-            ids.sort_unstable_by_key(|id| Reverse(*id));
-            ids.truncate(limit);
-            return Ok(ids);
-        }
-    }
-    db.column(by_id.order_by_desc(Column::Id).limit(limit as u64), Column::Id).await
-}
-
-/// `stage` is that column, or a form of it that no index serves. The stages are always listed, since an index
-/// that begins with the stage can then be used to find a type.
-fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
-    let is_wanted = |stage: Stage| filter.state.is_none_or(|state| State::of(stage) == state);
-    let known = Stage::known().filter(|stage| is_wanted(*stage)).map(|stage| stage.to_value());
-    let codes = known.chain(Stage::SPARE_CODES.filter(|_| is_wanted(Stage::Unknown)));
-    // A row that is not admitted yet has no `created_at`.
-    let created_at = Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
-    Condition::all()
-        .add(db.dialect.is_among(stage, codes))
-        .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
-        .add_option(filter.since.map(|since| created_at.gte(since)))
-        .add_option(filter.before.map(|before| Column::Id.lt(before)))
 }

@@ -5,3 +5,5 @@ pub mod health;
 pub mod job;
 pub mod list;
 pub mod locks;
+pub mod matching;
+pub mod search;

@@ -17,6 +17,7 @@ pub struct StoredCursor {
 }
 
 /// A row of `jobs` that stands for consecutive ticks which did not run.
+#[derive(Clone)]
 pub struct SkipRecord {
     pub id: JobId,
     pub detail: String,

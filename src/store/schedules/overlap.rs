@@ -1,25 +1,28 @@
-//! `overlap = "skip"`: a tick is skipped while an earlier job of its type runs or waits to start. A scheduled
+//! `overlap = "skip"`: a tick is skipped while an earlier job of its schedule runs or waits to start. A scheduled
 //! job that only awaits a retry gives way to the tick instead.
+//!
+//! Under `jitter` a tick's job starts later, when a running job may be done. So that case is left to its claim.
 
-use crate::domain::ids::JobId;
+use super::ticks::DueTicks;
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::Overlap;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::schedule::catch_up::TickSpan;
 use crate::domain::schedule::cursor::{Cursor, TickAction};
 use crate::domain::schedule::skip::SkipReason;
-use crate::domain::time::Time;
-use crate::store::db::{dialect::literal, error::Result, transaction::Tx};
+use crate::domain::{ids::JobId, time::Time};
+use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
 use crate::store::jobs::end::{EndingJob, end_jobs};
 use crate::store::jobs::rows::lock_or_skip_given_jobs;
-use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
+use entity::{Flag, Text};
 use sea_orm::sea_query::Func;
 use sea_orm::{ColumnTrait, Condition, DerivePartialModel, QueryFilter, QuerySelect};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 const PAGE: usize = 2048;
-const OPEN_STAGES: [Stage; 5] = [Stage::Delayed, Stage::Ready, Stage::Gated, Stage::Parked, Stage::Running];
+const OPEN_STAGES: [Stage; 6] =
+    [Stage::Behind, Stage::Delayed, Stage::Ready, Stage::Gated, Stage::Parked, Stage::Running];
 
 /// The jobs that must not overlap each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -27,6 +30,8 @@ struct Scope {
     job_type: String,
     /// Set under `per_host`.
     host: Option<String>,
+    /// Set for a run-time schedule.
+    key: Option<String>,
 }
 
 #[derive(DerivePartialModel)]
@@ -35,9 +40,11 @@ struct OpenJob {
     id: JobId,
     job_type: Text,
     host: Option<String>,
+    schedule_key: Option<BinaryText>,
     stage: Stage,
     node: Option<String>,
     tick: Option<Time>,
+    is_backfill: Option<Flag>,
     attempts: i64,
     attempts_forgiven: i64,
     snoozes: Option<i64>,
@@ -45,6 +52,8 @@ struct OpenJob {
 
 #[derive(Default)]
 struct EarlierJobs {
+    /// The scopes in which no job is known to hold up new ticks, and whether each has jitter.
+    undecided: HashMap<Scope, bool>,
     /// For each scope in which a job holds up new ticks, why.
     blocked: HashMap<Scope, SkipReason>,
     awaiting_retry: Vec<(Scope, JobId)>,
@@ -52,35 +61,57 @@ struct EarlierJobs {
 
 impl Scope {
     fn of(cursor: &Cursor) -> Self {
-        Self { job_type: cursor.type_name.clone(), host: cursor.host.clone() }
+        Self { job_type: cursor.type_name.clone(), host: cursor.host.clone(), key: cursor.key.clone() }
     }
 }
 
-impl OpenJob {
-    /// `None` if it only awaits a retry. A job that has snoozed is in the middle of its work.
-    fn holds_up_ticks(&self) -> Option<SkipReason> {
-        if self.stage == Stage::Running {
-            return Some(SkipReason::StillRunning {
-                job: self.id,
-                node: self.node.clone().unwrap_or_default(),
-            });
-        }
-        let awaits_retry =
-            self.tick.is_some() && self.attempts > self.attempts_forgiven && self.snoozes.is_none();
-        (!awaits_retry).then_some(SkipReason::StillWaiting(self.id))
+impl EarlierJobs {
+    fn note(&mut self, job: OpenJob) {
+        let scope =
+            Scope { job_type: job.job_type.0, host: job.host, key: job.schedule_key.map(|key| key.0) };
+        let Some(&has_jitter) = self.undecided.get(&scope) else { return };
+        // A job that has snoozed is in the middle of its work.
+        let awaits_retry = job.attempts > job.attempts_forgiven && job.snoozes.is_none();
+        let reason = match job.stage {
+            Stage::Running if has_jitter => return,
+            Stage::Delayed if job.attempts == 0 && has_jitter => return,
+            Stage::Running => SkipReason::StillRunning { job: job.id, node: job.node.unwrap_or_default() },
+            _ if awaits_retry && job.tick.is_some() && job.is_backfill.is_none() => {
+                return self.awaiting_retry.push((scope, job.id));
+            }
+            _ => SkipReason::StillWaiting(job.id),
+        };
+        self.undecided.remove(&scope);
+        self.blocked.insert(scope, reason);
     }
 }
 
 /// Turns the runs that would overlap into skips, and ends the jobs that give way to the other runs.
-pub async fn skip_overlapping_ticks(tx: &Tx, mut due: Vec<(&Cursor, &mut Vec<TickAction>)>) -> Result<()> {
-    due.retain(|(cursor, actions)| {
-        cursor.schedule.as_ref().is_some_and(|schedule| schedule.job_type.overlap == Overlap::Skip)
-            && actions.iter().any(|action| matches!(action, TickAction::Run(_)))
-    });
-    let mut earlier =
-        find_earlier_jobs(tx, due.iter().map(|(cursor, _)| Scope::of(cursor)).collect()).await?;
-    for (cursor, actions) in due {
-        if cursor.won.as_ref().is_some_and(|won| won.is_running) {
+pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>]) -> Result<()> {
+    let (mut due, mut earlier) = (Vec::new(), EarlierJobs::default());
+    for ticks in cursors.iter_mut().filter(|it| it.actions.iter().any(|it| matches!(it, TickAction::Run(_))))
+    {
+        let Some(schedule) = ticks.cursor.schedule.as_ref().filter(|it| it.job_type.overlap == Overlap::Skip)
+        else {
+            continue;
+        };
+        earlier.undecided.insert(Scope::of(ticks.cursor), schedule.job_type.jitter.is_some());
+        due.push(ticks);
+    }
+    // A type may have a job for each of many keys, so a run-time schedule goes by the one that it made last.
+    let open = tx.select_via_primary_key(Jobs).filter(Column::Status.lte(entity::Status::Running));
+    for job in tx
+        .rows_among(open.filter(can_still_start(tx)), Column::Id, due.iter().filter_map(|it| it.last_job))
+        .await?
+    {
+        earlier.note(job);
+    }
+    earlier.undecided.retain(|scope, _| scope.key.is_none());
+    find_earlier_jobs(tx, &mut earlier).await?;
+
+    for DueTicks { cursor, actions, .. } in due {
+        let has_jitter = cursor.schedule.as_ref().is_some_and(|schedule| schedule.job_type.jitter.is_some());
+        if cursor.won.as_ref().is_some_and(|won| won.is_running) && !has_jitter {
             earlier.blocked.entry(Scope::of(cursor)).or_insert(SkipReason::RunningOnAnotherHost);
         }
         let Some(reason) = earlier.blocked.get(&Scope::of(cursor)) else { continue };
@@ -98,48 +129,43 @@ pub async fn skip_overlapping_ticks(tx: &Tx, mut due: Vec<(&Cursor, &mut Vec<Tic
         .await
 }
 
-async fn find_earlier_jobs(tx: &Tx, mut undecided: HashSet<Scope>) -> Result<EarlierJobs> {
-    let mut earlier = EarlierJobs::default();
+async fn find_earlier_jobs(tx: &Tx, earlier: &mut EarlierJobs) -> Result<()> {
     // One type's backlog can fill a page, so each further page leaves out the scopes that are known to be blocked.
-    while !undecided.is_empty() {
-        let page = open_jobs(tx, &undecided).await?;
-        let (is_full, undecided_before) = (page.len() == PAGE, undecided.len());
+    while !earlier.undecided.is_empty() {
+        let page = open_jobs(tx, Vec::from_iter(earlier.undecided.keys())).await?;
+        let (is_full, undecided_before) = (page.len() == PAGE, earlier.undecided.len());
         for job in page {
-            let scope = Scope { job_type: job.job_type.0.clone(), host: job.host.clone() };
-            if !undecided.contains(&scope) {
-                continue;
-            }
-            match job.holds_up_ticks() {
-                Some(reason) => {
-                    undecided.remove(&scope);
-                    earlier.blocked.insert(scope, reason);
-                }
-                None => earlier.awaiting_retry.push((scope, job.id)),
-            }
+            earlier.note(job);
         }
-        if !is_full || undecided.len() == undecided_before {
+        if !is_full || earlier.undecided.len() == undecided_before {
             break;
         }
     }
-    Ok(earlier)
+    Ok(())
 }
 
 /// One page of the jobs that run, are due, or are scheduled and await a retry.
-async fn open_jobs(tx: &Tx, scopes: &HashSet<Scope>) -> Result<Vec<OpenJob>> {
+async fn open_jobs(tx: &Tx, scopes: Vec<&Scope>) -> Result<Vec<OpenJob>> {
     let hosts: BTreeSet<&str> = scopes.iter().map(|scope| scope.host.as_deref().unwrap_or("")).collect();
     let host_or_empty = Func::coalesce([Column::Host.into_expr(), literal("")]);
-    let is_due_or_scheduled =
-        Condition::any().add(Column::Stage.ne(Stage::Delayed)).add(Column::Tick.is_not_null());
-    let can_still_start = Condition::any()
-        .add(Column::Attempts.gt(0i64))
-        .add(Column::StartBy.is_null())
-        .add(Column::StartBy.gte(tx.now));
+    let is_scheduled_retry = Condition::all()
+        .add(Column::Tick.is_not_null())
+        .add(Column::IsBackfill.is_null())
+        .add(Column::Attempts.gt(0i64));
     let query = tx
         .select_via(Jobs, Index::ByStage)
         .filter(Column::Stage.is_in(OPEN_STAGES))
         .filter(tx.is_among(Column::JobType, scopes.iter().map(|scope| &scope.job_type)))
         .filter(tx.dialect.is_among(host_or_empty.into(), hosts))
-        .filter(is_due_or_scheduled)
-        .filter(can_still_start);
+        .filter(Column::ScheduleKey.is_null())
+        .filter(Condition::any().add(Column::Stage.ne(Stage::Delayed)).add(is_scheduled_retry))
+        .filter(can_still_start(tx));
     tx.rows(query.limit(PAGE as u64)).await
+}
+
+fn can_still_start(tx: &Tx) -> Condition {
+    Condition::any()
+        .add(Column::Attempts.gt(0i64))
+        .add(Column::StartBy.is_null())
+        .add(Column::StartBy.gte(tx.now))
 }

@@ -1,23 +1,26 @@
 //! Brings what was stored under a clock that ran ahead back to the present.
 
 use super::cursors::all_cursors;
+use super::runtime_rows::{name, read_schedules};
 use crate::domain::gate::name::GateName;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::batch::update_each;
-use crate::store::db::session::MOST_LISTED;
+use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, meta::set_meta, transaction::Tx, values::BinaryText};
 use crate::store::gates::rows::{lock_gates, save_and_announce_gates};
 use crate::store::jobs::rows::{in_stage, lock_jobs, update_jobs};
 use crate::store::parts::OpsStore;
 use entity::meta::{self, MetaKey};
-use entity::{cron_locks, job_types, jobs, schedules};
+use entity::{cron_locks, job_types, jobs, runtime_schedules, schedules};
+use migration::FORMAT_WITH_TENANTS;
 use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ActiveValue::Set, ColumnTrait, Condition, QueryFilter, QuerySelect};
 use std::{collections::BTreeMap, time::Duration};
 
 /// A cursor that a node moves while the clock is being read is no more than this ahead of the reading.
 const SLACK: Duration = Duration::from_secs(2);
+const SCHEDULES_AT_ONCE: usize = 256;
 
 impl OpsStore {
     /// The cursors that are ahead of `tick_clock`, each with where it stands.
@@ -25,6 +28,38 @@ impl OpsStore {
         let cursors =
             self.db.read(all_cursors).await?.into_iter().map(|(name, state)| (name, state.handled_until));
         Ok(cursors.filter(|(_, handled_until)| *handled_until > tick_clock + SLACK).collect())
+    }
+
+    /// Moves the run-time schedules that are ahead of the clock back to it, unless this is a dry run. Returns how many.
+    pub async fn rewind_runtime_schedules(&self, now: Time, dry_run: bool) -> Result<usize> {
+        use runtime_schedules::{Column, Entity as Schedules};
+        let find = async |db: &Session| match db.has_format(FORMAT_WITH_TENANTS) {
+            true => {
+                db.column(db.select(Schedules).filter(Column::HandledUntil.gt(now + SLACK)), Column::Name)
+                    .await
+            }
+            false => Ok(Vec::new()),
+        };
+        let ahead: Vec<Vec<u8>> = self.db.read(find).await?;
+        for names in ahead.chunks(SCHEDULES_AT_ONCE).filter(|_| !dry_run) {
+            let rewind = async |tx: &Tx| {
+                let mut rows =
+                    read_schedules(tx, tx.select_via_primary_key(Schedules).lock_exclusive(), names).await?;
+                for row in &mut rows {
+                    row.schedule.handled_until = now;
+                    row.due_at = row.schedule.timing.next_tick(now);
+                    row.open_record = None;
+                }
+                update_each(
+                    tx,
+                    Column::Name,
+                    rows.iter().map(|row| (name(&row.schedule.id), row.cursor_columns())),
+                )
+                .await
+            };
+            self.db.write(rewind).await?;
+        }
+        Ok(ahead.len())
     }
 
     /// Moves `cursors` back to `tick_clock`, and with them whatever else would wait for the time that they had reached.

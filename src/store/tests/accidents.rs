@@ -276,7 +276,7 @@ async fn a_success_is_retried_although_its_id_has_an_older_history(database: Tes
         job.id
     ))
     .await;
-    assert_eq!(it.ops.retry(&[job.id], false).await.unwrap().done, [job.id]);
+    assert_eq!(it.ops.retry(&[job.id], false, false).await.unwrap().done, [job.id]);
     assert_eq!(it.outcomes(job.id).await, [Outcome::Succeeded]);
 }
 

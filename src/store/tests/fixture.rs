@@ -13,7 +13,7 @@ pub use std::time::Duration;
 
 use crate::domain::cluster::{LoadedType, Registration, TypeRules};
 use crate::domain::gate::grant::RedisGrant;
-use crate::domain::job::record::{Filter, Job};
+use crate::domain::job::{filter::Filter, record::Job};
 use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
 use crate::domain::queue::claim_plan::Vacancies;
 use crate::domain::queue::head::{Head, TypedHead};
@@ -83,6 +83,10 @@ pub struct Fixture {
 
 pub fn request(payload: &str) -> EnqueueRequest {
     EnqueueRequest::now(Payload::parse(payload.as_bytes()).unwrap())
+}
+
+pub fn later(payload: &str) -> EnqueueRequest {
+    EnqueueRequest { when: Some(When::After(Duration::from_secs(3600))), ..request(payload) }
 }
 
 pub fn ids(jobs: &[ClaimedJob]) -> Vec<JobId> {
@@ -228,7 +232,7 @@ impl Fixture {
     pub async fn keep_up(&self) {
         for typed in self.typed(self.dispatcher.poll().await.unwrap().heads) {
             match typed.head.stage {
-                Stage::New => drop(self.dispatcher.admit(&[typed]).await.unwrap()),
+                Stage::New => drop(self.dispatcher.admit(&[typed.job_type]).await.unwrap()),
                 Stage::Delayed => drop(self.dispatcher.promote(&typed).await.unwrap()),
                 _ => {}
             }
@@ -254,6 +258,8 @@ impl Fixture {
     ) -> Vec<ClaimedJob> {
         let mut heads = self.typed(heads);
         heads.retain(|typed| typed.head.stage >= Stage::Ready);
+        heads.sort_by_key(|typed| (typed.head.job_type.clone(), typed.head.stage));
+        heads.dedup_by_key(|typed| (typed.head.job_type.clone(), typed.head.stage));
         let plan = self
             .dispatcher
             .plan(&heads, &Vacancies { slots, ..Vacancies::default() }, 256, "host")
@@ -289,6 +295,12 @@ impl Fixture {
         self.sql("UPDATE @cron_locks SET expires_at = 1").await;
     }
 
+    /// Makes every delayed job due, and queues it.
+    pub async fn end_delays(&self) {
+        self.sql("UPDATE @jobs SET place = 1, ready_at = 1 WHERE stage = 1").await;
+        self.keep_up().await;
+    }
+
     pub async fn job(&self, id: JobId) -> Job {
         self.ops.job(id).await.unwrap().unwrap()
     }
@@ -296,7 +308,7 @@ impl Fixture {
     /// Oldest first.
     pub async fn jobs(&self, name: &str) -> Vec<Job> {
         let filter = Filter { job_type: Some(name.to_owned()), ..Filter::default() };
-        self.ops.list(&filter, 10_000, Payloads::Whole).await.unwrap().into_iter().rev().collect()
+        self.ops.list(&filter, 10_000, Payloads::Whole).await.unwrap().items.into_iter().rev().collect()
     }
 
     pub async fn outcomes(&self, id: JobId) -> Vec<Outcome> {
@@ -306,7 +318,8 @@ impl Fixture {
     fn typed(&self, heads: Vec<Head>) -> Vec<TypedHead> {
         heads
             .into_iter()
-            .filter_map(|head| Some(TypedHead { job_type: self.types.get(&head.job_type)?.clone(), head }))
+            .filter_map(|head| Some((self.types.get(&head.job_type)?.clone(), head)))
+            .map(|(job_type, head)| TypedHead::new(head, job_type))
             .collect()
     }
 }

@@ -1,7 +1,7 @@
 //! What operators see and change, and what is pruned.
 
 use super::fixture::*;
-use crate::domain::{job::record::Filter, settings::Retention, time::Time};
+use crate::domain::{job::filter::Filter, settings::Retention, time::Time};
 use crate::store::Payloads;
 
 on_every_database!(
@@ -18,13 +18,13 @@ on_every_server!(pruning_does_not_wait_for_an_applications_open_insert);
 async fn retry_keeps_the_id_and_grants_more_starts(database: TestDatabase) {
     let it = Fixture::new(database, "a max_attempts = 2, backoff = 0").await;
     let id = it.enqueue("a", "null").await;
-    assert_eq!(it.ops.retry(&[id], false).await.unwrap().refused.len(), 1);
+    assert_eq!(it.ops.retry(&[id], false, false).await.unwrap().refused.len(), 1);
     it.finish(&it.claim_one().await, success()).await;
     assert_eq!(
-        (it.ops.retry(&[id], true).await.unwrap().done, it.job(id).await.state),
+        (it.ops.retry(&[id], false, true).await.unwrap().done, it.job(id).await.state),
         (vec![id], State::Succeeded)
     );
-    it.ops.retry(&[id], false).await.unwrap();
+    it.ops.retry(&[id], false, false).await.unwrap();
     for attempt in [2, 3] {
         let job = it.claim_one().await;
         assert_eq!((job.id, job.attempt), (id, attempt));
@@ -92,7 +92,7 @@ async fn filters_and_counts_agree(database: TestDatabase) {
     let done = it.enqueue("a", "1").await;
     it.finish(&it.claim_one().await, success()).await;
     let many = it.enqueue_all("b", (0..5100).map(|_| request("1"))).await;
-    let list = async |filter| it.ops.matching(&filter, 2).await.unwrap();
+    let list = async |filter| it.ops.matching(&filter, 2, Duration::ZERO).await.unwrap().items;
     let pending = Filter { state: Some(State::Pending), ..Filter::default() };
     assert_eq!(list(Filter { before: Some(many[9].id), ..pending.clone() }).await, [many[8].id, many[7].id]);
     let succeeded = |since| Filter { state: Some(State::Succeeded), since: Some(since), ..Filter::default() };
@@ -140,7 +140,7 @@ async fn history_left_by_a_truncate_is_overwritten(database: TestDatabase) {
 async fn a_list_is_bounded_in_bytes(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     it.enqueue_all("a", (0..5).map(|_| request(&format!("\"{}\"", "x".repeat(998))))).await;
-    let list = async |payloads| it.ops.list(&Filter::default(), 9, payloads).await.unwrap();
+    let list = async |payloads| it.ops.list(&Filter::default(), 9, payloads).await.unwrap().items;
     assert_eq!(list(Payloads::UpTo(1500)).await.iter().map(|job| job.id.0).collect::<Vec<_>>(), [5, 4]);
     assert!(list(Payloads::Start).await[0].payload.as_str().len() < 300);
 }

@@ -53,7 +53,9 @@ async fn every_final_state_frees_the_unique_key(database: TestDatabase) {
     it.reaper.recover_expired().await.unwrap();
     assert!(is_created(&it, payload).await);
     assert!(
-        it.ops.retry(&[lost], false).await.unwrap().refused[0].to_string().contains("has its unique key")
+        it.ops.retry(&[lost], false, false).await.unwrap().refused[0]
+            .to_string()
+            .contains("has its unique key")
     );
 }
 

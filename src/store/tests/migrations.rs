@@ -129,7 +129,7 @@ async fn a_job_in_a_stage_from_a_later_release_is_pending_and_left_alone(databas
 }
 
 async fn commands_work_on_an_old_format_and_a_node_upgrades_it(database: TestDatabase) {
-    let it = Fixture::new(database, "a").await;
+    let it = Fixture::new(database, "a\nordered lock_key = 'k', ordered = true").await;
     let settings = DatabaseSettings { table_prefix: it.with_prefix("@old_"), ..it.settings.clone() };
     let empty = crate::store::db::database::Database::connect(&settings, true).await.unwrap();
     migrate(&empty, &migrations(&settings.table_prefix)[..OLDEST_FORMAT_FOR_COMMANDS]).await.unwrap();
@@ -140,9 +140,11 @@ async fn commands_work_on_an_old_format_and_a_node_upgrades_it(database: TestDat
         let job = || NewJob::new(&it.types["a"], request("1")).into_iter();
         let id = ops.enqueue(job, |_| ()).await.unwrap()[0].id;
         assert_eq!(ops.cancel(&[id], false).await.unwrap().done, [id]);
-        assert_eq!(ops.retry(&[id], false).await.unwrap().done, [id]);
-        assert_eq!(ops.list(&Default::default(), 1, Payloads::Whole).await.unwrap()[0].id, id);
+        assert_eq!(ops.retry(&[id], false, false).await.unwrap().done, [id]);
+        assert_eq!(ops.list(&Default::default(), 1, Payloads::Whole).await.unwrap().items[0].id, id);
         assert_eq!(ops.job(id).await.unwrap().unwrap().state, State::Pending);
+        let ordered = || NewJob::new(&it.types["ordered"], request("1")).into_iter();
+        assert!(ops.enqueue(ordered, |_| ()).await.unwrap_err().to_string().contains("cronce migrate"));
         assert_eq!(format().await, OLDEST_FORMAT_FOR_COMMANDS as i64);
     }
     Store::open(&settings, Tables::Upgrade).await.unwrap();

@@ -2,14 +2,19 @@
 
 mod accidents;
 mod batches;
+mod fair;
+mod filters;
 pub mod fixture;
 mod gates;
 mod history;
 mod keys;
 mod leftovers;
 mod migrations;
+mod ordered;
 mod plans;
 mod queue;
+mod replace;
 mod replies;
+mod runtime_schedules;
 mod sqlite;
 mod ticks;

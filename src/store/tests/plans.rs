@@ -1,7 +1,7 @@
 //! The indexes that the databases choose for a working node's statements.
 
 use super::fixture::*;
-use crate::domain::job::record::Filter;
+use crate::domain::job::filter::{Filter, KeyFilter};
 use crate::domain::{schedule::cursor::Cursor, settings::Retention};
 use crate::store::{Payloads, db::session::recorder::statements_of};
 use sea_orm::{ConnectionTrait, Statement};
@@ -9,6 +9,7 @@ use sea_orm::{ConnectionTrait, Statement};
 const TYPES: &str = "plain unique_key = '{k}', on_success = ['hook'], expect_success_within = '1h'
     keyed lock_key = 'k', max_running = 5, overlap = 'queue'
     timed schedule = '@every 1s', start_within = '1h'
+    turns fair_key = '{k}', lock_key = '{k}', ordered = true, unique_key = '{k}', on_duplicate = 'replace'
     hook";
 
 /// A scan here would make each job cost more as the history grows.
@@ -24,8 +25,9 @@ async fn no_statement_of_a_working_node_reads_the_whole_jobs_table() {
             let step: String = step.try_get("", "detail").unwrap();
             let names_ids = ["WHERE", "AND"].map(|word| format!(r#"{word} "jobs"."id" IN (?"#));
             let uses_stage_for_ids = names_ids.iter().any(|it| sql.contains(it)) && step.contains("by_stage");
+            let walks_ids = step.contains("rowid<");
             let scans = step.starts_with("SCAN") && step.split(' ').any(|word| word.ends_with("jobs"));
-            assert!(!scans && !uses_stage_for_ids, "{step}\n{sql}");
+            assert!(!scans && !walks_ids && !uses_stage_for_ids, "{step}\n{sql}");
         }
     }
 }
@@ -64,9 +66,13 @@ async fn work_like_a_node(it: &Fixture) {
     it.sql("INSERT INTO @jobs (type, payload, idempotency_key) VALUES ('plain', '{\"k\":0}', 'key')").await;
     it.enqueue_all("plain", (1..40).map(|key| request(&format!("{{\"k\":{key}}}")))).await;
     it.enqueue_all("keyed", (0..40).map(|_| request("1"))).await;
-    it.enqueue_all("hook", [EnqueueRequest { when: When::After(Duration::from_secs(60)), ..request("1") }])
-        .await;
+    it.enqueue_all(
+        "hook",
+        [EnqueueRequest { when: Some(When::After(Duration::from_secs(60))), ..request("1") }],
+    )
+    .await;
     for round in 0..3 {
+        it.enqueue_all("turns", (0..80).map(|key| request(&format!("{{\"k\":{key}}}")))).await;
         it.keep_up().await;
         let claim = ClaimId::random();
         let jobs = it.claim_as(claim, 50).await;
@@ -83,6 +89,10 @@ async fn work_like_a_node(it: &Fixture) {
     it.reaper.recovery_needs().await.unwrap();
     it.reaper.recover_expired().await.unwrap();
     it.reaper.skip_late_jobs().await.unwrap();
+    it.reaper.repair_lines("").await.unwrap();
+    let key = Some(KeyFilter { key: "7".into(), types: it.types.keys().cloned().collect() });
+    let by_key = Filter { key, before: Some(JobId(9999)), ..Filter::default() };
+    assert!(it.ops.list(&by_key, 5, Payloads::Start).await.unwrap().items.len() > 1);
     it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
     for mut history in it.reaper.expired_history(retention, &Default::default()).await.unwrap() {
@@ -90,8 +100,8 @@ async fn work_like_a_node(it: &Fixture) {
     }
     let succeeded =
         Filter { job_type: Some("plain".into()), state: Some(State::Succeeded), ..Filter::default() };
-    let id = it.ops.list(&succeeded, 5, Payloads::UpTo(99)).await.unwrap()[0].id;
-    it.ops.retry(&[id], false).await.unwrap();
+    let id = it.ops.list(&succeeded, 5, Payloads::UpTo(99)).await.unwrap().items[0].id;
+    it.ops.retry(&[id], false, false).await.unwrap();
     it.ops.cancel(&[id], false).await.unwrap();
     it.locks.recover_node(it.node.identity.id).await.unwrap();
 }

@@ -59,8 +59,11 @@ async fn higher_priority_goes_first_then_oldest_across_types(database: TestDatab
 
 async fn a_delayed_job_waits_for_its_time(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
-    it.enqueue_all("a", [EnqueueRequest { when: When::After(Duration::from_secs(3600)), ..request("1") }])
-        .await;
+    it.enqueue_all(
+        "a",
+        [EnqueueRequest { when: Some(When::After(Duration::from_secs(3600))), ..request("1") }],
+    )
+    .await;
     it.keep_up().await;
     assert!(it.claim(1).await.is_empty());
     it.sql("UPDATE @jobs SET place = place - 3600000, ready_at = ready_at - 3600000").await;

@@ -4,7 +4,7 @@ use super::fixture::*;
 use crate::domain::job::payload::Payload;
 use crate::domain::schedule::cursor::{Cursor, CursorProgress};
 use crate::domain::schedule::{configured::Schedule, spec::ScheduleVersion};
-use crate::store::Fired;
+use crate::{domain::time::Time, store::Fired};
 
 on_every_database!(
     racing_nodes_fire_a_tick_once_however_fast_it_ends,
@@ -17,6 +17,8 @@ on_every_database!(
     a_job_that_starts_too_late_is_missed,
     the_newest_live_version_is_in_force_and_never_fires_for_the_past,
     two_schedules_of_one_type_each_keep_their_own_ticks,
+    under_jitter_overlap_is_judged_when_the_job_is_due,
+    racing_backfills_cover_each_open_tick_once_and_never_give_way,
 );
 
 /// So rare that no real tick falls into a test.
@@ -34,7 +36,7 @@ async fn make_due(it: &Fixture, milliseconds: i64) {
 
 async fn started(database: TestDatabase, keys: &str) -> Fixture {
     let it = Fixture::new(database, &format!("{RARE}{keys}")).await;
-    assert!(fire(&it).await.lateness.is_empty());
+    assert!(fire(&it).await.ticks.lateness.is_empty());
     it
 }
 
@@ -48,7 +50,7 @@ async fn racing_nodes_fire_a_tick_once_however_fast_it_ends(database: TestDataba
     let peers = join_all((0..3).map(|_| it.peer(RARE))).await;
     make_due(&it, PERIOD).await;
     assert_eq!(
-        join_all(peers.iter().map(fire)).await.iter().map(|fired| fired.lateness.len()).sum::<usize>(),
+        join_all(peers.iter().map(fire)).await.iter().map(|fired| fired.ticks.lateness.len()).sum::<usize>(),
         1
     );
     let job = it.claim_one().await;
@@ -82,7 +84,7 @@ async fn overlapping_ticks_share_one_record(database: TestDatabase) {
     let it = started(database, "").await;
     tick(&it).await;
     let job = it.claim_one().await;
-    assert_eq!((tick(&it).await.skipped, tick(&it).await.skipped), (1, 1));
+    assert_eq!((tick(&it).await.ticks.skipped, tick(&it).await.ticks.skipped), (1, 1));
     it.finish(&job, success()).await;
     tick(&it).await;
     tick(&it).await;
@@ -106,7 +108,7 @@ async fn a_job_that_awaits_a_retry_gives_way(database: TestDatabase) {
 async fn paused_ticks_are_recorded(database: TestDatabase) {
     let it = started(database, "").await;
     it.ops.set_paused("a", true).await.unwrap();
-    assert_eq!(tick(&it).await.lateness.len(), 1, "a tick from before the pause becomes a job");
+    assert_eq!(tick(&it).await.ticks.lateness.len(), 1, "a tick from before the pause becomes a job");
     it.sql("DELETE FROM @jobs").await;
     it.sql("UPDATE @job_types SET paused_at = 1").await;
     tick(&it).await;
@@ -182,4 +184,42 @@ async fn two_schedules_of_one_type_each_keep_their_own_ticks(database: TestDatab
         it.scheduler.fire(&second, "host").await.unwrap();
     }
     assert_eq!(it.jobs("a").await.iter().map(|job| job.payload.as_str()).collect::<Vec<_>>(), ["null", "2"]);
+}
+
+async fn under_jitter_overlap_is_judged_when_the_job_is_due(database: TestDatabase) {
+    let it = started(database, ", jitter = '1s'").await;
+    tick(&it).await;
+    let first = it.claim_one().await;
+    tick(&it).await;
+    it.finish(&first, success()).await;
+    it.claim_one().await;
+    tick(&it).await;
+    assert!(it.claim(9).await.is_empty());
+    let states: Vec<_> = it.jobs("a").await.iter().map(|job| (job.state, job.reason)).collect();
+    assert_eq!(
+        states,
+        [(State::Succeeded, None), (State::Running, None), (State::Skipped, Some(Reason::Overlap))]
+    );
+}
+
+async fn racing_backfills_cover_each_open_tick_once_and_never_give_way(database: TestDatabase) {
+    let it = started(database, ", start_within = '2000d', unique_key = 'k', max_attempts = 2").await;
+    let ticks = [1, 2, 3].map(|number| Time(number * PERIOD));
+    let jobs = ticks.map(|tick| it.schedules["a"].backfill_job(tick, None).unwrap());
+    let backfill = async |it: &Fixture, dry_run| {
+        it.ops.backfill(&jobs, dry_run).await.unwrap().into_iter().map(|(tick, _)| tick).collect::<Vec<_>>()
+    };
+    assert_eq!(backfill(&it, true).await, ticks);
+    let peers = join_all((0..3).map(|_| it.peer("b"))).await;
+    assert_eq!(join_all(peers.iter().map(|peer| backfill(peer, false))).await.concat(), ticks);
+
+    let results = [success(), AttemptResult::failed("no"), AttemptResult::new(Outcome::Cancelled, None)];
+    for (result, expected) in results.into_iter().zip(ticks) {
+        let job = it.claim_one().await;
+        assert_eq!(job.tick, Some(expected));
+        it.finish(&job, result).await;
+    }
+    assert_eq!(tick(&it).await.ticks.lateness.len(), 1);
+    assert_eq!(it.jobs("a").await[1].state, State::Pending);
+    assert_eq!(backfill(&it, false).await, [ticks[2]]);
 }

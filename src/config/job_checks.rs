@@ -1,0 +1,97 @@
+//! Checks the keys of job types against each other.
+
+use super::job_keys::{CommandLine, JobKeys};
+use super::{error::ConfigError, table::Table, workers};
+use crate::domain::job::job_type::{JobType, JobTypes, OnDuplicate, OnLocked};
+use crate::domain::words::suggestion;
+use std::collections::HashSet;
+
+/// A key in `[defaults]` applies where it can. One in the job's own table that cannot apply is a mistake.
+pub fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), ConfigError> {
+    let tick_keys = ["timezone", "catch_up", "catch_up_window", "start_within", "jitter"];
+    let has_ticks = keys.schedule.is_some() || keys.runtime_schedules == Some(true);
+    let replaces = keys.on_duplicate == Some(OnDuplicate::Replace);
+    let needs: [(&[&str], &str, bool); 10] = [
+        (
+            &["args", "cwd", "env", "user", "stdin", "keep_children", "kill_grace"],
+            "`command`",
+            keys.command.is_some(),
+        ),
+        (&["shell"], "a `command` that is a string", matches!(keys.command, Some(CommandLine::Shell(_)))),
+        (&["path", "method", "headers", "body", "secret", "proxy"], "`url`", keys.url.is_some()),
+        (&["payload", "enabled", "per_host"], "`schedule`", keys.schedule.is_some()),
+        (&tick_keys, "`schedule` or `runtime_schedules`", has_ticks),
+        (
+            &["unique_until", "unique_for", "on_duplicate", "max_delay"],
+            "`unique_key`",
+            keys.unique_key.is_some(),
+        ),
+        (&["max_delay"], "`on_duplicate = \"replace\"`", replaces),
+        (&["unique_until"], "`on_duplicate = \"keep\"`; a job that has started is never replaced", !replaces),
+        (&["on_locked", "ordered"], "`lock_key`", keys.lock_key.is_some()),
+        (
+            &["no_retry_on", "hold_on"],
+            "`command` or `url`; a worker says so in its reply",
+            keys.worker.is_none(),
+        ),
+    ];
+    if let Some((worker, key)) =
+        keys.worker.as_ref().zip(workers::PROCESS_KEYS.iter().find(|key| table.has(key)))
+    {
+        return Err(table.error(key, &format!("it belongs to the process, so move it to [workers.{worker}]")));
+    }
+    for (dependents, needed, _) in needs.iter().filter(|(_, _, met)| !met) {
+        if let Some(key) = dependents.iter().find(|key| table.has(key)) {
+            return Err(table.error(key, &format!("it has no effect without {needed}")));
+        }
+    }
+    Ok(())
+}
+
+pub fn check_keys_agree(table: &Table, keys: &JobKeys, job_type: &JobType) -> Result<(), ConfigError> {
+    let max_delay = job_type.unique.as_ref().and_then(|unique| unique.max_delay);
+    if max_delay.is_some_and(|most| most < job_type.delay) {
+        Err(table.error("max_delay", "it must be at least as long as `delay`"))
+    } else if job_type.is_ordered && keys.on_locked == Some(OnLocked::Discard) {
+        Err(table.error("ordered", "ordered jobs wait for their key, so `on_locked` cannot be \"discard\""))
+    } else if job_type.per_host && job_type.has_runtime_schedules() {
+        Err(table.error("per_host", "schedules made at run time have one job for each tick, on any host"))
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_hook_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(), ConfigError> {
+    for (key, hooks) in [("on_success", &keys.on_success), ("on_failure", &keys.on_failure)] {
+        if let Some(unknown) = hooks.iter().flatten().find(|hook| !jobs.has(hook)) {
+            return Err(table.error(
+                key,
+                &format!("there is no job type {unknown:?}{}", suggestion(unknown, jobs.keys())),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Depth first, without recursion, since a chain may be as long as the config.
+pub fn hook_cycle(types: &JobTypes) -> Option<Vec<&str>> {
+    let mut cleared = HashSet::new();
+    for start in types.keys() {
+        let mut path = vec![start.as_str()];
+        while let Some(policy) =
+            path.last().and_then(|name| types.get(*name)).map(|job_type| &job_type.policy)
+        {
+            let mut hooks = policy.on_success.iter().chain(&policy.on_failure).map(String::as_str);
+            let Some(hook) = hooks.find(|hook| !cleared.contains(hook)) else {
+                cleared.extend(path.pop());
+                continue;
+            };
+            let seen_at = path.iter().position(|name| *name == hook);
+            path.push(hook);
+            if let Some(at) = seen_at {
+                return Some(path.split_off(at));
+            }
+        }
+    }
+    None
+}

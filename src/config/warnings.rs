@@ -1,0 +1,95 @@
+//! What is valid in a config, but likely a mistake.
+
+use super::{Config, error::ConfigError, table::Table, values};
+use crate::domain::job::job_type::{Action, JobType};
+use crate::domain::words::suggestion;
+use jiff::tz::TimeZone;
+
+pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
+    let mut warnings = Vec::new();
+    for (name, schedule) in config.schedules.iter() {
+        let of_timetable = schedule.timetable.warnings();
+        warnings.extend(of_timetable.iter().map(|warning| format!("jobs.{name}.schedule: {warning}")));
+    }
+    let jobs = top.table("jobs")?;
+    for (name, job_type) in config.types.iter() {
+        warnings.extend(about_question_marks(job_type));
+        if jobs.table(name)?.get("url", values::text)?.is_some_and(has_field) {
+            warnings.push(format!(
+                "jobs.{name}.url: braces here are sent as they are; put the payload's fields in `path`, as in \
+                 path = \"/orders/{{id}}\""
+            ));
+        }
+    }
+    warnings.extend(top.table("workers")?.keys().filter_map(|name| about_worker(config, name)));
+    let caps = config.node.queue_concurrency.iter();
+    warnings.extend(caps.filter_map(|(queue, cap)| about_queue_cap(config, queue, *cap)));
+    if config.is_redis_alone() {
+        warnings.push(
+            "Redis alone is shared: queue, history, pauses, unique keys, order and limits are per host, and \
+             \"once per tick\" and \"never two at once\" are only as durable as that Redis"
+                .to_owned(),
+        );
+    }
+    Ok(warnings)
+}
+
+pub fn about_host_zone() -> Option<String> {
+    let host = TimeZone::try_system().ok()?;
+    let now = jiff::Timestamp::now();
+    let differs = !host.to_offset(now).is_zero() || host.following(now).next().is_some();
+    differs.then(|| {
+        let name = host.iana_name().unwrap_or("another zone");
+        format!("`timezone` is not set, so schedules are in UTC, but this host is in {name}; set it to say which you mean")
+    })
+}
+
+fn about_question_marks(job_type: &JobType) -> impl Iterator<Item = String> {
+    let of_action = match &job_type.action {
+        Action::Command(command) => command.args.0.iter().collect(),
+        Action::Url(url) => url.path.iter().map(|path| &path.0).collect(),
+        Action::Worker(_) => Vec::new(),
+    };
+    let templates = job_type.keys().chain(&job_type.label).chain(of_action);
+    templates.filter(|it| it.has_stray_question_mark()).map(|template| {
+        format!(
+            "jobs.{}: in {:?} the `?` is part of the field's name; only a template that is exactly {{name?}} is optional",
+            job_type.name,
+            template.as_str()
+        )
+    })
+}
+
+/// Whether a URL, as the config spells it, has a `{name}` that is no `${VARIABLE}`.
+fn has_field(url: &str) -> bool {
+    let is_name =
+        |text: &str| !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c));
+    url.match_indices('{').any(|(at, _)| {
+        !url[..at].ends_with('$') && url[at + 1..].split_once('}').is_some_and(|(inside, _)| is_name(inside))
+    })
+}
+
+fn about_worker(config: &Config, name: &str) -> Option<String> {
+    let slots = config.node.concurrency;
+    match config.types.values().filter_map(|it| it.worker()).find(|it| it.name == name) {
+        None => Some(format!("workers.{name}: it never starts, since no job type has `worker = \"{name}\"`")),
+        Some(worker) if worker.processes > slots => Some(format!(
+            "workers.{name}.processes: only {slots} can have a job at once; raise `concurrency` in [node]"
+        )),
+        Some(_) => None,
+    }
+}
+
+fn about_queue_cap(config: &Config, queue: &str, cap: usize) -> Option<String> {
+    let (queues, slots) = (|| config.types.values().map(|it| &it.queue), config.node.concurrency);
+    if !queues().any(|it| it == queue) {
+        Some(format!(
+            "node.queue_concurrency.{queue}: no job type is in this queue{}",
+            suggestion(queue, queues())
+        ))
+    } else {
+        (cap >= slots).then(|| {
+            format!("node.queue_concurrency.{queue}: it caps nothing, since `concurrency` is {slots}")
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! Retries and cancels jobs.
+
+use super::error::{OpsError, Result};
+use super::operations::Ops;
+use crate::domain::ids::JobId;
+use crate::domain::job::filter::{Filter, Found};
+use crate::domain::job::{record::Job, refusal::Refusal, state::State};
+use crate::store::Changed;
+use serde::Serialize;
+use std::time::Duration;
+use utoipa::ToSchema;
+
+const BULK_BATCH: usize = 500;
+/// For each state that the action applies to.
+const SEARCH_FOR_A_CHANGE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobAction {
+    Retry,
+    /// Also starts the jobs that await a retry.
+    #[serde(skip)]
+    RetryNow,
+    Cancel,
+}
+
+/// What a retry or cancel of many jobs has done.
+#[derive(Serialize, ToSchema)]
+pub struct ChangeReport {
+    pub count: usize,
+    /// The same as `count`, under the action's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retried: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cancelled: Option<usize>,
+    pub ids: Vec<JobId>,
+    #[schema(value_type = Vec<std::collections::HashMap<String, serde_json::Value>>)]
+    pub refused: Vec<Refusal>,
+    pub dry_run: bool,
+    /// Set if the search ran out of time. Pass it as `before` to go on.
+    pub cut_short_before: Option<JobId>,
+}
+
+impl JobAction {
+    pub fn retry(now: bool) -> Self {
+        if now { Self::RetryNow } else { Self::Retry }
+    }
+
+    pub fn past_tense(self) -> &'static str {
+        if self == Self::Cancel { "cancelled" } else { "retried" }
+    }
+
+    /// The states that a filter means when it names none, or an error if it names one that cannot apply.
+    pub fn states(self, asked: Option<State>) -> Result<Vec<State>> {
+        match (self, asked) {
+            (Self::Retry, None) => Ok(vec![State::Failed]),
+            (Self::RetryNow, None) => Ok(vec![State::Failed, State::Pending]),
+            (Self::RetryNow, Some(State::Pending)) => Ok(vec![State::Pending]),
+            (Self::Cancel, None) => Ok(vec![State::Pending, State::Running]),
+            (_, Some(state)) if state.is_final() != (self == Self::Cancel) => Ok(vec![state]),
+            (Self::Retry, Some(State::Pending)) => Err(OpsError::Invalid(
+                "pending jobs cannot be retried; a retry with `now` starts those that await their next attempt".to_owned(),
+            )),
+            (_, Some(state)) => Err(OpsError::Invalid(format!("{state} jobs cannot be {}", self.past_tense()))),
+        }
+    }
+
+    fn filters(self, filter: &Filter) -> Result<impl Iterator<Item = Filter>> {
+        let in_state = move |state| Filter {
+            state: Some(state),
+            awaits_retry: self == Self::RetryNow && state == State::Pending,
+            ..filter.clone()
+        };
+        Ok(self.states(filter.state)?.into_iter().map(in_state))
+    }
+}
+
+impl Ops {
+    /// The jobs that a filter means for an action, oldest first. With a limit, the newest ones.
+    pub async fn targets(
+        &self,
+        action: JobAction,
+        filter: &Filter,
+        limit: Option<usize>,
+        dry_run: bool,
+    ) -> Result<Found<JobId>> {
+        // An inserted row has no keys until it is admitted, and a cancel by key must not miss it.
+        if let Some(key) = filter.key.as_ref().filter(|_| action == JobAction::Cancel && !dry_run) {
+            let types = key.types.iter().filter_map(|name| self.config.types.get(name).cloned());
+            self.store.admit_earlier_rows(&Vec::from_iter(types)).await?;
+        }
+        let (mut ids, mut cut_short_before, limit) = (Vec::new(), None, limit.unwrap_or(u32::MAX as usize));
+        for filter in action.filters(filter)? {
+            let found = self.patient().matching(&filter, limit, SEARCH_FOR_A_CHANGE).await?;
+            ids.extend(found.items);
+            cut_short_before = cut_short_before.max(found.cut_short_before);
+        }
+        ids.retain(|id| Some(*id) >= cut_short_before);
+        ids.sort_unstable();
+        ids.dedup();
+        Ok(Found { items: ids.split_off(ids.len().saturating_sub(limit)), cut_short_before })
+    }
+
+    pub async fn count_targets(&self, action: JobAction, filter: &Filter) -> Result<i64> {
+        if filter.key.is_some() || filter.search.is_some() {
+            return Ok(self.targets(action, filter, None, true).await?.items.len() as i64);
+        }
+        let mut count = 0;
+        for filter in action.filters(filter)? {
+            count += self.patient().count(&filter).await?;
+        }
+        Ok(count)
+    }
+
+    /// In short transactions, so that nodes keep working. `progress` gets the number handled so far.
+    pub async fn apply(
+        &self,
+        action: JobAction,
+        targets: &Found<JobId>,
+        dry_run: bool,
+        progress: impl Fn(usize),
+    ) -> Result<ChangeReport> {
+        let mut all = Changed::default();
+        for (index, batch) in targets.items.chunks(BULK_BATCH).enumerate() {
+            let Changed { done, refused } = match action {
+                JobAction::Cancel => self.store.cancel(batch, dry_run).await?,
+                retry => self.store.retry(batch, retry == JobAction::RetryNow, dry_run).await?,
+            };
+            all.done.extend(done);
+            all.refused.extend(refused);
+            progress(index * BULK_BATCH + batch.len());
+        }
+        self.counted.forget();
+        let (count, is_cancel) = (all.done.len(), action == JobAction::Cancel);
+        Ok(ChangeReport {
+            count,
+            retried: (!is_cancel).then_some(count),
+            cancelled: is_cancel.then_some(count),
+            ids: all.done,
+            refused: all.refused,
+            dry_run,
+            cut_short_before: targets.cut_short_before,
+        })
+    }
+
+    pub async fn apply_to_one(&self, action: JobAction, id: JobId) -> Result<Job> {
+        match self.apply(action, &Found::all(vec![id]), false, |_| ()).await?.refused.pop() {
+            Some(refusal) => Err(OpsError::Refused(refusal.to_string())),
+            None => self.job(id).await,
+        }
+    }
+}

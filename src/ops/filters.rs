@@ -1,0 +1,66 @@
+//! Reads the filters as people type them.
+
+use super::error::{OpsError, Result};
+use super::operations::Ops;
+use crate::domain::ids::JobId;
+use crate::domain::job::filter::{Filter, KeyFilter, SearchText};
+use crate::domain::job::{job_type::check_name, template::MAX_KEY_BYTES};
+use crate::domain::time::{parse_duration, parse_time};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct FilterText<'a> {
+    pub job_type: Option<&'a str>,
+    pub state: Option<&'a str>,
+    /// A time, or a duration back from now.
+    pub since: Option<&'a str>,
+    pub key: Option<&'a str>,
+    pub search: Option<&'a str>,
+    pub before: Option<JobId>,
+}
+
+impl Ops {
+    pub async fn filter(&self, text: FilterText<'_>) -> Result<Filter> {
+        let FilterText { job_type, state, since, key, search, before } = text;
+        job_type.map(check_name).transpose().map_err(OpsError::Invalid)?;
+        // An unset variable in a script must not widen a retry or a cancel.
+        for (name, value) in [("key", key), ("search", search)] {
+            if value.is_some_and(|value| value.is_empty() || value.len() > MAX_KEY_BYTES) {
+                return Err(OpsError::Invalid(format!(
+                    "`{name}` must not be empty, nor past the limit of 1 KiB"
+                )));
+            }
+        }
+        let since = match since.map(|text| (parse_time(text, &self.config.timezone), parse_duration(text))) {
+            None => None,
+            Some((Ok(time), _)) => Some(time),
+            Some((_, Ok(ago))) => Some(self.now().await? - ago),
+            Some((Err(problem), _)) => {
+                return Err(OpsError::Invalid(format!("{problem}, or as a duration like 2h")));
+            }
+        };
+        let key = match key {
+            Some(key) => {
+                Some(KeyFilter { key: key.to_owned(), types: self.types_to_look_in(job_type).await? })
+            }
+            None => None,
+        };
+        Ok(Filter {
+            job_type: job_type.map(str::to_owned),
+            state: state.map(str::parse).transpose().map_err(OpsError::Invalid)?,
+            since,
+            before,
+            key,
+            search: search.map(SearchText::new),
+            awaits_retry: false,
+        })
+    }
+
+    async fn types_to_look_in(&self, named: Option<&str>) -> Result<Vec<String>> {
+        if let Some(name) = named {
+            return Ok(vec![name.to_owned()]);
+        }
+        let stored = self.store.known_types().await?.into_iter();
+        Ok(BTreeSet::from_iter(stored.chain(self.config.types.keys().cloned())).into_iter().collect())
+    }
+}

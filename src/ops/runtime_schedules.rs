@@ -1,0 +1,193 @@
+//! Makes, shows, pauses and deletes the schedules that applications keep at run time.
+
+use super::error::{OpsError, Result};
+use super::operations::Ops;
+use crate::domain::job::job_type::{JobType, check_name};
+use crate::domain::job::new_job::{EnqueueRequest, NewJob};
+use crate::domain::job::payload::Payload;
+use crate::domain::schedule::runtime::{RuntimeSchedule, ScheduleId, Timing};
+use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
+use crate::store::Saved;
+use serde::Serialize;
+use std::sync::Arc;
+use utoipa::ToSchema;
+
+const TICKS_SHOWN: usize = 3;
+
+/// A schedule as a caller writes it. Times with no offset are in the schedule's own zone.
+pub struct ScheduleRequest {
+    pub schedule: String,
+    pub timezone: Option<String>,
+    pub payload: Payload,
+    pub starts_at: Option<String>,
+    pub ends_at: Option<String>,
+}
+
+/// A schedule that was made at run time.
+#[derive(Serialize, ToSchema)]
+pub struct ScheduleReport {
+    #[serde(rename = "type")]
+    pub job_type: String,
+    pub key: String,
+    pub schedule: String,
+    pub timezone: String,
+    /// The schedule in words, or why this build cannot read it.
+    pub description: String,
+    #[schema(value_type = Value)]
+    pub payload: Payload,
+    pub starts_at: Option<Time>,
+    pub ends_at: Option<Time>,
+    pub paused: bool,
+    /// Up to three. While the schedule is paused, they will be recorded as skipped.
+    pub next_ticks: Vec<Time>,
+    /// Likely mistakes in the expression.
+    pub warnings: Vec<String>,
+}
+
+impl ScheduleReport {
+    fn new(
+        RuntimeSchedule { id, timing, payload, is_paused, handled_until }: RuntimeSchedule,
+        now: Time,
+    ) -> Self {
+        let (description, next_ticks, warnings) = match timing.timetable() {
+            Ok(timetable) => {
+                let ticks = timing.ticks(&timetable, now.max(handled_until)).take(TICKS_SHOWN).collect();
+                (timetable.describe(), ticks, timetable.warnings())
+            }
+            Err(problem) => (problem, Vec::new(), Vec::new()),
+        };
+        let Timing { expression: schedule, zone: timezone, starts_at, ends_at } = timing;
+        Self {
+            job_type: id.job_type,
+            key: id.key,
+            schedule,
+            timezone,
+            description,
+            payload,
+            starts_at,
+            ends_at,
+            paused: is_paused,
+            next_ticks,
+            warnings,
+        }
+    }
+}
+
+impl Ops {
+    pub async fn set_schedule(
+        &self,
+        job_type: &str,
+        key: &str,
+        request: ScheduleRequest,
+    ) -> Result<(ScheduleReport, Saved)> {
+        let (job_type, id) = (self.type_with_runtime_schedules(job_type)?, schedule_id(job_type, key)?);
+        let timing = timing(job_type, &request).map_err(OpsError::Invalid)?;
+        NewJob::new(job_type, EnqueueRequest::now(request.payload.clone()))
+            .map_err(|invalid| OpsError::Invalid(invalid.to_string()))?;
+        // When all instances of an application start, nearly every request is such a repeat, which needs no lock.
+        let same =
+            self.store.runtime_schedule(&id).await?.filter(|it| it.is_same_as(&timing, &request.payload));
+        let (schedule, saved) = match same {
+            Some(schedule) => (schedule, Saved::Unchanged),
+            None => {
+                self.refuse_if_older_node_has(&job_type.name, "schedules made at run time").await?;
+                self.store.set_runtime_schedule(job_type, &id, &timing, &request.payload).await?
+            }
+        };
+        Ok((ScheduleReport::new(schedule, self.now().await?), saved))
+    }
+
+    pub async fn schedule(&self, job_type: &str, key: &str) -> Result<ScheduleReport> {
+        let id = schedule_id(job_type, key)?;
+        let schedule = self.store.runtime_schedule(&id).await?.ok_or_else(|| no_such_schedule(&id))?;
+        Ok(ScheduleReport::new(schedule, self.now().await?))
+    }
+
+    /// It needs no type in the config, so that the schedules of a type that has gone can be cleared away.
+    pub async fn delete_schedule(&self, job_type: &str, key: &str) -> Result<ScheduleReport> {
+        let id = schedule_id(job_type, key)?;
+        let schedule = self.store.delete_runtime_schedule(&id).await?.ok_or_else(|| no_such_schedule(&id))?;
+        Ok(ScheduleReport { next_ticks: Vec::new(), ..ScheduleReport::new(schedule, Time::default()) })
+    }
+
+    pub async fn set_schedule_paused(
+        &self,
+        job_type: &str,
+        key: &str,
+        paused: bool,
+    ) -> Result<(ScheduleReport, Saved)> {
+        let (job_type, id) = (self.type_with_runtime_schedules(job_type)?, schedule_id(job_type, key)?);
+        let set = self.store.set_runtime_schedule_paused(job_type, &id, paused).await?;
+        let (schedule, saved) = set.ok_or_else(|| no_such_schedule(&id))?;
+        Ok((ScheduleReport::new(schedule, self.now().await?), saved))
+    }
+
+    /// `after` is the last key of the page before, or with no type its `TYPE/KEY`.
+    pub async fn schedules(
+        &self,
+        job_type: Option<&str>,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<Vec<ScheduleReport>> {
+        job_type.map(check_name).transpose().map_err(OpsError::Invalid)?;
+        let after = match (after, job_type) {
+            (None, _) => None,
+            (Some(key), Some(job_type)) => Some(schedule_id(job_type, key)?),
+            (Some(name), None) => {
+                let malformed = || OpsError::Invalid("with no type, `after` is written TYPE/KEY".to_owned());
+                let (job_type, key) = name.split_once('/').ok_or_else(malformed)?;
+                Some(schedule_id(job_type, key)?)
+            }
+        };
+        let (page, now) =
+            (self.store.runtime_schedules(job_type, after.as_ref(), limit).await?, self.now().await?);
+        Ok(page.into_iter().map(|schedule| ScheduleReport::new(schedule, now)).collect())
+    }
+
+    /// For a feature whose jobs such a node would mishandle.
+    pub(super) async fn refuse_if_older_node_has(&self, job_type: &str, feature: &str) -> Result<()> {
+        let (cluster, health) = (self.store.cluster().await?, self.store.node_health().await?);
+        let mut with_type = cluster.nodes.iter().filter(|node| node.types.contains_key(job_type));
+        let Some(older) = with_type.find(|node| health.get(&node.id).is_none_or(|it| !it.knows_format_6))
+        else {
+            return Ok(());
+        };
+        // A node that has left between the two reads has no health either.
+        if !self.store.cluster().await?.nodes.iter().any(|node| node.id == older.id) {
+            return Ok(());
+        }
+        Err(OpsError::Refused(format!(
+            "node {} has {job_type} too, but is of an older release that knows nothing of {feature}; upgrade or stop it first",
+            older.name
+        )))
+    }
+
+    fn type_with_runtime_schedules(&self, name: &str) -> Result<&Arc<JobType>> {
+        match self.config.types.get(name) {
+            None => Err(OpsError::NotFound(self.config.unknown_type(name))),
+            Some(job_type) if job_type.has_runtime_schedules() => Ok(job_type),
+            Some(_) => Err(OpsError::Invalid(format!(
+                "{name} takes no schedules; set `runtime_schedules = true` in its table"
+            ))),
+        }
+    }
+}
+
+fn timing(job_type: &JobType, request: &ScheduleRequest) -> Result<Timing, String> {
+    let zone = request.timezone.as_deref().or(job_type.runtime_zone.as_ref().map(zone_name)).unwrap_or("UTC");
+    let timing = Timing::new(&request.schedule, zone)?;
+    let zone = parse_zone(&timing.zone)?;
+    let time = |name: &str, text: &Option<String>| {
+        let parsed = text.as_deref().map(|text| parse_time(text, &zone)).transpose();
+        parsed.map_err(|problem| format!("{name}: {problem}"))
+    };
+    timing.between(time("starts_at", &request.starts_at)?, time("ends_at", &request.ends_at)?)
+}
+
+fn schedule_id(job_type: &str, key: &str) -> Result<ScheduleId> {
+    ScheduleId::new(job_type, key).map_err(OpsError::Invalid)
+}
+
+fn no_such_schedule(id: &ScheduleId) -> OpsError {
+    OpsError::NotFound(format!("there is no {id}"))
+}

@@ -1,0 +1,105 @@
+//! Finds the jobs that match a filter, apart from its search, by whichever index suits it.
+
+use crate::domain::gate::name::GateName;
+use crate::domain::ids::JobId;
+use crate::domain::job::filter::{Filter, KeyFilter};
+use crate::domain::job::state::{Stage, State};
+use crate::store::db::session::{MOST_LISTED, Session};
+use crate::store::db::{dialect::unindexed, error::Result, values::gate_bytes};
+use crate::store::jobs::{keys::absorbers_of, rows::IdRow};
+use entity::jobs::{Column, Entity as Jobs, Index};
+use migration::FORMAT_WITH_TENANTS;
+use sea_orm::sea_query::{Expr, ExprTrait, Func};
+use sea_orm::{ActiveEnum, ColumnTrait, Condition, QueryFilter, QueryOrder, QuerySelect};
+use std::cmp::Reverse;
+
+/// With no more matches than this, the index of stages finds them faster than a walk down the ids.
+const FEW: usize = 5000;
+
+/// Newest first. If few jobs have the type and state, the index of stages lists them all. If many do, a walk
+/// down from the newest id soon finds enough.
+pub async fn matching_ids(db: &Session, filter: &Filter, limit: usize) -> Result<Vec<JobId>> {
+    if let Some(key) = &filter.key {
+        return ids_with_key(db, filter, key, limit).await;
+    }
+    let by_id = db.select_via_primary_key(Jobs).filter(conditions(db, filter, unindexed(Column::Stage)));
+    if filter.job_type.is_some() || filter.state.is_some() {
+        let type_and_state = Filter { since: None, before: None, awaits_retry: false, ..filter.clone() };
+        let by_stage = db.select_via(Jobs, Index::ByStage).filter(conditions(
+            db,
+            &type_and_state,
+            Column::Stage.into_expr(),
+        ));
+        let mut ids: Vec<JobId> = db.column(by_stage.limit(FEW as u64 + 1), Column::Id).await?;
+        if ids.len() <= FEW {
+            ids.retain(|id| filter.before.is_none_or(|before| *id < before));
+            if filter.since.is_some() || filter.awaits_retry {
+                ids = db
+                    .rows_among::<IdRow, _>(by_id, Column::Id, ids)
+                    .await?
+                    .iter()
+                    .map(|row| row.id)
+                    .collect();
+            }
+            ids.sort_unstable_by_key(|id| Reverse(*id));
+            ids.truncate(limit);
+            return Ok(ids);
+        }
+    }
+    db.column(by_id.order_by_desc(Column::Id).limit(limit as u64), Column::Id).await
+}
+
+async fn ids_with_key(
+    db: &Session,
+    filter: &Filter,
+    KeyFilter { key, types }: &KeyFilter,
+    limit: usize,
+) -> Result<Vec<JobId>> {
+    db.require_format(FORMAT_WITH_TENANTS)?;
+    let with_type: Vec<Vec<u8>> = types.iter().map(|name| format!("{name}/{key}").into_bytes()).collect();
+    // The other conditions and the order must not draw the planner away from the key's index.
+    let others = conditions(db, &Filter { before: None, ..filter.clone() }, unindexed(Column::Stage))
+        .add_option(filter.before.map(|before| unindexed(Column::Id).lt(before)));
+    let absorbers = absorbers_of(db, with_type.iter().cloned()).await?.into_iter().map(|(_, id)| id);
+    let by_id = db.select_via_primary_key(Jobs).filter(others.clone());
+    let mut ids: Vec<JobId> =
+        db.rows_among::<IdRow, _>(by_id, Column::Id, absorbers).await?.iter().map(|row| row.id).collect();
+    for (index, column, values) in [
+        (Index::ByUniqueKey, Column::UniqueKey, &with_type),
+        (Index::ByIdempotency, Column::IdempotencySlot, &with_type),
+        (Index::ByLockKey, Column::LockKey, &vec![gate_bytes(&GateName::Lock(key.clone()))]),
+        (Index::ByScheduleKey, Column::ScheduleKey, &vec![key.clone().into_bytes()]),
+    ] {
+        for values in values.chunks(MOST_LISTED) {
+            let newest = db
+                .select_via(Jobs, index)
+                .filter(db.is_among(column, values.iter().cloned()))
+                .filter(others.clone())
+                .order_by_desc(unindexed(Column::Id));
+            ids.extend(db.column::<JobId, _>(newest.limit(limit as u64), Column::Id).await?);
+        }
+    }
+    ids.sort_unstable_by_key(|id| Reverse(*id));
+    ids.dedup();
+    ids.truncate(limit);
+    Ok(ids)
+}
+
+/// `stage` is that column, or a form of it that no index serves. The stages are always listed, since an index
+/// that begins with the stage can then be used to find a type.
+pub fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
+    let is_wanted = |stage: Stage| {
+        filter.state.is_none_or(|state| State::of(stage) == state)
+            && (stage == Stage::Delayed || !filter.awaits_retry)
+    };
+    let known = Stage::known().filter(|stage| is_wanted(*stage)).map(|stage| stage.to_value());
+    let codes = known.chain(Stage::SPARE_CODES.filter(|_| is_wanted(Stage::Unknown)));
+    // A row that is not admitted yet has no `created_at`.
+    let created_at = Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
+    Condition::all()
+        .add(db.dialect.is_among(stage, codes))
+        .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
+        .add_option(filter.since.map(|since| created_at.gte(since)))
+        .add_option(filter.awaits_retry.then(|| Column::Attempts.gt(0i64)))
+        .add_option(filter.before.map(|before| Column::Id.lt(before)))
+}
