@@ -3,17 +3,17 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { createDatabase } from "./databases.js";
 import { request } from "./http.js";
-import { Service, output } from "./processes.js";
+import { Service, output, outputs } from "./processes.js";
 import { now } from "./time.js";
 
 /** @import { Bench } from "./bench.js" */
 /** @import { Database, DatabaseKind } from "./databases.js" */
 /** @import { Queue, Workload } from "./drain.js" */
 /** @import { Scope } from "./scope.js" */
-/** @typedef {Record<string, Record<string, string | number | string[]>>} Config TOML tables by their headers. */
+/** @typedef {Record<string, Record<string, string | number | boolean | string[]>>} Config TOML tables by their headers. */
 
 /** Values of the `stage` column. Unlike `status` it is indexed, so asking is cheap. */
-export const STAGES = { delayed: "1", dueOrRunning: "0, 2, 3, 4, 5", succeeded: "6" };
+export const STAGES = { behind: "-1", delayed: "1", dueOrRunning: "0, 2, 3, 4, 5", succeeded: "6" };
 
 export const LISTENING = { http: { listen: "127.0.0.1:0" } };
 
@@ -54,6 +54,14 @@ export class CronceNode extends Service {
     return request(`http://${this.#address}/v1/jobs`, jobs);
   }
 
+  /**
+   * @param {string} key
+   * @param {object} schedule Of the type `job`.
+   */
+  putSchedule(key, schedule) {
+    return request(`http://${this.#address}/v1/schedules/job/${key}`, schedule, "PUT");
+  }
+
   /** A warning may explain a bad figure. */
   warnings() {
     return this.lines.filter((line) => !/"level":"info"/i.test(line));
@@ -64,6 +72,8 @@ export class CronceNode extends Service {
 export class Cronce {
   #bench;
   #folder;
+  /** @type {(id: number) => object} The payload of each job that `enqueue` makes. */
+  payload = (id) => ({ id });
 
   /**
    * @param {Bench} bench
@@ -112,6 +122,11 @@ export class Cronce {
     return output(this.#bench.binary, this.#withConfig(args));
   }
 
+  /** @param {string[]} args */
+  runWithNotes(...args) {
+    return outputs(this.#bench.binary, this.#withConfig(args));
+  }
+
   /**
    * @param {Scope} scope
    * @param {string} key
@@ -128,7 +143,7 @@ export class Cronce {
    */
   async enqueue(type, count, ...flags) {
     const file = join(this.#folder, "payloads.jsonl");
-    writeFileSync(file, Array.from({ length: count }, (_, id) => `{"id":${id}}\n`).join(""));
+    writeFileSync(file, Array.from({ length: count }, (_, id) => `${JSON.stringify(this.payload(id))}\n`).join(""));
     await this.run("enqueue", type, "--lines", file, ...flags);
   }
 

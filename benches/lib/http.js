@@ -3,13 +3,13 @@ import http from "node:http";
 const agent = new http.Agent({ keepAlive: true });
 
 /**
- * POSTs `json`, or GETs without it, on a kept-alive connection. `fetch` would cost several times the CPU.
+ * Sends `json`, or GETs without it, on a kept-alive connection. `fetch` would cost several times the CPU.
  * @param {string} url
  * @param {unknown} [json]
  * @returns {Promise<string>} The body of a 2xx response.
  */
-export function request(url, json) {
-  const post = json === undefined ? {} : { method: "POST", headers: { "content-type": "application/json" } };
+export function request(url, json, method = "POST") {
+  const post = json === undefined ? {} : { method, headers: { "content-type": "application/json" } };
   return new Promise((resolve, reject) => {
     const sent = http.request(url, { agent, ...post }, (response) => {
       const status = response.statusCode ?? 0;

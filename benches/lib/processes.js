@@ -13,22 +13,24 @@ const STOP_GRACE_MS = 20_000;
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(CRONCE_|RUST_LOG$)/.test(name)));
 
 /**
- * Runs a program to its end and returns its stdout.
+ * Runs a program to its end and returns its stdout and stderr.
  * @param {string} program
  * @param {string[]} args
  * @param {string} [input]
  */
-export async function output(program, args, input) {
+export function outputs(program, args, input) {
   const running = promisify(execFile)(program, args, { env });
   // A program that ends without reading its input is judged by its exit code.
   running.child.stdin?.on("error", () => {}).end(input);
-  const { stdout } = await running.catch((error) => {
+  return running.catch((error) => {
     // The message has only stderr, and Artisan reports its errors on stdout.
     error.message += error.stdout ?? "";
     throw error;
   });
-  return stdout.trim();
 }
+
+/** @param {Parameters<typeof outputs>} run */
+export const output = async (...run) => (await outputs(...run)).stdout.trim();
 
 /** A program that runs in the background. */
 export class Service {

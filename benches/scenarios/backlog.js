@@ -12,7 +12,7 @@ import { RATE, cronceDrains, describeDrain } from "./sides.js";
 /**
  * @typedef {object} Obstacle
  * @property {string} name
- * @property {Record<string, string>} keys Of the blocked job type.
+ * @property {Record<string, string | boolean>} keys Of the blocked job type.
  * @property {(cronce: Cronce, scope: Scope) => Promise<unknown>} raise
  */
 
@@ -21,6 +21,16 @@ const BASELINE = "cronce, no backlog";
 /** @type {Obstacle[]} */
 const OBSTACLES = [
   { name: "cronce, held lock key", keys: { lock_key: "key" }, raise: (cronce, scope) => cronce.holdLock(scope, "key") },
+  {
+    name: "cronce, held ordered key",
+    keys: { lock_key: "key", ordered: true },
+    raise: (cronce, scope) => cronce.holdLock(scope, "key"),
+  },
+  {
+    name: "cronce, fair keys at a spent limit",
+    keys: { fair_key: "{id}", rate_limit: "1/1h" },
+    raise: (cronce) => cronce.enqueue("blocked", 1).then(() => cronce.run("tick")),
+  },
   { name: "cronce, paused type", keys: {}, raise: (cronce) => cronce.run("pause", "blocked") },
   {
     name: "cronce, spent rate limit",
@@ -52,7 +62,8 @@ function behind(bench, fixtures, { name, keys, raise }, jobs) {
     async measure() {
       const cronce = await prepared();
       const figures = await drain(bench, cronce, { jobs });
-      expectCount("waiting jobs", await cronce.count(`${STAGES.delayed}, ${STAGES.dueOrRunning}`, "blocked"), waiting);
+      const open = [STAGES.behind, STAGES.delayed, STAGES.dueOrRunning].join();
+      expectCount("waiting jobs", await cronce.count(open, "blocked"), waiting);
       return figures;
     },
   };
@@ -61,7 +72,7 @@ function behind(bench, fixtures, { name, keys, raise }, jobs) {
 /** @type {Scenario} */
 export const backlog = {
   name: "backlog",
-  title: "url jobs while others wait behind a lock key, a pause or a rate limit",
+  title: "url jobs while others wait behind a key, a pause or a rate limit",
   metrics: RATE,
   ratios: OBSTACLES.map(({ name }) => ({ metric: "rate", of: name, against: [BASELINE], target: 0.8, goal: 0.95 })),
   sides(bench, fixtures) {

@@ -14,7 +14,7 @@ import { PEERS, describePeer, installPeer } from "../peers/peer.js";
 /** @import { PeerName, Setup } from "../peers/peer.js" */
 
 // Longer than cronce keeps an unused guardian, whose CPU time would vanish from the sum as it ends.
-const SETTLE_MS = 5000;
+export const SETTLE_MS = 5000;
 const WATCH_MS = 10_000;
 
 /**
@@ -34,7 +34,7 @@ async function startIdleWorker(scope, queue) {
 }
 
 /** @param {Service} worker */
-async function watch(worker) {
+export async function watch(worker) {
   const [before, started] = [usage(worker.pid), now()];
   await sleep(WATCH_MS);
   worker.assertRunning();

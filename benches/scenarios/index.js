@@ -2,10 +2,12 @@ import { backlog } from "./backlog.js";
 import { locks, nodes } from "./coordination.js";
 import { databases } from "./databases.js";
 import { enqueue } from "./enqueue.js";
-import { history, memory } from "./growth.js";
+import { history, lookups, memory } from "./growth.js";
 import { idle } from "./idle.js";
 import { laravel } from "./laravel.js";
 import { latency } from "./latency.js";
+import { tenantSchedules } from "./runtime-schedules.js";
+import { fairness, keys } from "./tenants.js";
 import { command, untuned, url } from "./throughput.js";
 import { lateness, schedules } from "./ticks.js";
 import { workers } from "./workers.js";
@@ -23,9 +25,13 @@ export const SCENARIOS = [
   lateness,
   enqueue,
   locks,
+  keys,
+  fairness,
   nodes,
   databases,
   backlog,
+  tenantSchedules,
   history,
+  lookups,
   memory,
 ];
