@@ -1,9 +1,9 @@
 //! Lets enqueues that arrive together share one commit, which costs much the same for many as for one.
 
-use crate::domain::job::{job_type::JobType, new_job::NewJob};
+use crate::domain::job::new_job::NewJob;
 use crate::store::{Enqueued, OpsStore, Result, StoreError};
 use std::cell::{Cell, RefCell};
-use std::{collections::BTreeMap, collections::VecDeque, rc::Rc, sync::Arc};
+use std::{collections::VecDeque, rc::Rc, sync::Arc};
 use tokio::sync::oneshot;
 
 /// The most jobs in a shared commit. A larger request has a commit to itself.
@@ -33,7 +33,7 @@ impl Batches {
             && !replies.is_empty()
         {
             // A send fails only if its caller has hung up.
-            match enqueue_together(&store, &jobs).await {
+            match store.impatient().enqueue(|| jobs.iter().cloned(), |_| ()).await {
                 Ok(enqueued) => {
                     let mut enqueued = enqueued.into_iter();
                     for (count, reply) in replies {
@@ -73,15 +73,4 @@ impl Batches {
         }
         (all, replies)
     }
-}
-
-async fn enqueue_together(store: &OpsStore, jobs: &[NewJob]) -> Result<Vec<Enqueued>> {
-    store.admit_earlier_rows(&types_that_mind_order(jobs.iter())).await?;
-    store.impatient().enqueue(|| jobs.iter().cloned(), |_| ()).await
-}
-
-/// The types among `jobs` whose new jobs must not overtake rows that were inserted before them.
-pub fn types_that_mind_order<'a>(jobs: impl Iterator<Item = &'a NewJob>) -> Vec<Arc<JobType>> {
-    let types = jobs.map(|job| &job.job_type).filter(|job_type| job_type.minds_arrival_order());
-    BTreeMap::from_iter(types.map(|job_type| (&job_type.name, job_type))).into_values().cloned().collect()
 }

@@ -5,7 +5,7 @@ use super::operations::Ops;
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
 use crate::domain::job::{record::Job, refusal::Refusal, state::State};
-use crate::store::Changed;
+use crate::store::{Changed, StoreError};
 use serde::Serialize;
 use std::time::Duration;
 use utoipa::ToSchema;
@@ -87,7 +87,11 @@ impl Ops {
         // An inserted row has no keys until it is admitted, and a cancel by key must not miss it.
         if let Some(key) = filter.key.as_ref().filter(|_| action == JobAction::Cancel && !dry_run) {
             let types = key.types.iter().filter_map(|name| self.config.types.get(name).cloned());
-            self.store.admit_earlier_rows(&Vec::from_iter(types)).await?;
+            match self.store.admit_earlier_rows(&Vec::from_iter(types), |_| true).await {
+                // A row that is stuck is no reason to leave the other jobs running.
+                Err(StoreError::EarlierRowWaits(_)) => {}
+                admitted => admitted?,
+            }
         }
         let (mut ids, mut cut_short_before, limit) = (Vec::new(), None, limit.unwrap_or(u32::MAX as usize));
         for filter in action.filters(filter)? {

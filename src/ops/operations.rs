@@ -1,6 +1,6 @@
 //! Enqueues and lists jobs.
 
-use super::batches::{Batches, types_that_mind_order};
+use super::batches::Batches;
 use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
 use super::survey::{Counted, OwnNode};
@@ -8,11 +8,12 @@ use super::waiting::Waiting;
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
+use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::record::Job;
-use crate::domain::time::Time;
+use crate::domain::{queue::line::Line, time::Time};
 use crate::store::{Bucket, Enqueued, OpsStore, Payloads, RecentResult};
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{collections::HashSet, rc::Rc, sync::Arc, time::Duration};
 
 pub const PLOT_BARS: u32 = 48;
 
@@ -86,13 +87,29 @@ impl Ops {
         jobs: impl Fn() -> I,
         progress: impl Fn(usize),
     ) -> Result<Vec<Enqueued>> {
-        self.store.admit_earlier_rows(&types_that_mind_order(jobs().next().iter())).await?;
+        let must_follow = |lines: &HashSet<Line>| jobs().any(|job| job.lines().any(|it| lines.contains(&it)));
+        self.store.admit_earlier_rows(&self.types_sharing_lines(jobs().next().iter()), must_follow).await?;
         Ok(self.store.enqueue(jobs, progress).await?)
     }
 
     /// All or nothing, in a commit that may be shared with other callers.
     pub async fn enqueue_in_batch(&self, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
+        let must_follow =
+            |lines: &HashSet<Line>| jobs.iter().flat_map(NewJob::lines).any(|it| lines.contains(&it));
+        self.store.admit_earlier_rows(&self.types_sharing_lines(jobs.iter()), must_follow).await?;
         Ok(self.batches.enqueue(&self.store, jobs).await?)
+    }
+
+    /// The types whose jobs may stand in a line with one of `jobs`. A lock key's line spans all ordered types.
+    fn types_sharing_lines<'a>(&self, jobs: impl Iterator<Item = &'a NewJob>) -> Vec<Arc<JobType>> {
+        let with_lines = jobs.map(|job| &job.job_type).filter(|job_type| job_type.minds_arrival_order());
+        let mut types: JobTypes =
+            with_lines.map(|job_type| (job_type.name.clone(), job_type.clone())).collect();
+        if types.values().any(|job_type| job_type.is_ordered) {
+            let ordered = self.config.types.values().filter(|job_type| job_type.is_ordered);
+            types.extend(ordered.map(|job_type| (job_type.name.clone(), job_type.clone())));
+        }
+        types.into_values().collect()
     }
 
     pub async fn list(&self, filter: &Filter, limit: usize, payloads: Payloads) -> Result<Found<Job>> {

@@ -44,6 +44,11 @@ pub enum StoreError {
     RowHeld,
     #[error("job {0} cannot be changed now: its row is locked, or the database refuses")]
     NotRecovered(JobId),
+    #[error(
+        "nothing was enqueued: job {0} was inserted earlier and must go first, but cannot be admitted now; \
+         its row is locked, or the database refuses"
+    )]
+    EarlierRowWaits(JobId),
     /// The SQLite file cannot be used, for the reason that the text gives.
     #[error("{0}")]
     File(String),

@@ -8,22 +8,17 @@ use super::keys::{Duplicate, KeyCheck, Original, gate_key_columns, key_columns, 
 use super::lines::take_last_steps;
 use super::queue::{Move, head_to_admit, move_jobs};
 use super::replace::replace_jobs;
-use super::rows::{JobRow, in_order, lock_or_skip_jobs, not_set_aside_in};
+use super::rows::{JobRow, lock_or_skip_jobs};
+use crate::domain::ids::JobId;
 use crate::domain::job::new_job::NewJob;
 use crate::domain::job::{end::JobEnd, job_type::JobType, state::Stage};
 use crate::domain::queue::line::{HeldUp, Lines, add_lines};
 use crate::domain::queue::placement::{LastSteps, Placement, place_new_jobs};
-use crate::domain::{ids::JobId, uptime::Uptime};
-use crate::store::db::{database::Database, error::Result, session::Session, transaction::Tx};
-use crate::store::parts::{DispatcherStore, OpsStore};
-use entity::jobs::{self, Column};
-use migration::FORMAT_WITH_TENANTS;
-use sea_orm::{ActiveValue::Set, QueryFilter, QuerySelect};
-use std::{sync::Arc, time::Duration};
-
-/// A producer or an operator waits no longer than this for earlier rows to be admitted.
-const PATIENCE_WITH_EARLIER_ROWS: Duration = Duration::from_millis(500);
-const WAIT_FOR_OTHER_NODE: Duration = Duration::from_millis(5);
+use crate::store::db::{database::Database, error::Result, transaction::Tx};
+use crate::store::parts::DispatcherStore;
+use entity::jobs;
+use sea_orm::ActiveValue::Set;
+use std::sync::Arc;
 
 impl DispatcherStore {
     /// Admits a batch of the oldest inserted rows of these types, and returns how many.
@@ -32,43 +27,12 @@ impl DispatcherStore {
     }
 }
 
-impl OpsStore {
-    /// Admits the rows of these types that no node has seen yet. Otherwise what the caller does next could overtake
-    /// them, and an older edit would replace a newer one.
-    pub async fn admit_earlier_rows(&self, types: &[Arc<JobType>]) -> Result<()> {
-        let give_up = Uptime::now() + PATIENCE_WITH_EARLIER_ROWS;
-        while !types.is_empty() && !give_up.has_passed() {
-            let waiting = self.db.read(async |db| with_inserted_rows(db, types).await).await?;
-            if waiting.is_empty() {
-                break;
-            }
-            match admit(&self.db, &waiting).await {
-                Ok(0) => tokio::time::sleep(WAIT_FOR_OTHER_NODE).await,
-                Err(error) if !error.concerns_rows() => return Err(error),
-                // A row that cannot be admitted is for the nodes to report.
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-}
-
-async fn with_inserted_rows(db: &Session, types: &[Arc<JobType>]) -> Result<Vec<Arc<JobType>>> {
-    let mut waiting = Vec::new();
-    for job_type in types.iter().filter(|_| db.has_format(FORMAT_WITH_TENANTS)) {
-        let oldest = in_order(db, Stage::New, &job_type.name).filter(not_set_aside_in(db, &job_type.name));
-        if !db.column::<JobId, _>(oldest.limit(1), Column::Id).await?.is_empty() {
-            waiting.push(job_type.clone());
-        }
-    }
-    Ok(waiting)
-}
-
-async fn admit(db: &Database, types: &[Arc<JobType>]) -> Result<usize> {
+pub async fn admit(db: &Database, types: &[Arc<JobType>]) -> Result<usize> {
     db.write_setting_aside(async |tx| {
         let (mut ids, may_be_more) = oldest_inserted(tx, types).await?;
         let rows = lock_or_skip_jobs(tx, ids.iter().copied()).await?;
-        // A row that another node is admitting is read only to learn which later rows must not overtake it.
+        // A row that is set aside, or that another node is admitting, is read only to learn which later rows
+        // must not overtake it.
         if rows.is_empty() || !types.iter().any(|job_type| job_type.minds_arrival_order()) {
             ids = rows.iter().map(|row| row.id).collect();
         }

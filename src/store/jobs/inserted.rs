@@ -6,7 +6,7 @@ use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, MAX_LABEL_BYTES, N
 use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
 use crate::domain::job::{state::Stage, template::MAX_KEY_BYTES};
 use crate::domain::{ids::JobId, time::Time};
-use crate::store::db::{error::Result, transaction::Tx, values::Number};
+use crate::store::db::{error::Result, session::Session, values::Number};
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
@@ -41,12 +41,16 @@ struct Inserted {
 
 /// Returns the ids of one batch, and whether more may remain. It locks nothing, because on MySQL that would
 /// wait for an application's open transaction.
-pub async fn oldest_inserted(tx: &Tx, types: &[Arc<JobType>]) -> Result<(Vec<JobId>, bool)> {
+pub async fn oldest_inserted(db: &Session, types: &[Arc<JobType>]) -> Result<(Vec<JobId>, bool)> {
     let mut found: Vec<InsertedSize> = Vec::new();
-    for JobType { name, .. } in types.iter().map(AsRef::as_ref) {
-        let oldest = in_order(tx, Stage::New, name).filter(not_set_aside_in(tx, name)).limit(BATCH as u64);
+    for job_type in types {
+        // Where order matters, a row that is set aside must be seen, since later ones may have to wait for it.
+        let not_set_aside = (!job_type.minds_arrival_order()).then(|| not_set_aside_in(db, &job_type.name));
+        let oldest = in_order(db, Stage::New, &job_type.name)
+            .apply_if(not_set_aside, QueryFilter::filter)
+            .limit(BATCH as u64);
         found.extend(
-            tx.fetch(oldest.column(Column::Id).column_as(payload_size(tx.dialect), "size").as_query())
+            db.fetch(oldest.column(Column::Id).column_as(payload_size(db.dialect), "size").as_query())
                 .await?,
         );
     }
@@ -67,19 +71,19 @@ pub async fn oldest_inserted(tx: &Tx, types: &[Arc<JobType>]) -> Result<(Vec<Job
 
 /// The jobs that the rows ask for, in the order of their ids.
 pub async fn read_inserted(
-    tx: &Tx,
+    db: &Session,
     ids: &[JobId],
     types: &[Arc<JobType>],
 ) -> Result<Vec<(JobId, Result<NewJob, InvalidJob>)>> {
     if ids.is_empty() {
         return Ok(Vec::new());
     }
-    let query = tx
+    let query = db
         .select_via_primary_key(Jobs)
-        .filter(tx.is_among(Column::Id, ids.iter().copied()))
+        .filter(db.is_among(Column::Id, ids.iter().copied()))
         .order_by_asc(Column::Id)
         .columns([Column::Id, Column::JobType, Column::RunAt, Column::Priority])
-        .column_as(cut_to(tx.dialect.to_bytes(Column::Payload), MOST_PAYLOAD_READ), "payload")
+        .column_as(cut_to(db.dialect.to_bytes(Column::Payload), MOST_PAYLOAD_READ), "payload")
         // SQLite cuts an empty blob to null, so null alone would not tell that from no payload.
         .column_as(Column::Payload.is_not_null(), "has_payload")
         .column_as(cut_to(Column::IdempotencyKey.into_expr(), MAX_KEY_BYTES + 1), "idempotency_key")
@@ -88,7 +92,7 @@ pub async fn read_inserted(
         let job_type = types.iter().find(|it| it.name == *row.job_type)?;
         Some((row.id, new_job(job_type, row)))
     };
-    Ok(tx.fetch(query.as_query()).await?.into_iter().filter_map(with_job).collect())
+    Ok(db.fetch(query.as_query()).await?.into_iter().filter_map(with_job).collect())
 }
 
 fn new_job(job_type: &Arc<JobType>, inserted: Inserted) -> Result<NewJob, InvalidJob> {

@@ -14,6 +14,7 @@ pub mod admit;
 pub mod claim;
 pub mod complete;
 pub mod control;
+pub mod earlier_rows;
 pub mod end;
 pub mod enqueue;
 pub mod hooks;

@@ -2,7 +2,7 @@
 
 use super::lines::take_last_steps;
 use super::queue::{Move, move_jobs};
-use super::rows::{JobRow, RankRow, from_head, lock_or_skip_jobs, not_set_aside_in, read_jobs};
+use super::rows::{JobRow, RankRow, from_head, in_order, lock_or_skip_jobs, not_set_aside_in, read_jobs};
 use crate::domain::job::{job_type::OnLocked, state::Stage};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::queue::{line::HeldUp, placement::place_batch};
@@ -17,7 +17,11 @@ impl DispatcherStore {
     pub async fn promote(&self, TypedHead { head, job_type }: &TypedHead) -> Result<Option<Head>> {
         self.db
             .write_setting_aside(async |tx| {
-                let delayed = from_head(tx, head).filter(not_set_aside_in(tx, &head.job_type));
+                // An ordered job must be seen even if it is set aside or was passed over, since later ones wait for it.
+                let delayed = match job_type.is_ordered {
+                    true => in_order(tx, Stage::Delayed, &head.job_type),
+                    false => from_head(tx, head).filter(not_set_aside_in(tx, &head.job_type)),
+                };
                 let first: Vec<RankRow> = tx.rows(delayed.limit(BATCH as u64 + 1)).await?;
                 let due = first.iter().take(BATCH).take_while(|job| job.place <= tx.now.0).count();
                 let mut rows = lock_or_skip_jobs(tx, first[..due].iter().map(|job| job.id)).await?;
@@ -33,7 +37,11 @@ impl DispatcherStore {
                 move_jobs(tx, rows.iter().zip(placed.placements).map(|(row, to)| Move::new(row.id, to)))
                     .await?;
                 take_last_steps(tx, placed.last_steps).await?;
-                Ok(first.get(due).map(|next| Head { rank: next.rank(), ..head.clone() }))
+                let would_spin = job_type.is_ordered && due == BATCH && rows.is_empty();
+                Ok(first
+                    .get(due)
+                    .filter(|_| !would_spin)
+                    .map(|next| Head { rank: next.rank(), ..head.clone() }))
             })
             .await
     }

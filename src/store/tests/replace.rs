@@ -1,6 +1,7 @@
 //! `on_duplicate = "replace"`, `delay`, `max_delay` and `expire_after`.
 
 use super::fixture::*;
+use crate::domain::queue::line::Line;
 
 on_every_database!(
     a_job_that_has_not_started_takes_the_payload_time_and_priority,
@@ -11,6 +12,7 @@ on_every_database!(
     inserted_rows_replace_in_order_and_a_later_request_wins,
     racing_edits_and_claims_never_lose_the_last_edit,
     a_job_that_does_not_start_in_time_expires,
+    a_row_that_the_database_refuses_holds_up_only_its_own_key,
 );
 on_every_server!(a_row_that_another_node_is_admitting_is_not_overtaken);
 
@@ -116,7 +118,7 @@ async fn inserted_rows_replace_in_order_and_a_later_request_wins(database: TestD
     assert!(it.claim(9).await.is_empty());
 
     insert(3).await;
-    it.ops.admit_earlier_rows(&[it.types["a"].clone()]).await.unwrap();
+    it.ops.admit_earlier_rows(&[it.types["a"].clone()], |_| true).await.unwrap();
     it.enqueue("a", &edit(4)).await;
     it.keep_up().await;
     assert_eq!(it.claim_one().await.payload, edit(4));
@@ -187,4 +189,24 @@ async fn a_row_that_another_node_is_admitting_is_not_overtaken(database: TestDat
     other_node.commit().await.unwrap();
     it.keep_up().await;
     assert_eq!(it.claim_one().await.payload, edit(2));
+}
+
+async fn a_row_that_the_database_refuses_holds_up_only_its_own_key(database: TestDatabase) {
+    let it = Fixture::new(database, REPLACE).await;
+    it.sql(format!(
+        r#"INSERT INTO @jobs (type, payload) VALUES ('a', '{}'), ('a', '{}'), ('a', '{{"k":2}}')"#,
+        edit(1),
+        edit(2)
+    ))
+    .await;
+    it.refuse("UPDATE", "NEW.id = 1").await;
+    it.keep_up().await;
+    it.keep_up().await;
+    assert_eq!(ids(&it.claim(9).await), [JobId(3)]);
+    let request_for = async |key: &str| {
+        let line = Line::Unique(format!("a/{key}"));
+        it.ops.admit_earlier_rows(&[it.types["a"].clone()], |lines| lines.contains(&line)).await
+    };
+    request_for("2").await.unwrap();
+    assert!(request_for("1").await.unwrap_err().to_string().contains("job 1 was inserted earlier"));
 }

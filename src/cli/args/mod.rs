@@ -1,8 +1,13 @@
 //! The command line, and its help.
 
+mod jobs;
+mod schedules;
+
+pub use jobs::{ChangeArgs, JobsCommand};
+pub use schedules::{ScheduleArgs, SchedulesCommand, SetScheduleArgs};
+
 use crate::config::{NodeSettings, parse_listen};
 use crate::domain::{gate::lease::Lease, time::parse_duration};
-use crate::{domain::ids::JobId, ops::FilterText};
 use clap::{Args, Parser, Subcommand};
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -183,164 +188,6 @@ pub struct EnqueueArgs {
     pub wait: bool,
     #[command(flatten)]
     pub format: Format,
-}
-
-#[derive(Subcommand)]
-pub enum JobsCommand {
-    /// List jobs, newest first; 50 unless --limit says otherwise
-    List {
-        #[command(flatten)]
-        filter: FilterArgs,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// Show a job with its attempts
-    Show {
-        id: i64,
-        /// First wait up to this long for the job to end, e.g. 30s
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-        wait: Option<Duration>,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// Print what a job's attempts printed
-    Logs {
-        id: i64,
-        /// Keep printing until the job has ended
-        #[arg(long, short)]
-        follow: bool,
-        #[command(flatten)]
-        format: Format,
-    },
-    /// Give ended jobs `max_attempts` more starts; filters mean failed jobs unless --state is given
-    Retry {
-        #[command(flatten)]
-        change: ChangeArgs,
-        /// Also start the jobs that await their next attempt
-        #[arg(long)]
-        now: bool,
-    },
-    /// End pending jobs, and stop running ones on whichever node has them
-    Cancel(ChangeArgs),
-}
-
-#[derive(Args)]
-#[group(id = "filters")]
-pub struct FilterArgs {
-    /// Only jobs of this type
-    #[arg(long = "type", value_name = "TYPE")]
-    pub job_type: Option<String>,
-    /// pending, running, succeeded, failed, cancelled or skipped
-    #[arg(long)]
-    pub state: Option<String>,
-    /// Only jobs created since this time, or within this duration, e.g. 2026-01-31 or 2h
-    #[arg(long, value_name = "TIME")]
-    pub since: Option<String>,
-    /// Only jobs with this unique, lock, idempotency or schedule key, e.g. order:1001
-    #[arg(long, allow_negative_numbers = true)]
-    pub key: Option<String>,
-    /// Only jobs with this text in their label, payload or last error, in any letter case
-    #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
-    pub search: Option<String>,
-    /// Only jobs with a lower id than this
-    #[arg(long, value_name = "ID")]
-    pub before: Option<i64>,
-    /// At most this many, the newest
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
-    pub limit: Option<u32>,
-}
-
-impl FilterArgs {
-    pub fn text(&self) -> FilterText<'_> {
-        FilterText {
-            job_type: self.job_type.as_deref(),
-            state: self.state.as_deref(),
-            since: self.since.as_deref(),
-            key: self.key.as_deref(),
-            search: self.search.as_deref(),
-            before: self.before.map(JobId),
-        }
-    }
-}
-
-#[derive(Args)]
-pub struct ChangeArgs {
-    /// The jobs; or choose them with the filters
-    #[arg(value_name = "ID", conflicts_with = "filters")]
-    pub ids: Vec<i64>,
-    #[command(flatten)]
-    pub filter: FilterArgs,
-    /// Say what would change, and change nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-impl ChangeArgs {
-    pub fn chooses_nothing(&self) -> bool {
-        self.ids.is_empty() && self.filter.text() == FilterText::default() && self.filter.limit.is_none()
-    }
-}
-
-#[derive(Subcommand)]
-pub enum SchedulesCommand {
-    /// Make or change a schedule; repeating it changes nothing
-    Set(SetScheduleArgs),
-    /// Show a schedule with its next ticks
-    Show(ScheduleArgs),
-    /// Stop a schedule's ticks, and leave its jobs
-    Delete(ScheduleArgs),
-    /// Record a schedule's ticks as skipped, until it is resumed
-    Pause(ScheduleArgs),
-    /// Let a paused schedule make jobs again
-    Resume(ScheduleArgs),
-    /// List schedules by type and key
-    List {
-        /// Only schedules of this type
-        #[arg(long = "type", value_name = "TYPE")]
-        job_type: Option<String>,
-        /// Only those after this key; with no --type, write it TYPE/KEY
-        #[arg(long, value_name = "KEY")]
-        after: Option<String>,
-        /// At most this many
-        #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
-        limit: u32,
-        #[command(flatten)]
-        format: Format,
-    },
-}
-
-#[derive(Args)]
-pub struct ScheduleArgs {
-    /// A type with `runtime_schedules = true`
-    #[arg(value_name = "TYPE")]
-    pub job_type: String,
-    /// Your own name for the schedule, e.g. a tenant's id
-    pub key: String,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct SetScheduleArgs {
-    #[command(flatten)]
-    pub schedule: ScheduleArgs,
-    /// In quotes, e.g. "30 7 * * mon-fri"
-    #[arg(value_name = "EXPRESSION")]
-    pub expression: String,
-    /// An IANA name [default: the type's, or else the config's]
-    #[arg(long, value_name = "ZONE")]
-    pub timezone: Option<String>,
-    /// The payload of each tick's job, or - to read it from stdin
-    #[arg(long, value_name = "JSON", allow_negative_numbers = true)]
-    pub payload: Option<String>,
-    /// No tick is before this, e.g. "2026-01-31 03:00" in the schedule's zone, or RFC 3339
-    #[arg(long, value_name = "TIME")]
-    pub starts_at: Option<String>,
-    /// No tick is after this
-    #[arg(long, value_name = "TIME")]
-    pub ends_at: Option<String>,
 }
 
 #[derive(Args)]
