@@ -71,7 +71,7 @@ test("a generated TypeScript client compiles strictly, and uses every job route"
 });
 
 test("schemathesis finds no answer that departs from the description", async (t) => {
-  const site = await serve(t);
+  const site = await serve(t, '[jobs.timed]\ncommand = ["true"]\nschedule = "@yearly"\nruntime_schedules = true');
   const failed = await site.enqueue("bad");
   await site.waitForJob(failed, "failed");
   const { id: pending } = await site.json("enqueue", "ok", "--delay", "1h");
@@ -98,10 +98,18 @@ parameters = { "path.id" = ${failed} }
 include-operation-id = "cancel"
 parameters = { "path.id" = ${pending} }
 
-# This is the only check that is off: a schema cannot say which types the config defines, which
-# text is a time or a duration, or that an array takes no Idempotency-Key header.
 [[operations]]
-include-operation-id = ["enqueue", "list"]
+include-operation-id = ["trigger", "backfill"]
+parameters = { "path.type" = "timed", "body.from" = "2024-01-01", "body.to" = "2025-06-01" }
+
+[[operations]]
+include-path-regex = "^/v1/schedules/"
+parameters = { "path.type" = "timed", "path.key" = "acme", "body.schedule" = "@yearly" }
+
+# This is the only check that is off: a schema cannot say which types the config defines, which
+# text is a time, a zone or a duration, that one of several filters is required, or that an array takes no Idempotency-Key header.
+[[operations]]
+include-operation-id = ["enqueue", "list", "retry_all", "cancel_all", "list_schedules", "set_schedule"]
 checks.positive_data_acceptance.enabled = false
 `,
   );
@@ -120,6 +128,11 @@ checks.positive_data_acceptance.enabled = false
     `POST /v1/jobs/${pending}/cancel 200`,
     "POST /v1/types/ok/pause 200",
     "POST /v1/types/ok/resume 200",
+    "POST /v1/jobs/cancel 200",
+    "POST /v1/types/timed/trigger 201",
+    "POST /v1/types/timed/backfill 200",
+    "PUT /v1/schedules/timed/acme 201",
+    "GET /v1/schedules 200",
     "GET /v1/status 200",
   ];
   const missed = wanted.filter((answer) => !answers.includes(answer));

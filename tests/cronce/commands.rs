@@ -240,3 +240,16 @@ fn systemd_hears_of_the_start_and_the_stop_on_either_kind_of_socket() {
         assert_eq!(hear(), "STOPPING=1\n");
     }
 }
+
+#[test]
+fn an_argument_never_passes_through_the_shell() {
+    let world =
+        World::new(r#"jobs.it = { command = 'printf "[%s]" "$@"', args = ['{a}', '{absent?}', 'n={n}'] }"#);
+    let text = "$(touch hit); `touch hit` 'a' \"b\" *\n-c";
+    let id = world.enqueue("it", json!({"a": text, "n": 7}));
+    world.run(&["tick"]);
+    assert_eq!(world.job(&id)["history"][0]["output"], format!("[{text}][n=7]"));
+    assert!(!world.path("hit").exists());
+    let refused = world.run(&["enqueue", "it", "--payload", r#"{"a": "\u0000", "n": 1}"#]);
+    assert!(refused.code == 2 && refused.stderr.contains("NUL"), "{refused:?}");
+}

@@ -83,12 +83,12 @@ fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
         assert!(document["components"]["schemas"][name].is_object(), "{name}");
     }
     for (path, methods) in document["paths"].as_object().unwrap() {
-        let path = path.replace("{id}", "1").replace("{type}", "it");
+        let path = path.replace("{id}", "1").replace("{type}", "it").replace("{key}", "k");
         lines.extend(
             methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())),
         );
     }
-    assert_eq!(lines.len(), 12);
+    assert_eq!(lines.len(), 22);
     let pages = ["GET /", "GET /jobs", "GET /jobs/1", "GET /schedules", "GET /nodes", "GET /jobs/all/retry"];
     let buttons = ["POST /jobs/all/retry", "POST /jobs/1/cancel", "POST /types/it/run"];
     for line in
@@ -99,7 +99,7 @@ fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
             [401; 3],
             "{line}"
         );
-        assert_eq!(status(line, "reader") == 403, line.starts_with("POST"), "{line}");
+        assert_eq!(status(line, "reader") == 403, !line.starts_with("GET"), "{line}");
         assert!(![401, 403, 405].contains(&status(line, "full")), "{line}");
     }
     assert_eq!(status("GET /healthz", ""), 200);

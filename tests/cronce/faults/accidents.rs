@@ -81,7 +81,7 @@ pub fn tick_with_older_config(cluster: &Cluster, host: &Host) {
     let (file, redis) =
         (format!("older-{}.toml", host.number), cluster.redis.as_ref().map(|it| it.url.clone()));
     let stores = Stores { database: Some(cluster.database_url(host.number)), redis };
-    cluster.world.configure_file(&file, &stores, &workload::older_config());
+    cluster.world.configure_file(&file, &stores, &workload::older_config(cluster.is_redis_alone()));
     // Other faults may make it fail, which is no matter.
     cluster.command(host.number, &["tick", "--config", &file, "--queues", "none"]).output().unwrap();
 }

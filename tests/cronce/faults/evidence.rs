@@ -12,6 +12,8 @@ pub struct Evidence {
     /// Jobs whose transaction was rolled back.
     pub withdrawn: Vec<String>,
     pub max_attempts: HashMap<String, usize>,
+    /// The acknowledged requests for the types `ordered` and `replaced`.
+    pub updates: Vec<Update>,
 
     /// Whether each host has a database of its own.
     pub shares_only_redis: bool,
@@ -25,6 +27,21 @@ pub struct Evidence {
     pub seen_starts: Vec<SeenStart>,
 
     pub standstills: Vec<Standstill>,
+}
+
+/// A request whose number is higher than that of each one before it.
+#[derive(Clone, Copy)]
+pub struct Update {
+    pub job_type: &'static str,
+    pub key: usize,
+    pub number: usize,
+}
+
+impl Update {
+    /// Under which its job writes the history.
+    pub fn name(self) -> String {
+        format!("{}-{}-{}", self.job_type, self.key, self.number)
+    }
 }
 
 /// A look at `status` while no job started or ended, although ticks are due every second.

@@ -10,6 +10,7 @@ mod workload;
 
 use crate::support::{log_pipe::LogReader, proxy::Proxy, server::Server, server::faketime, *};
 use checker::Violations;
+use evidence::Evidence;
 use observer::Observer;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -89,7 +90,7 @@ impl Cluster {
             let (file, redis) =
                 (format!("direct-{}.toml", host.number), cluster.redis.as_ref().map(|it| it.url.clone()));
             let direct = Stores { database: Some(cluster.database_url(host.number)), redis };
-            cluster.world.configure_file(&file, &direct, &workload::config(0));
+            cluster.world.configure_file(&file, &direct, &workload::config(0, cluster.is_redis_alone()));
             cluster.world.json(&["migrate", "--config", &file]);
             cluster.configure(host, 0);
         }
@@ -110,7 +111,11 @@ impl Cluster {
             host.database.as_ref().map_or(self.database_url(host.number), |proxy| proxy.url.clone());
         let stores =
             Stores { database: Some(database), redis: host.redis.as_ref().map(|proxy| proxy.url.clone()) };
-        self.world.configure_file(&format!("node-{}.toml", host.number), &stores, &workload::config(version));
+        self.world.configure_file(
+            &format!("node-{}.toml", host.number),
+            &stores,
+            &workload::config(version, self.is_redis_alone()),
+        );
     }
 
     /// How far a host's clock is off. Nodes on one SQLite file share a host, and so a clock.
@@ -194,7 +199,9 @@ impl Cluster {
                     .any(|job| job["state"] == "succeeded" && seconds(&job["tick"]) > until)
             };
             open.iter().all(|job| !job["tick"].is_null() && seconds(&job["tick"]) > until)
-                && workload::schedules().iter().all(|schedule| has_passed(&schedule.job_type))
+                && workload::schedules(self.is_redis_alone())
+                    .iter()
+                    .all(|schedule| has_passed(&schedule.job_type))
         });
     }
 }
@@ -209,6 +216,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     let mut random = || StdRng::from_rng(&mut seeds);
     // The schedules exist from here on.
     cluster.hosts.iter().for_each(|host| cluster.start(host).drain());
+    assert!(cluster.is_redis_alone() || workload::set_schedule(cluster, "direct-0.toml", 0, 0));
     let from = jiff::Timestamp::now().as_second() + 1;
     let mut observer = Observer::new(cluster);
     let (mut evidence, throttled, mut nodes) = std::thread::scope(|scope| {
@@ -220,6 +228,11 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         let [for_servers, for_locks, for_jobs, for_bursts, mut for_looks] = std::array::from_fn(|_| random());
         scope.spawn(move || nemesis::strike_servers(cluster, for_servers));
         scope.spawn(move || workload::lock(cluster, for_locks));
+        let [for_schedule, for_ordered, for_replaced] = std::array::from_fn(|_| random());
+        scope.spawn(move || workload::edit_schedule(cluster, for_schedule));
+        let updaters = [("ordered", for_ordered), ("replaced", for_replaced)].map(|(job_type, random)| {
+            scope.spawn(move || workload::produce_updates(cluster, job_type, random))
+        });
         let producer = scope.spawn(move || workload::produce(cluster, for_jobs));
         let burst_producer = scope.spawn(move || workload::produce_bursts(cluster, for_bursts));
         while !strikers.iter().all(|striker| striker.is_finished()) {
@@ -227,7 +240,8 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
             pause(&mut for_looks, 100..400);
         }
         let nodes: Vec<Process> = strikers.into_iter().map(|striker| striker.join().unwrap()).collect();
-        (producer.join().unwrap(), burst_producer.join().unwrap(), nodes)
+        let updates = updaters.map(|updater| updater.join().unwrap()).concat();
+        (Evidence { updates, ..producer.join().unwrap() }, burst_producer.join().unwrap(), nodes)
     });
     let until = jiff::Timestamp::now().as_second();
     observer.look();
@@ -254,6 +268,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "setup": setup, "seed": seed, "faults": faults.values().sum::<usize>(), "kinds": *faults, "starts": starts,
         "promised": evidence.promised.len(), "ticks": ticks, "skipped": skipped,
         "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
+        "updates": evidence.updates.len(), "replaced": checker::updates::replaced(&evidence),
         "workers": misdeeds,
         "long_standstills": checker::standstills::judged(&evidence).count(),
     });
@@ -264,6 +279,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "work never stood still"
     );
     assert!(skipped < ticks, "no tick ran");
+    assert!(evidence.updates.len() >= FEWEST_PROMISED, "too few updates were accepted");
     assert!(held_back > 0, "the rate limit never held a job back");
     assert!(!evidence.seen_starts.is_empty(), "no throttled job noted its start");
 }

@@ -35,8 +35,10 @@ impl<'a> Observer<'a> {
     /// `finished_at` tells when that was, so the test has to watch.
     pub fn look(&mut self) {
         self.look_for_standstill();
-        let types: Vec<String> =
-            workload::schedules().iter().map(|it| format!("'{}'", it.job_type)).collect();
+        let types: Vec<String> = workload::schedules(self.cluster.is_redis_alone())
+            .iter()
+            .map(|it| format!("'{}'", it.job_type))
+            .collect();
         let (prefix, types) = (&self.cluster.world.prefix, types.join(", "));
         let query = format!("SELECT id FROM {prefix}jobs WHERE status IN (2, 3, 4) AND type IN ({types})");
         for (database, seen) in self.seen_ended_at_ms.iter_mut().enumerate() {
@@ -107,9 +109,9 @@ impl<'a> Observer<'a> {
             self.cluster.world.lines("start-times").iter().map(|it| seen_start(it)).collect();
         evidence.shares_only_redis = self.cluster.is_redis_alone();
         evidence.standstills.clone_from(&self.standstills);
-        evidence.schedules = workload::schedules();
+        evidence.schedules = workload::schedules(self.cluster.is_redis_alone());
         for database in self.cluster.databases() {
-            for schedule in workload::schedules() {
+            for schedule in workload::schedules(self.cluster.is_redis_alone()) {
                 self.add_ticks(database, &schedule.job_type, evidence);
             }
             self.add_stored_starts(database, evidence);

@@ -1,6 +1,6 @@
 //! What runs during the faults: schedules, producers of every kind of job, and `cronce lock`.
 
-use super::evidence::{Evidence, Schedule};
+use super::evidence::{Evidence, Schedule, Update};
 use super::{Cluster, pause};
 use crate::support::{json, sql};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
@@ -15,7 +15,16 @@ const SPELLINGS: [&str; 3] = ["* * * * * *", "0-59 * * * * *", "@every 1s"];
 const QUIRKS: [&str; 10] =
     ["none", "none", "none", "crash", "hang", "garble", "flood", "leak", "fork", "snooze"];
 
-pub fn config(version: usize) -> String {
+/// The key of the one schedule that is made at run time.
+const TENANT: &str = "acme";
+
+pub fn config(version: usize, shares_only_redis: bool) -> String {
+    let per_tenant = match shares_only_redis {
+        true => "",
+        false => {
+            "tenant = { runtime_schedules = true, catch_up = 'all', command = 'sh job.sh tenant@$CRONCE_TICK 0 0 lock-tenant' }"
+        }
+    };
     let spelling = SPELLINGS[version % SPELLINGS.len()];
     format!(
         "node.concurrency = 8
@@ -27,6 +36,7 @@ pub fn config(version: usize) -> String {
          slow = {{ schedule = '* * * * * *', command = 'sh job.sh slow@$CRONCE_TICK 1.5 0 lock-slow' }}
          edited = {{ schedule = '{spelling}', overlap = 'allow', command = 'sh job.sh edited@$CRONCE_TICK 0 0 none' }}
          plain = {{ command = 'sh job.sh' }}
+         fair = {{ command = 'sh job.sh', fair_key = '{{key}}', max_running = 3 }}
          once = {{ command = 'sh job.sh', max_attempts = 1 }}
          doomed = {{ command = 'sh job.sh', max_attempts = 3 }}
          keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}' }}
@@ -34,25 +44,28 @@ pub fn config(version: usize) -> String {
          warm = {{ worker = 'warm', timeout = '4s' }}
          warm-keyed = {{ worker = 'warm', timeout = '4s', lock_key = 'key-{{key}}' }}
          unique = {{ command = 'sh job.sh', unique_key = '{{key}}' }}
+         replaced = {{ command = 'sh job.sh', unique_key = '{{key}}', on_duplicate = 'replace', delay = '50ms', max_delay = '1s' }}
+         ordered = {{ command = 'sh job.sh', lock_key = 'line-{{key}}', ordered = true }}
+         {per_tenant}
          limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}
          throttled = {{ command = 'sh job.sh', rate_limit = '{RATE_STARTS}/{RATE_SPAN_MS}ms' }}"
     )
 }
 
 /// A config from before `once` and `doomed` had their limits.
-pub fn older_config() -> String {
-    config(0)
+pub fn older_config(shares_only_redis: bool) -> String {
+    config(0, shares_only_redis)
         .replace("max_attempts = 1 ", "max_attempts = 9 ")
         .replace("max_attempts = 3 ", "max_attempts = 9 ")
 }
 
 /// The scheduled types, read from the config by the rules of docs/schedules.md.
-pub fn schedules() -> Vec<Schedule> {
-    let config: toml::Table = config(0).parse().unwrap();
+pub fn schedules(shares_only_redis: bool) -> Vec<Schedule> {
+    let config: toml::Table = config(0, shares_only_redis).parse().unwrap();
     let mut schedules = Vec::new();
     for (job_type, keys) in config["jobs"].as_table().unwrap() {
         let setting = |key: &str| keys.get(key).and_then(toml::Value::as_str);
-        if setting("schedule").is_some() {
+        if setting("schedule").is_some() || keys.get("runtime_schedules").is_some() {
             let catches_up_all = setting("catch_up") == Some("all");
             let skips_overlaps = setting("overlap").unwrap_or("skip") == "skip" && !catches_up_all;
             schedules.push(Schedule { job_type: job_type.clone(), catches_up_all, skips_overlaps });
@@ -65,8 +78,9 @@ pub fn schedules() -> Vec<Schedule> {
 pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
     let (world, mut evidence) = (&cluster.world, Evidence::default());
     // Unique keys and limits are per host where hosts share only Redis.
-    let kinds = ["plain", "once", "doomed", "keyed", "also-keyed", "warm", "warm-keyed", "unique", "limited"];
-    let kinds = &kinds[..if cluster.is_redis_alone() { 7 } else { 9 }];
+    let kinds =
+        ["plain", "fair", "once", "doomed", "keyed", "also-keyed", "warm", "warm-keyed", "unique", "limited"];
+    let kinds = &kinds[..if cluster.is_redis_alone() { 8 } else { 10 }];
     for number in (0..).take_while(|_| !cluster.is_calm()) {
         let (kind, key) = (*kinds.choose(&mut random).unwrap(), random.random_range(0..4));
         let name = format!("{kind}-{number}");
@@ -133,6 +147,50 @@ fn have_ended(cluster: &Cluster, names: &[String]) -> bool {
     let history = cluster.world.lines("history");
     let mut ends = names.iter().map(|name| format!("end {name} "));
     ends.all(|end| history.iter().any(|line| line.starts_with(&end)))
+}
+
+/// Sets the run-time schedule, in one of several spellings that have the same ticks.
+pub fn set_schedule(cluster: &Cluster, config: &str, host: usize, version: usize) -> bool {
+    let (spelling, payload) = (SPELLINGS[version % SPELLINGS.len()], (version % 2).to_string());
+    let args = ["schedules", "set", "tenant", TENANT, spelling, "--payload", &payload, "--config", config];
+    cluster.command(host, &args).output().unwrap().status.success()
+}
+
+/// Repeats and changes that schedule over the nodes' damaged links, as the instances of an application would.
+pub fn edit_schedule(cluster: &Cluster, mut random: StdRng) {
+    while !cluster.is_calm() && !cluster.is_redis_alone() {
+        let host = random.random_range(0..3);
+        set_schedule(cluster, &format!("node-{host}.toml"), host, random.random_range(0..6));
+        pause(&mut random, 100..1200);
+    }
+}
+
+/// Sends numbered updates for a few keys of `job_type`, each after the one before was answered. A key's updates all go to
+/// one host, since hosts that share only Redis keep their own order.
+pub fn produce_updates(cluster: &Cluster, job_type: &'static str, mut random: StdRng) -> Vec<Update> {
+    let mut acknowledged = Vec::new();
+    for number in (0..).take_while(|_| !cluster.is_calm()) {
+        let key = random.random_range(0..3);
+        let update = Update { job_type, key, number };
+        let (seconds, failures) =
+            ([0.0, 0.0, 0.1].choose(&mut random).unwrap(), random.random_range(0..4) / 3);
+        let work = format!("{} {seconds} {failures} {job_type}-key-{key}", update.name());
+        let payload = json!({"key": key, "do": work}).to_string();
+        let is_acknowledged = if random.random_bool(0.3) {
+            let insert = format!(
+                "INSERT INTO {}jobs (type, payload) VALUES ('{job_type}', '{payload}')",
+                cluster.world.prefix
+            );
+            sql::in_transaction(&cluster.database_url(key), &insert, true).is_ok()
+        } else {
+            let args =
+                ["enqueue", job_type, "--payload", &payload, "--config", &format!("direct-{key}.toml")];
+            cluster.command(key, &args).output().unwrap().status.success()
+        };
+        acknowledged.extend(is_acknowledged.then_some(update));
+        pause(&mut random, 0..400);
+    }
+    acknowledged
 }
 
 /// Runs commands on the jobs' keys, over the nodes' damaged links, and kills some of them.

@@ -6,6 +6,7 @@ mod skip_reasons;
 pub mod standstills;
 mod tests;
 pub mod ticks;
+pub mod updates;
 
 use super::evidence::Evidence;
 
@@ -17,6 +18,8 @@ pub struct Violations {
     /// Jobs that started although their transaction was rolled back.
     pub unexpected: Vec<String>,
     pub overlaps: Vec<String>,
+    /// Updates that started after a later one of their key had.
+    pub out_of_order: Vec<String>,
     pub fences_not_rising: Vec<String>,
     pub beyond_max_attempts: Vec<String>,
     pub doubled_ticks: Vec<String>,
@@ -35,6 +38,7 @@ pub struct Violations {
 pub fn check(evidence: &Evidence) -> Violations {
     let mut violations = Violations::default();
     history::check(evidence, &mut violations);
+    updates::check(evidence, &mut violations);
     ticks::check(evidence, &mut violations);
     skip_reasons::check(evidence, &mut violations);
     rate_limit::check(evidence, &mut violations);

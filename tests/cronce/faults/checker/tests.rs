@@ -3,7 +3,7 @@
 use super::ticks::tick_name;
 use super::{Violations, check, rate_limit};
 use crate::faults::evidence::{
-    Evidence, Schedule, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart,
+    Evidence, Schedule, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart, Update,
 };
 use std::time::Duration;
 
@@ -40,6 +40,7 @@ fn good_run() -> Evidence {
         promised: strings(&["a"]),
         withdrawn: strings(&["w"]),
         max_attempts: [("a".to_owned(), 1)].into(),
+        updates: Vec::new(),
         shares_only_redis: false,
         schedules: vec![Schedule { job_type: "it".to_owned(), catches_up_all: false, skips_overlaps: true }],
         due_ticks: 10..13,
@@ -261,4 +262,36 @@ fn a_long_standstill_that_no_problem_explains_is_found() {
         check_changed(|it| it.standstills.extend([standstill(11, &[]), standstill(12, &["failing"])]));
     let expected = strings(&["after 11s: []", "after 12s: [\"failing\"]"]);
     assert_eq!(found, Violations { unreported_standstills: expected, ..none() });
+}
+
+/// Updates 1 to 3 of one key were acknowledged. Each of `attempts` has an update's number, and whether it got to its end.
+fn check_updates(job_type: &'static str, attempts: &[(usize, bool)]) -> Violations {
+    check_changed(|run| {
+        run.updates = (1..=3).map(|number| Update { job_type, key: 0, number }).collect();
+        for (fence, (number, has_ended)) in attempts.iter().enumerate() {
+            let attempt = format!("{job_type}-0-{number} job-{number} none {fence} alone");
+            run.history.push(format!("start {attempt}"));
+            run.history.extend(has_ended.then(|| format!("end {attempt}")));
+        }
+    })
+}
+
+#[test]
+fn an_update_that_passes_a_retry_or_never_runs_is_reported() {
+    assert_eq!(check_updates("ordered", &[(1, false), (1, true), (2, true), (3, true)]), none());
+    let passed = Violations { out_of_order: strings(&["ordered-0-1"]), ..none() };
+    assert_eq!(check_updates("ordered", &[(1, false), (2, true), (1, true), (3, true)]), passed);
+    let left_out = Violations { lost: strings(&["ordered-0-2"]), ..none() };
+    assert_eq!(check_updates("ordered", &[(1, true), (3, true)]), left_out);
+}
+
+#[test]
+fn a_replaced_update_may_vanish_but_the_last_may_not() {
+    assert_eq!(check_updates("replaced", &[(3, true)]), none());
+    assert_eq!(
+        check_updates("replaced", &[(2, true)]),
+        Violations { lost: strings(&["replaced-0-3"]), ..none() }
+    );
+    let stale = Violations { out_of_order: strings(&["replaced-0-2"]), ..none() };
+    assert_eq!(check_updates("replaced", &[(3, true), (2, true)]), stale);
 }

@@ -4,6 +4,7 @@ mod replies;
 mod rolling;
 mod stopped;
 mod stored_jobs;
+mod tenants;
 
 use crate::support::*;
 
