@@ -9,7 +9,7 @@ use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Reason, State};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, printable, shortened};
-use crate::ops::{JobAction, Ops, OpsError, Payloads, no_such_job};
+use crate::ops::{JobAction, Ops, OpsError, Payloads, Targets, no_such_job};
 use jiff::tz::TimeZone;
 use std::{io::IsTerminal, time::Duration};
 
@@ -117,9 +117,9 @@ async fn change(
             let limit = filter.limit.map(|limit| limit as usize);
             ops.targets(action, &ops.filter(filter.text()).await?, limit, dry_run).await?
         }
-        false => Found::all(named.clone()),
+        false => Targets::named(named.clone()),
     };
-    let progress = Progress::new("handled", targets.items.len());
+    let progress = Progress::new("handled", targets.ids.len());
     let changed = ops.apply(action, &targets, dry_run, |done| progress.show(done)).await?;
     drop(progress);
     let verb = action.past_tense();
@@ -140,10 +140,6 @@ async fn change(
     if problems.len() > MOST_REFUSALS_SHOWN {
         let rest = problems.split_off(MOST_REFUSALS_SHOWN).len();
         problems.push(format!("and {rest} more"));
-    }
-    // A job that ended by itself since the filter chose it is no failure to cancel.
-    if named.is_empty() && action == JobAction::Cancel {
-        problems.clear();
     }
     problems.extend(changed.cut_short_before.map(cut_short));
     if problems.is_empty() { Ok(()) } else { Err(AppError::Failed(problems.join("\n"))) }

@@ -20,6 +20,7 @@ pub async fn trigger(config: Config, job_type: &str, wait: bool, format: Format)
         }
         let lines = triggered.jobs.iter().map(|job| match job.created {
             true => printable(&format!("Enqueued job {}{}.", job.id, on_host(job.host.as_deref()))) + "\n",
+            false if job.replaced => format!("Replaced job {}, which has its unique key.\n", job.id),
             false => format!("Job {} already has its unique key, so nothing was enqueued.\n", job.id),
         });
         print(lines.collect::<String>())

@@ -129,6 +129,16 @@ fn a_question_mark_that_makes_nothing_optional_is_warned_of() {
 }
 
 #[test]
+fn args_that_a_string_command_does_not_use_are_warned_of() {
+    let commands = [("'x $HOME'", 1), ("'x \"$1\"'", 0), ("'x \"${@}\"'", 0), ("['x']", 0)];
+    for (command, warnings) in commands {
+        let config =
+            parse(&format!("timezone = 'UTC'\njobs.a = {{ command = {command}, args = ['{{n}}'] }}"));
+        assert_eq!(config.unwrap().warnings.len(), warnings, "{command}");
+    }
+}
+
+#[test]
 fn a_field_in_a_url_and_a_cap_that_caps_nothing_are_warned_of() {
     let config = parse(
         "timezone = 'UTC'\nnode.queue_concurrency = { vidoe = 2, default = 16 }

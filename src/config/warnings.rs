@@ -14,7 +14,14 @@ pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
     let jobs = top.table("jobs")?;
     for (name, job_type) in config.types.iter() {
         warnings.extend(about_question_marks(job_type));
-        if jobs.table(name)?.get("url", values::text)?.is_some_and(has_field) {
+        let keys = jobs.table(name)?;
+        if keys.has("args") && keys.get("command", values::text).is_ok_and(|it| it.is_some_and(ignores_args))
+        {
+            warnings.push(format!(
+                "jobs.{name}.args: the command does not use them; end it with \"$@\", or write it as an array"
+            ));
+        }
+        if keys.get("url", values::text)?.is_some_and(has_field) {
             warnings.push(format!(
                 "jobs.{name}.url: braces here are sent as they are; put the payload's fields in `path`, as in \
                  path = \"/orders/{{id}}\""
@@ -58,6 +65,12 @@ fn about_question_marks(job_type: &JobType) -> impl Iterator<Item = String> {
             template.as_str()
         )
     })
+}
+
+/// For a command that is a string. `argv` is the name in shells such as fish.
+fn ignores_args(command: &str) -> bool {
+    let command = command.replace("${", "$");
+    !["$1", "$@", "$*", "argv"].iter().any(|name| command.contains(name))
 }
 
 /// Whether a URL, as the config spells it, has a `{name}` that is no `${VARIABLE}`.

@@ -3,7 +3,7 @@
 use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::ids::JobId;
-use crate::domain::job::filter::{Filter, Found};
+use crate::domain::job::filter::{Chosen, Filter};
 use crate::domain::job::{record::Job, refusal::Refusal, state::State};
 use crate::store::{Changed, StoreError};
 use serde::Serialize;
@@ -22,6 +22,19 @@ pub enum JobAction {
     #[serde(skip)]
     RetryNow,
     Cancel,
+}
+
+/// The jobs that a retry or cancel is for.
+pub struct Targets {
+    pub ids: Vec<JobId>,
+    chosen: Chosen,
+    cut_short_before: Option<JobId>,
+}
+
+impl Targets {
+    pub fn named(ids: Vec<JobId>) -> Self {
+        Self { ids, chosen: Chosen::ById, cut_short_before: None }
+    }
 }
 
 /// What a retry or cancel of many jobs has done.
@@ -83,7 +96,7 @@ impl Ops {
         filter: &Filter,
         limit: Option<usize>,
         dry_run: bool,
-    ) -> Result<Found<JobId>> {
+    ) -> Result<Targets> {
         // An inserted row has no keys until it is admitted, and a cancel by key must not miss it.
         if let Some(key) = filter.key.as_ref().filter(|_| action == JobAction::Cancel && !dry_run) {
             let types = key.types.iter().filter_map(|name| self.config.types.get(name).cloned());
@@ -102,12 +115,17 @@ impl Ops {
         ids.retain(|id| Some(*id) >= cut_short_before);
         ids.sort_unstable();
         ids.dedup();
-        Ok(Found { items: ids.split_off(ids.len().saturating_sub(limit)), cut_short_before })
+        let replacing_types = self.config.types.values().filter(|it| it.replaces()).map(|it| it.name.clone());
+        let chosen = Chosen::ByFilter {
+            states: action.states(filter.state)?,
+            replacing_types: replacing_types.collect(),
+        };
+        Ok(Targets { ids: ids.split_off(ids.len().saturating_sub(limit)), chosen, cut_short_before })
     }
 
     pub async fn count_targets(&self, action: JobAction, filter: &Filter) -> Result<i64> {
         if filter.key.is_some() || filter.search.is_some() {
-            return Ok(self.targets(action, filter, None, true).await?.items.len() as i64);
+            return Ok(self.targets(action, filter, None, true).await?.ids.len() as i64);
         }
         let mut count = 0;
         for filter in action.filters(filter)? {
@@ -120,15 +138,17 @@ impl Ops {
     pub async fn apply(
         &self,
         action: JobAction,
-        targets: &Found<JobId>,
+        targets: &Targets,
         dry_run: bool,
         progress: impl Fn(usize),
     ) -> Result<ChangeReport> {
         let mut all = Changed::default();
-        for (index, batch) in targets.items.chunks(BULK_BATCH).enumerate() {
+        for (index, batch) in targets.ids.chunks(BULK_BATCH).enumerate() {
             let Changed { done, refused } = match action {
-                JobAction::Cancel => self.store.cancel(batch, dry_run).await?,
-                retry => self.store.retry(batch, retry == JobAction::RetryNow, dry_run).await?,
+                JobAction::Cancel => self.store.cancel(batch, &targets.chosen, dry_run).await?,
+                retry => {
+                    self.store.retry(batch, &targets.chosen, retry == JobAction::RetryNow, dry_run).await?
+                }
             };
             all.done.extend(done);
             all.refused.extend(refused);
@@ -148,7 +168,7 @@ impl Ops {
     }
 
     pub async fn apply_to_one(&self, action: JobAction, id: JobId) -> Result<Job> {
-        match self.apply(action, &Found::all(vec![id]), false, |_| ()).await?.refused.pop() {
+        match self.apply(action, &Targets::named(vec![id]), false, |_| ()).await?.refused.pop() {
             Some(refusal) => Err(OpsError::Refused(refusal.to_string())),
             None => self.job(id).await,
         }

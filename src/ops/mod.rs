@@ -16,7 +16,7 @@ mod types;
 mod waiting;
 
 pub use crate::store::{Enqueued, Payloads, Saved};
-pub use changes::{ChangeReport, JobAction};
+pub use changes::{ChangeReport, JobAction, Targets};
 pub use error::{OpsError, no_such_job};
 pub use filters::FilterText;
 pub use operations::{Ops, OpsSource, PLOT_BARS, Plot, new_job};

@@ -4,7 +4,7 @@ use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::cluster::split_scoped_name;
 use crate::domain::ids::JobId;
-use crate::domain::job::new_job::{InvalidJob, NewJob, When};
+use crate::domain::job::new_job::{InvalidJob, NewJob};
 use crate::domain::schedule::configured::Schedule;
 use crate::domain::time::{Time, parse_time};
 use serde::Serialize;
@@ -29,6 +29,8 @@ pub struct TriggeredJob {
     pub id: JobId,
     /// False if this is an existing job with the same unique key.
     pub created: bool,
+    /// Whether that job took the configured payload, and is due now.
+    pub replaced: bool,
     pub host: Option<String>,
 }
 
@@ -51,10 +53,16 @@ impl Ops {
     pub async fn trigger(&self, name: &str) -> Result<Triggered> {
         let schedule = self.configured_schedule(name)?;
         let hosts = self.hosts_of(schedule).await?;
-        let jobs = valid(hosts.iter().map(|host| schedule.job_at(When::NOW, host.as_deref())))?;
+        let jobs = valid(hosts.iter().map(|host| schedule.triggered_job(host.as_deref())))?;
         let answers = self.enqueue_in_batch(jobs).await?.into_iter().zip(hosts);
-        let jobs =
-            answers.map(|(job, host)| TriggeredJob { id: job.id, created: job.created, host }).collect();
+        let jobs = answers
+            .map(|(job, host)| TriggeredJob {
+                id: job.id,
+                created: job.created,
+                replaced: job.replaced,
+                host,
+            })
+            .collect();
         Ok(Triggered { job_type: name.to_owned(), jobs })
     }
 

@@ -8,6 +8,7 @@ const CONFIG: &str = r#"
     schedule = '0 0 1 1 *'
     per_host = true
     payload = { n = 1 }
+    unique_key = '{n}'
     jitter = '1h'
     delay = '1h'
     max_attempts = 1
@@ -16,6 +17,8 @@ const CONFIG: &str = r#"
     schedule = '@hourly'
     timezone = 'Asia/Tokyo'
     enabled = false
+    unique_key = 'one'
+    on_duplicate = 'replace'
     start_within = '1s'
     max_attempts = 1
     command = 'echo "$CRONCE_TICK" >> ticks; [ "$CRONCE_TICK" != 2026-01-01T01:00:00Z ]'
@@ -29,6 +32,7 @@ fn a_trigger_runs_at_once_on_every_host_and_waits_for_all() {
     assert!(refused.code == 1 && refused.stderr.contains("no node has run it yet"), "{refused:?}");
     let _nodes = ["a", "b"].map(|host| world.start(&["--host", host, "--name", host]));
     let ended = world.json(&["trigger", "each", "--wait"]);
+    assert_eq!(ended["jobs"].as_array().unwrap().len(), 2);
     for (job, host) in ended["jobs"].as_array().unwrap().iter().zip(["a", "b"]) {
         assert_eq!(
             [&job["host"], &job["history"][0]["node"], &job["history"][0]["output"]],
@@ -46,6 +50,14 @@ fn a_trigger_runs_at_once_on_every_host_and_waits_for_all() {
     let statuses = ["hourly", "plain", "other"]
         .map(|name| call(&at, &format!("POST /v1/types/{name}/trigger"), &[], "").status());
     assert_eq!(statuses, [201, 400, 404]);
+}
+
+#[test]
+fn a_trigger_says_when_it_has_replaced_a_job() {
+    let world = World::new(CONFIG);
+    let id = &world.json(&["enqueue", "hourly", "--delay", "1h"])["id"];
+    let answer = world.json(&["trigger", "hourly"]);
+    assert_eq!(answer["jobs"], json!([{"id": id, "created": false, "replaced": true, "host": null}]));
 }
 
 #[test]

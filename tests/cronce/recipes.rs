@@ -160,11 +160,11 @@ fn jobs_are_found_by_key_and_retried_by_error(stores: Stores) {
     world.enqueue_all("sync_order", [1001, 1002].map(|order| json!({"order": order})));
     world.run(&["tick"]);
     let listed = recipe.run(0);
-    assert!(listed.lines().count() == 2 && listed.contains("failed"), "{listed}");
+    assert!(listed.lines().count() == 2 && listed.contains("exit code 1"), "{listed}");
     world.write("mended", "");
     assert_eq!(recipe.run(1), "1 job retried.\n");
     world.run(&["tick"]);
-    assert_eq!([&world.job("1")["state"], &world.job("2")["state"]], ["succeeded", "failed"]);
+    assert_eq!([&world.job("1")["state"], &world.job("2")["state"]], ["succeeded", "pending"]);
 }
 
 fn a_field_stays_text_in_a_url_and_an_argument(stores: Stores) {

@@ -77,7 +77,7 @@ fn it_stops_only_the_attempt_that_was_cancelled() {
         let mut scene = Scene::new().await;
         let ((cancelled, _held), (other, mut connection)) =
             (scene.start_a_job().await, scene.start_a_job().await);
-        scene.it.ops.cancel(&[cancelled.id], false).await.unwrap();
+        scene.it.ops.cancel(&[cancelled.id], &ById, false).await.unwrap();
         assert_eq!(scene.next_outcome().await, (cancelled.id, Outcome::Cancelled));
         connection.write_all(b"HTTP/1.1 204 No Content\r\n\r\n").await.unwrap();
         assert_eq!(scene.next_outcome().await, (other.id, Outcome::Succeeded));

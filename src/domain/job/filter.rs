@@ -56,6 +56,31 @@ impl SearchText {
     }
 }
 
+/// How the jobs of a retry or cancel were chosen.
+#[derive(Debug)]
+pub enum Chosen {
+    ById,
+    /// A job that has left these `states` since is left alone, or a retry might repeat a success. A job of one of the
+    /// `replacing_types` is retried only if it is the newest with its unique key.
+    ByFilter {
+        states: Vec<State>,
+        replacing_types: Vec<String>,
+    },
+}
+
+impl Chosen {
+    pub fn still_means(&self, state: State) -> bool {
+        match self {
+            Self::ById => true,
+            Self::ByFilter { states, .. } => states.contains(&state),
+        }
+    }
+
+    pub fn wants_only_newest(&self, job_type: &str) -> bool {
+        matches!(self, Self::ByFilter { replacing_types, .. } if replacing_types.iter().any(|it| it == job_type))
+    }
+}
+
 /// What a filter matches.
 #[derive(Debug)]
 pub struct Found<T> {

@@ -123,7 +123,8 @@ impl NewJob {
             unique_key: unique_key.map(|key| format!("{}/{key}", job_type.name)),
             lock: lock_key.map(GateName::Lock),
             limit: limit_key.map(|key| GateName::limit(&job_type.name, Some(&key))),
-            fair_key: fair_key.as_deref().map(FairKey::of),
+            // The jobs whose optional key is absent need a lane too, and share one.
+            fair_key: job_type.policy.is_fair.then(|| FairKey::of(&fair_key.unwrap_or_default())),
             job_type: job_type.clone(),
             payload,
             when,

@@ -21,6 +21,10 @@ pub enum RefusalCause {
     AlreadyEnded(State),
     #[error("cannot be retried while job {0} has its unique key")]
     UniqueKeyHeldBy(JobId),
+    #[error(
+        "has an older payload than job {0}, which has the same unique key; retry it by id to run it anyway"
+    )]
+    OutdatedBy(JobId),
     #[error("only records ticks that did not run; enqueue its type instead")]
     SkipRecord,
 }

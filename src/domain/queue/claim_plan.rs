@@ -56,6 +56,8 @@ pub struct ClaimPlan {
     pub runners_up: Vec<Candidate>,
     /// The new heads of the types that have jobs left, apart from those in a plain claim.
     pub next_heads: Vec<Head>,
+    /// The position of each head that gets slots, with the priority of its jobs, in the order in which they get them.
+    pub served: Vec<(usize, i64)>,
 }
 
 /// Asks for up to `count` ready jobs of one type that has no gates.
@@ -128,6 +130,7 @@ impl ClaimPlan {
             if gets_slot {
                 bytes += job.payload_bytes;
                 portion.slots += 1;
+                plan.served.push((job.head, job.rank.priority()));
             } else {
                 portion.first_left_out.get_or_insert(job.rank);
             }
@@ -141,6 +144,7 @@ impl ClaimPlan {
                 });
             }
         }
+        plan.served.dedup();
         for (typed, portion) in heads.iter().zip(portions) {
             if portion.slots > 0 && !typed.needs_gated_claim() {
                 plan.plain.push(PlainClaim {

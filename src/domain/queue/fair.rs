@@ -4,9 +4,9 @@
 //! their keys, and takes one job from each. It remembers only where it stopped, so nothing about a key is stored, and
 //! producers never wait for each other.
 
-use crate::domain::digest::hash;
-use crate::domain::ids::JobId;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use super::rank::place;
+use crate::domain::{digest::hash, ids::JobId, job::job_type::JobType, time::Time};
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
 /// Finding each lane may take a query, so one claim takes no more of a fair type than this.
@@ -19,7 +19,7 @@ const MOST_PLACES_KEPT: usize = 10_000;
 pub struct FairKey(pub i64);
 
 impl FairKey {
-    /// The jobs that have no key take their turns together.
+    /// Stands for the jobs that were queued in no lane, as before their type had a `fair_key`.
     pub const NONE: Self = Self(0);
 
     pub fn of(key: &str) -> Self {
@@ -51,8 +51,8 @@ impl Lane {
 pub struct Turns {
     /// By type and priority.
     last_started: HashMap<(String, i64), FairKey>,
-    /// The types that got slots in their last plan.
-    just_served: HashSet<String>,
+    /// By priority, the fair types that got slots and have not yet given way to a type that is not fair, the latest last.
+    served: HashMap<i64, Vec<String>>,
     /// Jobs whose rows were locked. Each would otherwise use up every turn of its lane.
     passed_over: BTreeSet<JobId>,
 }
@@ -69,16 +69,25 @@ impl Turns {
         self.last_started.insert((job_type.to_owned(), lane.priority), lane.key);
     }
 
-    /// Whether other types go first this time. They would otherwise wait for the whole backlog, which is older.
-    pub fn gives_way(&self, job_type: &str) -> bool {
-        self.just_served.contains(job_type)
+    /// Set if the type has had its turn, and so competes from the very back of its priority. Other types would otherwise
+    /// wait for its whole backlog, which is older.
+    pub fn place_when_giving_way(&self, job_type: &str, priority: i64) -> Option<i64> {
+        let served_since = self.served.get(&priority)?.iter().rev().position(|name| name == job_type)?;
+        Some(place(priority, Time(i64::MAX)) - served_since as i64)
     }
 
-    pub fn note_plan(&mut self, job_type: &str, got_slots: bool) {
-        if got_slots {
-            self.just_served.insert(job_type.to_owned());
-        } else {
-            self.just_served.remove(job_type);
+    /// `rivals` are the fair types that had room for a job, and `served` the types and priorities that got slots.
+    pub fn note_plan(&mut self, rivals: &[&String], served: &[(&JobType, i64)]) {
+        if self.served.len() >= MOST_PLACES_KEPT {
+            self.served.clear();
+        }
+        for (_, priority) in served.iter().filter(|(job_type, _)| !job_type.policy.is_fair) {
+            self.served.entry(*priority).and_modify(|names| names.retain(|name| !rivals.contains(&name)));
+        }
+        for (job_type, priority) in served.iter().filter(|(job_type, _)| job_type.policy.is_fair) {
+            let names = self.served.entry(*priority).or_default();
+            names.retain(|name| *name != job_type.name);
+            names.push(job_type.name.clone());
         }
     }
 

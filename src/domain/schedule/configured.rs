@@ -48,8 +48,14 @@ impl Schedule {
         Ok(NewJob { tick: Some(Box::new(tick)), unique_key: None, ..self.job_at(When::NOW, host)? })
     }
 
+    /// A job for `trigger`. One for a host has no unique key, under which all the hosts' jobs would be one.
+    pub fn triggered_job(&self, host: Option<&str>) -> Result<NewJob, InvalidJob> {
+        let job = self.job_at(When::NOW, host)?;
+        Ok(NewJob { unique_key: job.unique_key.filter(|_| host.is_none()), ..job })
+    }
+
     /// A job with the schedule's payload, and no tick.
-    pub fn job_at(&self, when: When, host: Option<&str>) -> Result<NewJob, InvalidJob> {
+    fn job_at(&self, when: When, host: Option<&str>) -> Result<NewJob, InvalidJob> {
         let request = EnqueueRequest { when: Some(when), ..EnqueueRequest::now(self.payload.clone()) };
         Ok(NewJob { host: host.map(str::to_owned), ..NewJob::new(&self.job_type, request)? })
     }

@@ -2,14 +2,14 @@
 
 use super::complete::{overwrite_history, without_attempt};
 use super::end::{EndingJob, end_jobs};
-use super::keys::expire_and_find_unique_owners;
+use super::keys::{expire_and_find_unique_owners, newest_with_unique_keys};
 use super::lines::advance_lines;
 use super::queue::{Move, move_jobs, readmit};
 use super::rows::{JobRow, lock_jobs, update_jobs};
 use crate::domain::ids::JobId;
-use crate::domain::job::end::JobEnd;
 use crate::domain::job::refusal::{Refusal, RefusalCause};
 use crate::domain::job::state::{Outcome, Stage, State};
+use crate::domain::job::{end::JobEnd, filter::Chosen};
 use crate::domain::queue::{line::Line, line::Lines, line::add_lines, placement::Placement};
 use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, transaction::Tx};
 use crate::store::parts::OpsStore;
@@ -21,6 +21,8 @@ use sea_orm::{
 };
 use std::collections::HashMap;
 
+type ByUniqueKey = HashMap<Vec<u8>, JobId>;
+
 #[derive(Debug, Default)]
 pub struct Changed {
     pub done: Vec<JobId>,
@@ -30,10 +32,14 @@ pub struct Changed {
 impl OpsStore {
     /// Queues ended jobs again, each with `max_attempts` more starts. With `now`, it also makes due those that await a
     /// retry. Ids that do not exist are left out.
-    pub async fn retry(&self, ids: &[JobId], now: bool, dry_run: bool) -> Result<Changed> {
+    pub async fn retry(&self, ids: &[JobId], chosen: &Chosen, now: bool, dry_run: bool) -> Result<Changed> {
         self.db
             .write(async |tx| {
-                let rows = lock_jobs(tx, ids.iter().copied()).await?;
+                let rows = lock_chosen(tx, ids, chosen).await?;
+                let replaceable = rows.iter().filter(|row| chosen.wants_only_newest(&row.job_type));
+                let newest =
+                    newest_with_unique_keys(tx, replaceable.filter_map(|row| row.unique_key.as_deref()))
+                        .await?;
                 let unique_keys = rows.iter().filter_map(|row| row.unique_key.as_deref());
                 let mut key_owners = expire_and_find_unique_owners(tx, unique_keys).await?;
                 let (mut accepted, mut hurried, mut refused) = (Vec::new(), Vec::new(), Vec::new());
@@ -42,7 +48,7 @@ impl OpsStore {
                         hurried.push(row);
                         continue;
                     }
-                    if let Some(cause) = why_not_retry(row, &key_owners) {
+                    if let Some(cause) = why_not_retry(row, &key_owners, &newest) {
                         refused.push(Refusal { id: row.id, cause });
                         continue;
                     }
@@ -67,10 +73,10 @@ impl OpsStore {
     }
 
     /// Ends pending jobs, and asks the nodes of running ones to stop them. Ids that do not exist are left out.
-    pub async fn cancel(&self, ids: &[JobId], dry_run: bool) -> Result<Changed> {
+    pub async fn cancel(&self, ids: &[JobId], chosen: &Chosen, dry_run: bool) -> Result<Changed> {
         self.db
             .write(async |tx| {
-                let rows = lock_jobs(tx, ids.iter().copied()).await?;
+                let rows = lock_chosen(tx, ids, chosen).await?;
                 let (mut changed, mut endings, mut requests) = (Changed::default(), Vec::new(), Vec::new());
                 for row in &rows {
                     match row.state() {
@@ -101,6 +107,12 @@ impl OpsStore {
     }
 }
 
+async fn lock_chosen(tx: &Tx, ids: &[JobId], chosen: &Chosen) -> Result<Vec<JobRow>> {
+    let mut rows = lock_jobs(tx, ids.iter().copied()).await?;
+    rows.retain(|row| chosen.still_means(row.state()));
+    Ok(rows)
+}
+
 fn awaits_retry(row: &JobRow) -> bool {
     row.stage == Stage::Delayed && row.attempts > 0
 }
@@ -109,13 +121,16 @@ fn due_now<'a>(tx: &Tx, row: &'a JobRow, behind_in: Option<Line>) -> Placement<'
     Placement { ready_at: tx.now, behind_in, ..row.placement() }.joining_line(tx.now)
 }
 
-fn why_not_retry(row: &JobRow, key_owners: &HashMap<Vec<u8>, JobId>) -> Option<RefusalCause> {
+fn why_not_retry(row: &JobRow, key_owners: &ByUniqueKey, newest: &ByUniqueKey) -> Option<RefusalCause> {
+    let with_its_key = |jobs: &ByUniqueKey| jobs.get(row.unique_key.as_ref()?).copied();
     if awaits_retry(row) {
         Some(RefusalCause::AwaitsRetry)
     } else if !row.state().is_final() {
         Some(RefusalCause::NotEnded(row.state()))
-    } else if let Some(owner) = row.unique_key.as_ref().and_then(|key| key_owners.get(key)) {
-        Some(RefusalCause::UniqueKeyHeldBy(*owner))
+    } else if let Some(newer) = with_its_key(newest).filter(|newest| *newest > row.id) {
+        Some(RefusalCause::OutdatedBy(newer))
+    } else if let Some(owner) = with_its_key(key_owners) {
+        Some(RefusalCause::UniqueKeyHeldBy(owner))
     } else if row.tick.is_some() && row.ready_at.is_none() {
         Some(RefusalCause::SkipRecord)
     } else {

@@ -8,15 +8,16 @@ use crate::domain::job::{job_type::UniqueUntil, new_job::NewJob};
 use crate::domain::queue::line::{Line, Lines, add_lines};
 use crate::domain::queue::placement::Placement;
 use crate::domain::time::Time;
-use crate::store::db::{
-    batch::insert_all, error::Result, session::Session, transaction::Tx, values::flag_or_null,
-    values::gate_bytes,
-};
+use crate::store::db::session::{MOST_LISTED, Session};
+use crate::store::db::values::{flag_or_null, gate_bytes};
+use crate::store::db::{batch::insert_all, dialect::unindexed, error::Result, transaction::Tx};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
-use entity::{Text, absorbed_keys};
-use migration::{FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS, FORMAT_WITH_WEBHOOK_ID};
-use sea_orm::sea_query::OnConflict;
-use sea_orm::{ActiveValue::Set, DerivePartialModel, Iterable};
+use entity::{Stage, Text, absorbed_keys};
+use migration::{FORMAT_WITH_HEALTH_AND_ABSORBED_KEYS, FORMAT_WITH_TENANTS, FORMAT_WITH_WEBHOOK_ID};
+use sea_orm::sea_query::{ExprTrait, OnConflict};
+use sea_orm::{
+    ActiveEnum, ActiveValue::Set, DerivePartialModel, Iterable, QueryFilter, QuerySelect, QueryTrait,
+};
 use std::collections::{BTreeMap, HashMap};
 
 /// The job that already has one of a new job's keys.
@@ -175,6 +176,32 @@ pub async fn expire_and_find_unique_owners(
     let freed = || jobs::ActiveModel { unique_slot: Set(None), ..Default::default() };
     update_jobs(tx, expired.map(|owner| (owner.id, freed()))).await?;
     Ok(owners.into_iter().map(|owner| (owner.unique_slot, owner.id)).collect())
+}
+
+/// The last job that was given each unique key, apart from skipped ones.
+pub async fn newest_with_unique_keys(
+    tx: &Tx,
+    keys: impl Iterator<Item = &[u8]>,
+) -> Result<HashMap<Vec<u8>, JobId>> {
+    #[derive(sea_orm::FromQueryResult)]
+    struct Newest {
+        unique_key: Vec<u8>,
+        id: JobId,
+    }
+    let mut newest = HashMap::new();
+    for keys in Vec::from_iter(keys).chunks(MOST_LISTED) {
+        tx.require_format(FORMAT_WITH_TENANTS)?;
+        let query = tx
+            .select_via(Jobs, Index::ByUniqueKey)
+            .filter(tx.is_among(Column::UniqueKey, keys.iter().copied()))
+            .filter(unindexed(Column::Stage).ne(Stage::Skipped.to_value()))
+            .column(Column::UniqueKey)
+            .column_as(sea_orm::ColumnTrait::max(&Column::Id), "id")
+            .group_by(Column::UniqueKey);
+        newest
+            .extend(tx.fetch::<Newest>(query.as_query()).await?.into_iter().map(|it| (it.unique_key, it.id)));
+    }
+    Ok(newest)
 }
 
 /// The columns that a job gets from its type and keys, whether it was enqueued or inserted by SQL.

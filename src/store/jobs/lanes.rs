@@ -9,8 +9,7 @@ use crate::domain::ids::JobId;
 use crate::domain::job::{job_type::JobType, state::Stage};
 use crate::domain::queue::claim_plan::QueuedJob;
 use crate::domain::queue::fair::{FairKey, MOST_FAIR_JOBS_AT_ONCE, round_after};
-use crate::domain::queue::rank::{Rank, place};
-use crate::domain::time::Time;
+use crate::domain::queue::rank::Rank;
 use crate::store::db::{dialect::unindexed, error::Result, session::Session};
 use crate::store::gates::held::not_behind_held_gate;
 use entity::jobs::{Column, Entity as Jobs, Index};
@@ -52,9 +51,8 @@ pub async fn jobs_in_turn(
     let turns = db.shared.turns();
     let with_turn = |(turn, row): (usize, QueuedRow)| {
         let priority = row.lane().priority;
-        let oldest =
-            oldest.iter().find(|rank| rank.priority() == priority).filter(|_| !turns.gives_way(name));
-        let place = oldest.map_or(place(priority, Time(i64::MAX)), |rank| rank.place);
+        let oldest = oldest.iter().find(|rank| rank.priority() == priority).copied().unwrap_or(row.rank());
+        let place = turns.place_when_giving_way(name, priority).unwrap_or(oldest.place);
         QueuedJob { rank: Rank { place, id: JobId(turn as i64) }, ..row.into_job() }
     };
     Ok(turns.deal(name, rows, QueuedRow::lane).into_iter().take(count).enumerate().map(with_turn).collect())

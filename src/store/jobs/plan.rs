@@ -44,10 +44,9 @@ impl DispatcherStore {
             Ok(jobs)
         };
         let plan = ClaimPlan::share_slots(heads, self.db.read(read).await?, vacancies.clone(), host);
-        for (_, TypedHead { job_type, .. }) in fair {
-            let got_slots = plan.candidates.iter().any(|candidate| candidate.job_type.name == job_type.name);
-            self.db.turns().note_plan(&job_type.name, got_slots);
-        }
+        let rivals = fair.iter().map(|(_, head)| &head.job_type).filter(|it| vacancies.for_type(it) > 0);
+        let served = plan.served.iter().map(|(position, priority)| (&*heads[*position].job_type, *priority));
+        self.db.turns().note_plan(&Vec::from_iter(rivals.map(|it| &it.name)), &Vec::from_iter(served));
         Ok(plan)
     }
 

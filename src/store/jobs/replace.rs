@@ -35,7 +35,7 @@ pub async fn lock_unique_owners(tx: &Tx, jobs: &[NewJob]) -> Result<HashMap<Vec<
 }
 
 /// Takes the unique keys from jobs that have started, for their follow-up jobs. Their ends must then advance the lines
-/// in which those wait.
+/// in which those wait. `has_follow_up` sees to that: it marks any job whose success needs more work.
 pub async fn hand_over_unique_keys(tx: &Tx, started: impl Iterator<Item = JobId>) -> Result<()> {
     let change = || jobs::ActiveModel {
         unique_slot: Set(None),

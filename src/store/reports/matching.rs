@@ -2,7 +2,7 @@
 
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
-use crate::domain::job::filter::{Filter, KeyFilter};
+use crate::domain::job::filter::{Filter, Found, KeyFilter};
 use crate::domain::job::state::{Stage, State};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::unindexed, error::Result, values::gate_bytes};
@@ -10,7 +10,7 @@ use crate::store::jobs::{keys::absorbers_of, rows::IdRow};
 use entity::jobs::{Column, Entity as Jobs, Index};
 use migration::FORMAT_WITH_TENANTS;
 use sea_orm::sea_query::{Expr, ExprTrait, Func};
-use sea_orm::{ActiveEnum, ColumnTrait, Condition, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ActiveEnum, ColumnTrait, Condition, QueryFilter, QueryOrder, QuerySelect, Select};
 use std::cmp::Reverse;
 
 /// With no more matches than this, the index of stages finds them faster than a walk down the ids.
@@ -19,34 +19,57 @@ const FEW: usize = 5000;
 /// Newest first. If few jobs have the type and state, the index of stages lists them all. If many do, a walk
 /// down from the newest id soon finds enough.
 pub async fn matching_ids(db: &Session, filter: &Filter, limit: usize) -> Result<Vec<JobId>> {
+    match ids_by_index(db, filter, limit).await? {
+        Some(ids) => Ok(ids),
+        None => db.column(walk(db, filter).limit(limit as u64), Column::Id).await,
+    }
+}
+
+/// Like [`matching_ids`], but a walk ends after `most` jobs, however few of them match.
+pub async fn matching_ids_in_one_step(db: &Session, filter: &Filter, most: usize) -> Result<Found<JobId>> {
+    if let Some(items) = ids_by_index(db, filter, most).await? {
+        return Ok(Found { cut_short_before: items.get(most - 1).copied(), items });
+    }
+    let earlier = Condition::all().add_option(filter.before.map(|before| Column::Id.lt(before)));
+    let last = db.select_via_primary_key(Jobs).filter(earlier).order_by_desc(Column::Id);
+    let last: Option<JobId> = db.column(last.offset(most as u64 - 1).limit(1), Column::Id).await?.pop();
+    let step = walk(db, filter).filter(Condition::all().add_option(last.map(|last| Column::Id.gte(last))));
+    Ok(Found { items: db.column(step, Column::Id).await?, cut_short_before: last })
+}
+
+fn by_id(db: &Session, filter: &Filter) -> Select<Jobs> {
+    db.select_via_primary_key(Jobs).filter(conditions(db, filter, unindexed(Column::Stage)))
+}
+
+fn walk(db: &Session, filter: &Filter) -> Select<Jobs> {
+    by_id(db, filter).order_by_desc(Column::Id)
+}
+
+/// `None` if no index narrows the filter down to few jobs.
+async fn ids_by_index(db: &Session, filter: &Filter, limit: usize) -> Result<Option<Vec<JobId>>> {
     if let Some(key) = &filter.key {
-        return ids_with_key(db, filter, key, limit).await;
+        return ids_with_key(db, filter, key, limit).await.map(Some);
+    } else if filter.job_type.is_none() && filter.state.is_none() {
+        return Ok(None);
     }
-    let by_id = db.select_via_primary_key(Jobs).filter(conditions(db, filter, unindexed(Column::Stage)));
-    if filter.job_type.is_some() || filter.state.is_some() {
-        let type_and_state = Filter { since: None, before: None, awaits_retry: false, ..filter.clone() };
-        let by_stage = db.select_via(Jobs, Index::ByStage).filter(conditions(
-            db,
-            &type_and_state,
-            Column::Stage.into_expr(),
-        ));
-        let mut ids: Vec<JobId> = db.column(by_stage.limit(FEW as u64 + 1), Column::Id).await?;
-        if ids.len() <= FEW {
-            ids.retain(|id| filter.before.is_none_or(|before| *id < before));
-            if filter.since.is_some() || filter.awaits_retry {
-                ids = db
-                    .rows_among::<IdRow, _>(by_id, Column::Id, ids)
-                    .await?
-                    .iter()
-                    .map(|row| row.id)
-                    .collect();
-            }
-            ids.sort_unstable_by_key(|id| Reverse(*id));
-            ids.truncate(limit);
-            return Ok(ids);
-        }
+    let type_and_state = Filter { since: None, before: None, awaits_retry: false, ..filter.clone() };
+    let by_stage = db.select_via(Jobs, Index::ByStage).filter(conditions(
+        db,
+        &type_and_state,
+        Column::Stage.into_expr(),
+    ));
+    let mut ids: Vec<JobId> = db.column(by_stage.limit(FEW as u64 + 1), Column::Id).await?;
+    if ids.len() > FEW {
+        return Ok(None);
     }
-    db.column(by_id.order_by_desc(Column::Id).limit(limit as u64), Column::Id).await
+    ids.retain(|id| filter.before.is_none_or(|before| *id < before));
+    if filter.since.is_some() || filter.awaits_retry {
+        let rows: Vec<IdRow> = db.rows_among(by_id(db, filter), Column::Id, ids).await?;
+        ids = rows.iter().map(|row| row.id).collect();
+    }
+    ids.sort_unstable_by_key(|id| Reverse(*id));
+    ids.truncate(limit);
+    Ok(Some(ids))
 }
 
 async fn ids_with_key(

@@ -3,7 +3,7 @@
 //! The text is compared here and not in SQL, so that letter case and JSON's escapes count alike on every database.
 
 use super::job::newer_text;
-use super::matching::matching_ids;
+use super::matching::matching_ids_in_one_step;
 use crate::domain::job::filter::{Filter, Found, SearchText};
 use crate::domain::job::{new_job::MAX_LABEL_BYTES, payload::MAX_BYTES};
 use crate::domain::{ids::JobId, uptime::Uptime};
@@ -49,8 +49,8 @@ pub async fn search(
 ) -> Result<Found<JobId>> {
     let (give_up, mut rest, mut items) = (Uptime::now() + patience, filter.clone(), Vec::new());
     loop {
-        let candidates = matching_ids(db, &rest, IDS_AT_ONCE).await?;
-        for page in candidates.chunks(MOST_LISTED) {
+        let candidates = matching_ids_in_one_step(db, &rest, IDS_AT_ONCE).await?;
+        for page in candidates.items.chunks(MOST_LISTED) {
             let (matches, large) = look_at_small_texts(db, page, text).await?;
             for id in page {
                 if rest.before != filter.before && give_up.has_passed() {
@@ -65,8 +65,9 @@ pub async fn search(
                 rest.before = Some(*id);
             }
         }
-        if candidates.len() < IDS_AT_ONCE {
-            return Ok(Found::all(items));
+        rest.before = candidates.cut_short_before;
+        if rest.before.is_none() || give_up.has_passed() {
+            return Ok(Found { items, cut_short_before: rest.before });
         }
     }
 }

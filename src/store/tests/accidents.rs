@@ -259,7 +259,7 @@ async fn an_attempt_that_never_started_is_given_back_or_cancelled(database: Test
     let claim = ClaimId::random();
     let jobs = it.claim_as(claim, 3).await;
     it.finish(&jobs[0], AttemptResult::unstarted("no descriptors")).await;
-    it.ops.cancel(&[jobs[1].id], false).await.unwrap();
+    it.ops.cancel(&[jobs[1].id], &ById, false).await.unwrap();
     assert_eq!(it.dispatcher.release_unstarted(&[claim]).await.unwrap(), 2);
     assert_eq!(states(&it).await, [State::Pending, State::Cancelled, State::Pending]);
     assert!(
@@ -276,7 +276,7 @@ async fn a_success_is_retried_although_its_id_has_an_older_history(database: Tes
         job.id
     ))
     .await;
-    assert_eq!(it.ops.retry(&[job.id], false, false).await.unwrap().done, [job.id]);
+    assert_eq!(it.ops.retry(&[job.id], &ById, false, false).await.unwrap().done, [job.id]);
     assert_eq!(it.outcomes(job.id).await, [Outcome::Succeeded]);
 }
 

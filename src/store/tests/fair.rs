@@ -9,7 +9,8 @@ on_every_database!(
     priority_comes_before_turns,
     turns_hold_under_a_limit_on_the_whole_type,
     a_tenant_at_its_own_limit_holds_up_no_other,
-    other_types_take_turns_with_a_backlog,
+    other_types_take_turns_with_backlogs,
+    a_job_whose_optional_key_is_absent_gets_its_turn,
     inserted_retried_and_older_jobs_take_turns_too,
 );
 on_every_server!(a_locked_row_does_not_use_up_its_keys_turns);
@@ -101,11 +102,26 @@ async fn a_tenant_at_its_own_limit_holds_up_no_other(database: TestDatabase) {
     assert_eq!(tenants_of(&run(&it, 2, 1).await).len(), 2);
 }
 
-async fn other_types_take_turns_with_a_backlog(database: TestDatabase) {
-    let it = Fixture::new(database, &format!("{FAIR}\nmail")).await;
-    backlog(&it, 3, 50).await;
-    it.enqueue_all("mail", (0..50).map(|_| request("1"))).await;
-    assert_eq!(tenants_of(&run(&it, 12, 1).await)["none"], 6);
+async fn other_types_take_turns_with_backlogs(database: TestDatabase) {
+    let it =
+        Fixture::new(database, &format!("{FAIR}\nb fair_key = '{{t}}'\nmail\nurgent priority = 1")).await;
+    backlog(&it, 1, 50).await;
+    it.enqueue_all("b", (0..50).map(|_| tenant("b"))).await;
+    assert_eq!(tenants_of(&run(&it, 6, 1).await), [("0", 3), ("b", 3)].into());
+    it.enqueue_all("mail", (0..50).map(|_| tenant("mail"))).await;
+    let mut ran = Vec::new();
+    for _ in 0..9 {
+        it.enqueue_all("urgent", [tenant("urgent")]).await;
+        ran.extend(run(&it, 2, 1).await);
+    }
+    assert_eq!(tenants_of(&ran), [("0", 3), ("b", 3), ("mail", 3), ("urgent", 9)].into());
+}
+
+async fn a_job_whose_optional_key_is_absent_gets_its_turn(database: TestDatabase) {
+    let it = Fixture::new(database, "a fair_key = '{t?}', expire_after = '1h'").await;
+    backlog(&it, 1, 50).await;
+    it.enqueue("a", "{}").await;
+    assert_eq!(tenants_of(&run(&it, 2, 1).await), [("0", 1), ("none", 1)].into());
 }
 
 async fn inserted_retried_and_older_jobs_take_turns_too(database: TestDatabase) {

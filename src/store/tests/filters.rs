@@ -2,12 +2,14 @@
 
 use super::fixture::*;
 use crate::domain::job::filter::{Filter, Found, KeyFilter, SearchText};
-use crate::domain::job::output::Output;
+use crate::domain::{job::output::Output, time::Time};
 
 on_every_database!(
     a_key_finds_unique_lock_and_idempotency_keys_as_they_were_written,
     a_search_looks_in_the_label_the_payload_and_the_last_error,
     a_search_that_is_cut_short_can_go_on,
+    a_search_is_cut_short_among_jobs_that_other_filters_leave_out,
+    a_job_that_has_moved_on_since_a_filter_chose_it_is_left_alone,
 );
 
 async fn find(it: &Fixture, filter: Filter, patience: Duration) -> Found<JobId> {
@@ -81,4 +83,28 @@ async fn a_search_that_is_cut_short_can_go_on(database: TestDatabase) {
         filter.before = Some(before);
     }
     assert_eq!(pages, [vec![made[2].id], vec![], vec![made[0].id]]);
+}
+
+async fn a_search_is_cut_short_among_jobs_that_other_filters_leave_out(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
+    let hit = it.enqueue("a", "\"hit\"").await;
+    it.enqueue_all("a", (0..17_000).map(|_| later("\"hit\""))).await;
+    it.sql(format!("UPDATE @jobs SET created_at = 0 WHERE id > {hit}")).await;
+    let recent = Filter { since: Some(Time(1)), ..searching("hit") };
+    let Found { items, cut_short_before } = find(&it, recent.clone(), Duration::ZERO).await;
+    assert!(items.is_empty() && cut_short_before.is_some());
+    let rest = find(&it, Filter { before: cut_short_before, ..recent }, Duration::from_secs(600)).await;
+    assert_eq!((rest.items, rest.cut_short_before), (vec![hit], None));
+}
+
+async fn a_job_that_has_moved_on_since_a_filter_chose_it_is_left_alone(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
+    let id = it.enqueue("a", "1").await;
+    let as_pending = ByFilter { states: vec![State::Pending], replacing_types: Vec::new() };
+    let running = it.claim_one().await;
+    let cancel = it.ops.cancel(&[id], &as_pending, false).await.unwrap();
+    it.finish(&running, success()).await;
+    let retry = it.ops.retry(&[id], &as_pending, true, false).await.unwrap();
+    assert!([cancel, retry].iter().all(|change| change.done.is_empty() && change.refused.is_empty()));
+    assert_eq!(it.job(id).await.state, State::Succeeded);
 }

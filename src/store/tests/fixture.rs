@@ -3,6 +3,7 @@
 pub use crate::domain::cluster::Claimer;
 pub use crate::domain::ids::{ClaimId, Fence, JobId, NodeId, Token};
 pub use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+pub use crate::domain::job::filter::Chosen::{ByFilter, ById};
 pub use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
 pub use crate::domain::job::result::AttemptResult;
 pub use crate::domain::job::state::{Outcome, Reason, Stage, State};

@@ -18,13 +18,13 @@ on_every_server!(pruning_does_not_wait_for_an_applications_open_insert);
 async fn retry_keeps_the_id_and_grants_more_starts(database: TestDatabase) {
     let it = Fixture::new(database, "a max_attempts = 2, backoff = 0").await;
     let id = it.enqueue("a", "null").await;
-    assert_eq!(it.ops.retry(&[id], false, false).await.unwrap().refused.len(), 1);
+    assert_eq!(it.ops.retry(&[id], &ById, false, false).await.unwrap().refused.len(), 1);
     it.finish(&it.claim_one().await, success()).await;
     assert_eq!(
-        (it.ops.retry(&[id], false, true).await.unwrap().done, it.job(id).await.state),
+        (it.ops.retry(&[id], &ById, false, true).await.unwrap().done, it.job(id).await.state),
         (vec![id], State::Succeeded)
     );
-    it.ops.retry(&[id], false, false).await.unwrap();
+    it.ops.retry(&[id], &ById, false, false).await.unwrap();
     for attempt in [2, 3] {
         let job = it.claim_one().await;
         assert_eq!((job.id, job.attempt), (id, attempt));
@@ -38,11 +38,11 @@ async fn cancel_ends_a_waiting_job_and_flags_a_running_one(database: TestDatabas
     let it = Fixture::new(database, "a").await;
     let both = [it.enqueue("a", "1").await, it.enqueue("a", "2").await];
     let running = it.claim_one().await;
-    assert_eq!(it.ops.cancel(&both, false).await.unwrap().done, both);
+    assert_eq!(it.ops.cancel(&both, &ById, false).await.unwrap().done, both);
     assert_eq!(it.worker.cancelled(&both).await.unwrap(), [running.token]);
     it.locks.recover_node(it.node.identity.id).await.unwrap();
     assert!(it.jobs("a").await.iter().all(|job| job.state == State::Cancelled));
-    assert_eq!(it.ops.cancel(&both, false).await.unwrap().refused.len(), 2);
+    assert_eq!(it.ops.cancel(&both, &ById, false).await.unwrap().refused.len(), 2);
 }
 
 async fn pruning_keeps_the_newest_ten_and_all_unfinished(database: TestDatabase) {

@@ -46,14 +46,14 @@ async fn every_final_state_frees_the_unique_key(database: TestDatabase) {
         assert!(!is_created(&it, payload).await);
         it.finish(&job, result).await;
     }
-    it.ops.cancel(&[it.enqueue("a", payload).await], false).await.unwrap();
+    it.ops.cancel(&[it.enqueue("a", payload).await], &ById, false).await.unwrap();
     assert!(is_created(&it, payload).await);
     let lost = it.claim_one().await.id;
     it.expire_leases().await;
     it.reaper.recover_expired().await.unwrap();
     assert!(is_created(&it, payload).await);
     assert!(
-        it.ops.retry(&[lost], false, false).await.unwrap().refused[0]
+        it.ops.retry(&[lost], &ById, false, false).await.unwrap().refused[0]
             .to_string()
             .contains("has its unique key")
     );

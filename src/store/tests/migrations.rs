@@ -124,7 +124,7 @@ async fn a_job_in_a_stage_from_a_later_release_is_pending_and_left_alone(databas
     assert_eq!((it.job(id).await.state, it.number("SELECT stage FROM @jobs").await), (State::Pending, spare));
     assert_eq!(State::of(it.ops.tallies().await.unwrap()[0].stage), State::Pending);
     assert_eq!(it.jobs("a").await.iter().map(|job| job.id).collect::<Vec<_>>(), [id]);
-    it.ops.cancel(&[id], false).await.unwrap();
+    it.ops.cancel(&[id], &ById, false).await.unwrap();
     assert_eq!(it.job(id).await.state, State::Cancelled);
 }
 
@@ -139,8 +139,8 @@ async fn commands_work_on_an_old_format_and_a_node_upgrades_it(database: TestDat
         let ops = Store::open(&settings, tables).await.unwrap().for_ops();
         let job = || NewJob::new(&it.types["a"], request("1")).into_iter();
         let id = ops.enqueue(job, |_| ()).await.unwrap()[0].id;
-        assert_eq!(ops.cancel(&[id], false).await.unwrap().done, [id]);
-        assert_eq!(ops.retry(&[id], false, false).await.unwrap().done, [id]);
+        assert_eq!(ops.cancel(&[id], &ById, false).await.unwrap().done, [id]);
+        assert_eq!(ops.retry(&[id], &ById, false, false).await.unwrap().done, [id]);
         assert_eq!(ops.list(&Default::default(), 1, Payloads::Whole).await.unwrap().items[0].id, id);
         assert_eq!(ops.job(id).await.unwrap().unwrap().state, State::Pending);
         let ordered = || NewJob::new(&it.types["ordered"], request("1")).into_iter();

@@ -40,7 +40,7 @@ async fn a_retry_keeps_later_jobs_waiting_whatever_their_priority_and_type(datab
     assert_eq!(run_all(&it).await, [other_key]);
     let waiting = it.job(line[2]).await;
     assert!(waiting.reason == Some(Reason::Locked) && waiting.note().contains(&format!("job {}", line[0])));
-    assert_eq!(it.ops.retry(&line, true, false).await.unwrap().done, [line[0]]);
+    assert_eq!(it.ops.retry(&line, &ById, true, false).await.unwrap().done, [line[0]]);
     assert_eq!(run_all(&it).await, line);
     assert_eq!(it.number("SELECT COUNT(*) FROM @cronce_lines").await, 0);
 }
@@ -51,15 +51,15 @@ async fn any_end_lets_the_next_job_go(database: TestDatabase) {
             .await;
     let line = it.enqueue_all("a", (0..6).map(|_| request(ONE))).await;
     it.finish(&it.claim_one().await, AttemptResult::failed("no")).await;
-    it.ops.cancel(&[line[1].id], false).await.unwrap();
+    it.ops.cancel(&[line[1].id], &ById, false).await.unwrap();
     it.sql(format!("UPDATE @jobs SET start_by = 1 WHERE id = {}", line[2].id)).await;
     it.reaper.skip_late_jobs().await.unwrap();
     assert_eq!(it.claim_one().await.id, line[3].id);
     it.expire_leases().await;
     it.reaper.recover_expired().await.unwrap();
-    it.ops.cancel(&[line[5].id], false).await.unwrap();
+    it.ops.cancel(&[line[5].id], &ById, false).await.unwrap();
     // An operator's retry goes before the later jobs that have not started.
-    it.ops.retry(&[line[0].id], false, false).await.unwrap();
+    it.ops.retry(&[line[0].id], &ById, false, false).await.unwrap();
     assert_eq!(run_all(&it).await, [line[0].id, line[4].id]);
 }
 

@@ -101,7 +101,7 @@ async fn work_like_a_node(it: &Fixture) {
     let succeeded =
         Filter { job_type: Some("plain".into()), state: Some(State::Succeeded), ..Filter::default() };
     let id = it.ops.list(&succeeded, 5, Payloads::UpTo(99)).await.unwrap().items[0].id;
-    it.ops.retry(&[id], false, false).await.unwrap();
-    it.ops.cancel(&[id], false).await.unwrap();
+    it.ops.retry(&[id], &ById, false, false).await.unwrap();
+    it.ops.cancel(&[id], &ById, false).await.unwrap();
     it.locks.recover_node(it.node.identity.id).await.unwrap();
 }

@@ -1,12 +1,13 @@
 //! `on_duplicate = "replace"`, `delay`, `max_delay` and `expire_after`.
 
 use super::fixture::*;
-use crate::domain::queue::line::Line;
+use crate::domain::{job::refusal::RefusalCause, queue::line::Line};
 
 on_every_database!(
     a_job_that_has_not_started_takes_the_payload_time_and_priority,
     a_started_job_gets_one_follow_up_which_waits_through_its_retries,
     a_cancelled_follow_up_lets_no_job_start_early,
+    a_retry_by_filter_runs_only_the_newest_payload,
     a_repeated_idempotency_key_never_replaces,
     max_delay_bounds_how_far_a_job_is_pushed,
     inserted_rows_replace_in_order_and_a_later_request_wins,
@@ -70,14 +71,29 @@ async fn a_cancelled_follow_up_lets_no_job_start_early(database: TestDatabase) {
     it.enqueue("a", &edit(1)).await;
     let first = it.claim_one().await;
     let cancelled = it.enqueue("a", &edit(2)).await;
-    it.ops.cancel(&[cancelled], false).await.unwrap();
-    it.ops.retry(&[cancelled], false, false).await.unwrap();
+    it.ops.cancel(&[cancelled], &ById, false).await.unwrap();
+    it.ops.retry(&[cancelled], &ById, false, false).await.unwrap();
     assert!(it.claim(9).await.is_empty());
-    it.ops.cancel(&[cancelled], false).await.unwrap();
+    it.ops.cancel(&[cancelled], &ById, false).await.unwrap();
     let third = it.enqueue("a", &edit(3)).await;
     assert!(it.claim(9).await.is_empty());
     it.finish(&first, success()).await;
     assert_eq!(it.claim_one().await.id, third);
+}
+
+async fn a_retry_by_filter_runs_only_the_newest_payload(database: TestDatabase) {
+    let it = Fixture::new(database, &format!("{REPLACE}, max_attempts = 1")).await;
+    let mut failed = Vec::new();
+    for version in [1, 2] {
+        failed.push(it.enqueue("a", &edit(version)).await);
+        it.finish(&it.claim_one().await, AttemptResult::failed("no")).await;
+    }
+    let chosen = ByFilter { states: vec![State::Failed], replacing_types: vec!["a".into()] };
+    let retry = it.ops.retry(&failed, &chosen, false, false).await.unwrap();
+    assert_eq!((&*retry.done, retry.refused[0].cause), (&failed[1..], RefusalCause::OutdatedBy(failed[1])));
+    it.finish(&it.claim_one().await, success()).await;
+    assert_eq!(it.ops.retry(&failed, &chosen, false, false).await.unwrap().done, []);
+    assert_eq!(it.ops.retry(&failed[..1], &ById, false, false).await.unwrap().done, failed[..1]);
 }
 
 async fn a_repeated_idempotency_key_never_replaces(database: TestDatabase) {

@@ -33,7 +33,7 @@ async fn each_success_of_a_batch_keeps_its_own_result_until_it_is_retried(databa
     .await;
     let listed = it.jobs("a").await;
     assert_eq!(Vec::from_iter(listed.iter().map(|job| job.result.as_str())), results);
-    it.ops.retry(&[jobs[0].id], false, false).await.unwrap();
+    it.ops.retry(&[jobs[0].id], &ById, false, false).await.unwrap();
     assert_eq!(it.number("SELECT COUNT(result) FROM @jobs").await, 1);
 }
 
@@ -56,7 +56,7 @@ async fn snoozes_are_counted_apart_trimmed_and_given_up(database: TestDatabase) 
     it.finish(&job, replied(&job, r#"{"snooze": 0}"#)).await;
     assert_eq!(it.job(id).await.state, State::Failed);
 
-    it.ops.retry(&[id], false, false).await.unwrap();
+    it.ops.retry(&[id], &ById, false, false).await.unwrap();
     let job = it.claim_one().await;
     assert_eq!(job.tries(), 1);
     it.finish(&job, replied(&job, r#"{"snooze": 60}"#)).await;
