@@ -29,6 +29,8 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
             if format.json { print_json(&jobs) } else { print(listing(&jobs, zone)) }?;
             if let Some(before) = cut_short_before {
                 note("warning", &cut_short(before));
+            } else if jobs.is_empty() {
+                warn_of_unknown_type(ops, filter.text().job_type);
             }
             Ok(())
         }
@@ -119,6 +121,9 @@ async fn change(
         }
         false => Targets::named(named.clone()),
     };
+    if targets.ids.is_empty() {
+        warn_of_unknown_type(ops, filter.text().job_type);
+    }
     let progress = Progress::new("handled", targets.ids.len());
     let changed = ops.apply(action, &targets, dry_run, |done| progress.show(done)).await?;
     drop(progress);
@@ -143,6 +148,13 @@ async fn change(
     }
     problems.extend(changed.cut_short_before.map(cut_short));
     if problems.is_empty() { Ok(()) } else { Err(AppError::Failed(problems.join("\n"))) }
+}
+
+/// It is no error, since other hosts' configs and the history may have other types.
+pub fn warn_of_unknown_type(ops: &Ops, name: Option<&str>) {
+    if let Some(name) = name.filter(|name| !ops.config.types.contains_key(*name)) {
+        note("warning", &ops.config.unknown_type(name));
+    }
 }
 
 fn listing(jobs: &[Job], zone: &TimeZone) -> String {
@@ -174,6 +186,8 @@ fn description(job: &Job, zone: &TimeZone) -> String {
         ("Result", Some(job.result.as_str().to_owned()).filter(|result| result != "null")),
         ("Priority", (job.priority != 0).then(|| job.priority.to_string())),
         ("Host", job.host.clone()),
+        ("Unique key", job.unique_key.clone()),
+        ("Lock key", job.lock_key.clone()),
         ("Schedule", job.schedule_key.clone()),
         ("Tick", local(job.tick)),
         ("Created", local(Some(job.created_at))),

@@ -5,8 +5,9 @@ use super::output::{Style, note, plain, print, print_json, read_input, table};
 use crate::app::AppError::Usage;
 use crate::app::Result;
 use crate::config::{Config, import};
+use crate::domain::job::job_type::JobType;
 use crate::domain::schedule::{configured::Schedule, timetable::Timetable};
-use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
+use crate::domain::time::{Time, brief, parse_time, parse_zone, zone_name};
 use crate::domain::words::counted;
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
@@ -47,14 +48,25 @@ pub fn check(config: &Config, format: Format) -> Result {
     for job_type in config.types.values() {
         text += &format!("\n{}: ", Style::Bold.paint(&job_type.name));
         text += &match schedule_of(&job_type.name) {
+            None if job_type.has_runtime_schedules() => "runs on schedules made at run time\n".to_owned(),
             None => "runs when enqueued\n".to_owned(),
             Some(schedule) if !schedule.enabled => {
                 format!("disabled; {}", explanation(&schedule.timetable, &[]))
             }
             Some(schedule) => explanation(&schedule.timetable, &ticks(Some(schedule))),
         };
+        text.extend(schedule_of(&job_type.name).and_then(|_| jitter_note(job_type)));
     }
     print(text)
+}
+
+fn jitter_note(job_type: &JobType) -> Option<String> {
+    let span = job_type.jitter?;
+    let delay = match job_type.per_host {
+        true => format!("up to {}, by host", brief(span)),
+        false => brief(job_type.jitter_share(None, None)),
+    };
+    Some(format!("  `jitter` delays each start by {delay}\n"))
 }
 
 pub fn next(args: NextArgs, config: Option<Config>) -> Result {

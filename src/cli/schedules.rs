@@ -92,7 +92,8 @@ async fn list(
     match (format.json, all.is_empty()) {
         (true, _) => print_json(&all),
         (false, true) => {
-            print("No schedules were made at run time. `cronce status` shows those of the config.\n")
+            super::jobs::warn_of_unknown_type(ops, job_type);
+            print("No schedules made at run time match. `cronce status` shows those of the config.\n")
         }
         (false, false) => {
             let row = |it: &ScheduleReport| {

@@ -65,6 +65,9 @@ pub async fn backfill(
         let covered = (made.covered > 0).then(|| {
             format!(" Left out {} with a job that succeeded or is still open.", counted(made.covered, "tick"))
         });
+        if made.count + made.covered == 0 {
+            note("note", "no past tick falls in that span; a date alone means the midnight at its start");
+        }
         let verb = if dry_run { "Would enqueue" } else { "Enqueued" };
         print(format!(
             "{verb} {}{}.{}\n",

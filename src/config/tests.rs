@@ -129,6 +129,20 @@ fn a_question_mark_that_makes_nothing_optional_is_warned_of() {
 }
 
 #[test]
+fn a_key_whose_field_is_misspelt_is_warned_of() {
+    for (key, warning) in [
+        ("fair_key = 'tenant'", Some("same for every job")),
+        ("unique_key = 'doc:{{id}}'", Some("same for every job")),
+        ("lock_key = 'doc:${id}'", Some("keeps its `$`")),
+        ("lock_key = 'database'", None),
+    ] {
+        let config = parse(&format!("timezone = 'UTC'\njobs.a = {{ command = 'x', {key} }}")).unwrap();
+        assert_eq!(config.warnings.len(), warning.iter().len(), "{key}");
+        assert!(warning.is_none_or(|it| config.warnings[0].contains(it)), "{key}");
+    }
+}
+
+#[test]
 fn args_that_a_string_command_does_not_use_are_warned_of() {
     let commands = [("'x $HOME'", 1), ("'x \"$1\"'", 0), ("'x \"${@}\"'", 0), ("['x']", 0)];
     for (command, warnings) in commands {

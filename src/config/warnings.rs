@@ -14,6 +14,7 @@ pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
     let jobs = top.table("jobs")?;
     for (name, job_type) in config.types.iter() {
         warnings.extend(about_question_marks(job_type));
+        warnings.extend(about_key_fields(job_type));
         let keys = jobs.table(name)?;
         if keys.has("args") && keys.get("command", values::text).is_ok_and(|it| it.is_some_and(ignores_args))
         {
@@ -64,6 +65,25 @@ fn about_question_marks(job_type: &JobType) -> impl Iterator<Item = String> {
             job_type.name,
             template.as_str()
         )
+    })
+}
+
+/// Other keys are often constant on purpose, so those count only if they have doubled braces.
+fn about_key_fields(job_type: &JobType) -> impl Iterator<Item = String> {
+    job_type.keys().filter_map(|key| {
+        let needs_field = job_type.fair_key.as_ref() == Some(key) || key.as_str().contains('{');
+        let problem = if key.has_dollar_before_field() {
+            "keeps its `$`"
+        } else if key.is_constant() && needs_field {
+            "is the same for every job"
+        } else {
+            return None;
+        };
+        Some(format!(
+            "jobs.{}: the key {:?} {problem}; a field is written {{name}}",
+            job_type.name,
+            key.as_str()
+        ))
     })
 }
 

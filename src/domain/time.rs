@@ -179,6 +179,7 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Time, String> {
     if let Ok(seconds) = trimmed.trim_start_matches('@').parse::<f64>() {
         return match seconds {
             1e8..1e11 => Ok(Time((seconds * 1000.0).round() as i64)),
+            1e12..1e13 => Err(format!("{text:?} is not a time in Unix seconds; it looks like milliseconds")),
             _ => Err(format!("{text:?} is not a time in Unix seconds; for a date, write it like 2026-01-31")),
         };
     }

@@ -1,6 +1,6 @@
 //! The routes that retry and cancel jobs.
 
-use super::fields::{NoParameters, TextOrNumber, given};
+use super::fields::{NoParameters, TextOrNumber, given, not_null};
 use super::{access::Caller, api::Answer, body, problem::ProblemDocument, state::Data};
 use crate::domain::ids::JobId;
 use crate::domain::job::{record::Job, state::State};
@@ -18,16 +18,24 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/jobs/{id}/cancel").post(cancel));
 }
 
-/// The filters of `GET /v1/jobs`. At least one of the first five is required.
+/// The filters of `GET /v1/jobs`. At least one of the first five is required, and none of those may be null.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChangeRequest {
-    #[serde(rename = "type")]
+    #[serde(rename = "type", default, deserialize_with = "not_null")]
+    #[schema(nullable = false)]
     job_type: Option<String>,
-    #[schema(value_type = Option<State>)]
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(value_type = State, required = false)]
     state: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(nullable = false)]
     since: Option<TextOrNumber>,
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(nullable = false)]
     key: Option<Key>,
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(nullable = false)]
     search: Option<String>,
     before: Option<JobId>,
     /// At most this many, the newest. By default all.

@@ -2,7 +2,7 @@
 
 use super::problem::ProblemDocument;
 use crate::domain::job::payload::{Payload, PayloadError};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
@@ -33,6 +33,12 @@ impl TextOrNumber {
             .take(100)
             .collect()
     }
+}
+
+/// For the filters of a retry or cancel, which an application's unset variable must not widen.
+pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    let value = Option::deserialize(field)?;
+    value.map(Some).ok_or_else(|| Error::custom("a filter must not be null; leave it out to match any job"))
 }
 
 pub fn payload(json: Option<&RawValue>) -> Result<Payload, ProblemDocument> {

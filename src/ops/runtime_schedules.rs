@@ -49,13 +49,16 @@ impl ScheduleReport {
         RuntimeSchedule { id, timing, payload, is_paused, handled_until }: RuntimeSchedule,
         now: Time,
     ) -> Self {
-        let (description, next_ticks, warnings) = match timing.timetable() {
+        let (description, next_ticks, mut warnings): (_, Vec<Time>, _) = match timing.timetable() {
             Ok(timetable) => {
                 let ticks = timing.ticks(&timetable, now.max(handled_until)).take(TICKS_SHOWN).collect();
                 (timetable.describe(), ticks, timetable.warnings())
             }
             Err(problem) => (problem, Vec::new(), Vec::new()),
         };
+        if next_ticks.is_empty() && timing.ends_at.is_some() {
+            warnings.push("it has no tick left before `ends_at`".to_owned());
+        }
         let Timing { expression: schedule, zone: timezone, starts_at, ends_at } = timing;
         Self {
             job_type: id.job_type,

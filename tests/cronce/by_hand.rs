@@ -28,6 +28,7 @@ const CONFIG: &str = r#"
 #[test]
 fn a_trigger_runs_at_once_on_every_host_and_waits_for_all() {
     let world = World::new(CONFIG);
+    assert!(world.run(&["check"]).stdout.contains("`jitter` delays each start by up to 1h"));
     let refused = world.run(&["trigger", "each"]);
     assert!(refused.code == 1 && refused.stderr.contains("no node has run it yet"), "{refused:?}");
     let _nodes = ["a", "b"].map(|host| world.start(&["--host", host, "--name", host]));

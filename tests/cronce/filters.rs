@@ -39,6 +39,8 @@ fn the_routes_answer_as_the_commands_do() {
         (json!({}), "a filter is required"),
         (json!({"dry_run": true, "limit": 5}), "a filter is required"),
         (json!({"type": "it", "key": ""}), "must not be empty"),
+        (json!({"type": "it", "key": null}), "must not be null"),
+        (json!({"type": null, "state": "pending"}), "must not be null"),
         (json!({"type": "it", "kye": "1"}), "unknown field"),
         (json!({"type": "it", "now": true}), "only for a retry"),
         (json!(["it"]), "JSON object"),
@@ -47,5 +49,6 @@ fn the_routes_answer_as_the_commands_do() {
         assert!(answer.status() == 400 && answer.body.contains(cause), "{answer:?}");
     }
     assert_eq!(world.run(&["jobs", "cancel", "--type", "it", "--key", ""]).code, 2);
-    assert_eq!(world.job("1")["state"], "pending");
+    assert!(world.run(&["jobs", "cancel", "--type", "itt"]).stderr.contains("did you mean `it`?"));
+    assert_eq!([&world.job("1")["state"], &world.job("1")["lock_key"]], ["pending", "1"]);
 }

@@ -161,6 +161,7 @@ fn jobs_are_found_by_key_and_retried_by_error(stores: Stores) {
     world.run(&["tick"]);
     let listed = recipe.run(0);
     assert!(listed.lines().count() == 2 && listed.contains("exit code 1"), "{listed}");
+    assert_eq!(world.job("1")["unique_key"], "order:1001");
     world.write("mended", "");
     assert_eq!(recipe.run(1), "1 job retried.\n");
     world.run(&["tick"]);

@@ -53,7 +53,7 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
     });
     let timing = schedule.map(schedule_keys).unwrap_or_default();
     let has_ticks = schedule.is_some() || job_type.has_runtime_schedules();
-    let ticks = has_ticks.then(|| tick_keys(job_type)).unwrap_or_default();
+    let ticks = if has_ticks { tick_keys(job_type) } else { Default::default() };
     merged([action_keys(&job_type.action), timing, ticks, placement, retries, keys_and_limits, hooks])
 }
 

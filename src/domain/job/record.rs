@@ -25,6 +25,9 @@ pub struct Job {
     pub ticks: Option<i64>,
     /// The only host that may run it, under `per_host`.
     pub host: Option<String>,
+    /// As the config's template gave it, and as the `key` filter takes it.
+    pub unique_key: Option<String>,
+    pub lock_key: Option<String>,
     /// The key of the run-time schedule that made it.
     pub schedule_key: Option<String>,
     pub run_at: Time,

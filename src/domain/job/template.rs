@@ -64,6 +64,17 @@ impl Template {
             && self.parts.iter().any(|part| matches!(part, Part::Field(path) if path.ends_with('?')))
     }
 
+    /// Whether a field follows a `$`, as in a shell or in JavaScript. That `$` stays in the text.
+    pub fn has_dollar_before_field(&self) -> bool {
+        self.parts
+            .windows(2)
+            .any(|pair| matches!(pair, [Part::Text(text), Part::Field(_)] if text.ends_with('$')))
+    }
+
+    pub fn is_constant(&self) -> bool {
+        self.parts.iter().all(|part| matches!(part, Part::Text(_)))
+    }
+
     fn optional_field(&self) -> Option<&str> {
         match &*self.parts {
             [Part::Text(before), Part::Field(path), Part::Text(after)]

@@ -38,6 +38,8 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
             } }
             @if job.priority != 0 { div { dt { "Priority" } dd { (job.priority) } } }
             @if let Some(host) = &job.host { div { dt { "Host" } dd { (host) } } }
+            @if let Some(key) = &job.unique_key { div { dt { "Unique key" } dd { (key) } } }
+            @if let Some(key) = &job.lock_key { div { dt { "Lock key" } dd { (key) } } }
             @if let Some(key) = &job.schedule_key { div { dt { "Schedule" } dd { (key) } } }
         } }
         @if job.payload.as_str() != "null" { section.card { h2 { "Payload" } pre #payload { (job.payload.as_str()) } } }

@@ -47,6 +47,8 @@ struct ShortColumns {
     reason: Option<String>,
     detail: Option<String>,
     parked_at: Option<GateName>,
+    unique_key: Option<BinaryText>,
+    lock_key: Option<GateName>,
     limit_key: Option<GateName>,
 }
 
@@ -233,6 +235,9 @@ fn job_of(
         tick: row.tick,
         ticks: row.ticks,
         host: row.host,
+        // A unique key is stored behind its type's name, which has no slash.
+        unique_key: row.unique_key.and_then(|key| Some(key.0.split_once('/')?.1.to_owned())),
+        lock_key: if let Some(GateName::Lock(key)) = row.lock_key { Some(key) } else { None },
         schedule_key: schedule_key.map(|key| key.0),
         run_at: row.ready_at.unwrap_or(run_at_if_not_admitted),
         created_at,

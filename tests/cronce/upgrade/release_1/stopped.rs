@@ -42,6 +42,8 @@ fn all_jobs(world: &World, stored: &StoredJobs) -> Vec<Value> {
             for added_since in ["label", "progress", "message", "result", "schedule_key"] {
                 assert!(job.as_object_mut().unwrap().remove(added_since).is_none_or(|value| value.is_null()));
             }
+            // Release 1 stored these, but did not show them.
+            job.as_object_mut().unwrap().retain(|name, _| name != "unique_key" && name != "lock_key");
             jobs.push(job);
         }
     }
