@@ -35,10 +35,15 @@ fn document() -> utoipa::openapi::OpenApi {
         .description("Refused or failed")
         .content("application/problem+json", content)
         .build();
-    let paths = document.paths.paths.values_mut();
-    for operation in
-        paths.flat_map(|path| [&mut path.get, &mut path.post, &mut path.put, &mut path.delete]).flatten()
-    {
+    let operations = document.paths.paths.iter_mut().flat_map(|(path, item)| {
+        let methods = [&mut item.get, &mut item.post, &mut item.put, &mut item.delete];
+        methods.into_iter().flatten().map(move |operation| (path, operation))
+    });
+    for (path, operation) in operations {
+        // Generated clients name their modules after the tag. utoipa would take it from the Rust
+        // module, so that moving a handler would break them.
+        let tag = if path.starts_with("/v1/") { "api" } else { "monitoring" };
+        operation.tags = Some(vec![tag.to_owned()]);
         operation.responses.responses.insert("default".to_owned(), problem.clone().into());
         for parameter in operation.parameters.iter_mut().flatten() {
             if parameter.parameter_in == ParameterIn::Query {

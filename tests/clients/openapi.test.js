@@ -75,6 +75,7 @@ test("schemathesis finds no answer that departs from the description", async (t)
   const failed = await site.enqueue("bad");
   await site.waitForJob(failed, "failed");
   const { id: pending } = await site.json("enqueue", "ok", "--delay", "1h");
+  await site.json("schedules", "set", "timed", "kept", "@yearly");
   site.write(
     "schemathesis.toml",
     `
@@ -103,13 +104,17 @@ include-operation-id = ["trigger", "backfill"]
 parameters = { "path.type" = "timed", "body.from" = "2024-01-01", "body.to" = "2025-06-01" }
 
 [[operations]]
-include-path-regex = "^/v1/schedules/"
+include-operation-id = ["pause_schedule", "resume_schedule"]
+parameters = { "path.type" = "timed", "path.key" = "kept" }
+
+[[operations]]
+include-operation-id = ["set_schedule", "show_schedule", "delete_schedule"]
 parameters = { "path.type" = "timed", "path.key" = "acme", "body.schedule" = "@yearly" }
 
 # This is the only check that is off: a schema cannot say which types the config defines, which
 # text is a time, a zone or a duration, that one of several filters is required, or that an array takes no Idempotency-Key header.
 [[operations]]
-include-operation-id = ["enqueue", "list", "retry_all", "cancel_all", "list_schedules", "set_schedule"]
+include-operation-id = ["enqueue", "list", "retry_all", "cancel_all", "list_schedules", "set_schedule", "backfill"]
 checks.positive_data_acceptance.enabled = false
 `,
   );
@@ -132,6 +137,8 @@ checks.positive_data_acceptance.enabled = false
     "POST /v1/types/timed/trigger 201",
     "POST /v1/types/timed/backfill 200",
     "PUT /v1/schedules/timed/acme 201",
+    "POST /v1/schedules/timed/kept/pause 200",
+    "POST /v1/schedules/timed/kept/resume 200",
     "GET /v1/schedules 200",
     "GET /v1/status 200",
   ];
