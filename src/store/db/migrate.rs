@@ -69,7 +69,7 @@ async fn upgrade(database: &Database, migrations: &Migrations, from: usize) -> R
         Ok(migrated) => migrated,
         Err(_) => {
             tracing::warn!(
-                "still upgrading the tables; a long transaction, such as a backup, may be in the way"
+                "still upgrading the tables; they may be large, or in use by a long transaction such as a backup"
             );
             migrating.await
         }

@@ -179,30 +179,31 @@ impl Cluster {
         self.databases().flat_map(|database| self.list_in(database, filter)).collect()
     }
 
-    /// Once every fault is over, all work must end without help.
+    /// The jobs that are still open, except those of ticks after `until`, which never stop coming.
+    fn backlog(&self, until: i64) -> Vec<Value> {
+        // A job may pass from either state to the other between two lists.
+        let open =
+            ["pending", "running", "pending"].into_iter().flat_map(|state| self.list(&["--state", state]));
+        let open = open.filter(|job| job["tick"].is_null() || seconds(&job["tick"]) <= until);
+        open.collect()
+    }
+
+    /// Once every fault is over, all work must end without help. The faults may leave a backlog of any
+    /// size, so it is each step that has a time limit.
     fn settle(&self, until: i64) {
-        let mut next_report = Instant::now() + Duration::from_secs(20);
-        wait_until("every job has ended", || {
-            let open = [
-                self.list(&["--state", "pending"]),
-                self.list(&["--state", "running"]),
-                self.list(&["--state", "pending"]),
-            ]
-            .concat();
-            if Instant::now() > next_report {
-                next_report += Duration::from_secs(40);
-                println!("{} jobs are still open, such as {}", open.len(), json!(open.last()));
-            }
-            let has_passed = |name: &str| {
-                self.list(&["--type", name])
+        let mut backlog = self.backlog(until);
+        while let Some(example) = backlog.last() {
+            backlog = wait_for(&format!("fewer jobs are open, such as {example}"), || {
+                Some(self.backlog(until)).filter(|left| left.len() < backlog.len())
+            });
+        }
+        for schedule in workload::schedules(self.is_redis_alone()) {
+            wait_until(&format!("a later tick of {} has succeeded", schedule.job_type), || {
+                self.list(&["--type", &schedule.job_type])
                     .iter()
                     .any(|job| job["state"] == "succeeded" && seconds(&job["tick"]) > until)
-            };
-            open.iter().all(|job| !job["tick"].is_null() && seconds(&job["tick"]) > until)
-                && workload::schedules(self.is_redis_alone())
-                    .iter()
-                    .all(|schedule| has_passed(&schedule.job_type))
-        });
+            });
+        }
     }
 }
 
