@@ -145,7 +145,10 @@ async fn a_locked_row_does_not_use_up_its_keys_turns(database: TestDatabase) {
     backlog(&it, 1, 3).await;
     let heads = it.dispatcher.poll().await.unwrap().heads;
     let application = it.hold("UPDATE @jobs SET priority = 0 WHERE id = 1").await;
-    let claim = async || ids(&it.finish_and_claim(&[], heads.clone(), ClaimId::random(), 1).await);
-    assert_eq!([claim().await, claim().await].concat(), [JobId(2)]);
+    // MySQL 5.7 cannot skip the row, so there the type first waits for a few seconds.
+    crate::testing::wait_until("the job behind the locked one starts", async || {
+        ids(&it.finish_and_claim(&[], heads.clone(), ClaimId::random(), 1).await) == [JobId(2)]
+    })
+    .await;
     application.commit().await.unwrap();
 }
