@@ -1,6 +1,8 @@
 //! `fair_key`: keys take turns.
 
 use super::fixture::*;
+use crate::store::db::dialect::Dialect;
+use crate::testing::wait_until;
 use std::collections::BTreeMap;
 
 on_every_database!(
@@ -145,10 +147,12 @@ async fn a_locked_row_does_not_use_up_its_keys_turns(database: TestDatabase) {
     backlog(&it, 1, 3).await;
     let heads = it.dispatcher.poll().await.unwrap().heads;
     let application = it.hold("UPDATE @jobs SET priority = 0 WHERE id = 1").await;
-    // MySQL 5.7 cannot skip the row, so there the type first waits for a few seconds.
-    crate::testing::wait_until("the job behind the locked one starts", async || {
-        ids(&it.finish_and_claim(&[], heads.clone(), ClaimId::random(), 1).await) == [JobId(2)]
-    })
-    .await;
+    let claim = async || ids(&it.finish_and_claim(&[], heads.clone(), ClaimId::random(), 1).await);
+    if it.store.db.dialect() == (Dialect::MySql { skips_locked: false }) {
+        // MySQL 5.7 cannot skip the row, so the type first waits for a few seconds.
+        wait_until("the job behind the locked one starts", async || claim().await == [JobId(2)]).await;
+    } else {
+        assert_eq!([claim().await, claim().await].concat(), [JobId(2)]);
+    }
     application.commit().await.unwrap();
 }

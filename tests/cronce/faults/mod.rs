@@ -188,15 +188,19 @@ impl Cluster {
         open.collect()
     }
 
-    /// Once every fault is over, all work must end without help. The faults may leave a backlog of any
-    /// size, so it is each step that has a time limit.
-    fn settle(&self, until: i64) {
+    /// The faults may leave a backlog of any size, so this gives up only when it stops shrinking.
+    fn wait_out_backlog(&self, until: i64) {
         let mut backlog = self.backlog(until);
         while let Some(example) = backlog.last() {
             backlog = wait_for(&format!("fewer jobs are open, such as {example}"), || {
                 Some(self.backlog(until)).filter(|left| left.len() < backlog.len())
             });
         }
+    }
+
+    /// Once every fault is over, all work must end without help.
+    fn settle(&self, until: i64) {
+        self.wait_out_backlog(until);
         for schedule in workload::schedules(self.is_redis_alone()) {
             wait_until(&format!("a later tick of {} has succeeded", schedule.job_type), || {
                 self.list(&["--type", &schedule.job_type])
@@ -204,6 +208,8 @@ impl Cluster {
                     .any(|job| job["state"] == "succeeded" && seconds(&job["tick"]) > until)
             });
         }
+        // A schedule that was behind may have made jobs for earlier ticks meanwhile.
+        self.wait_out_backlog(until);
     }
 }
 
