@@ -7,6 +7,7 @@ pub mod absorbed_keys;
 pub mod attempts;
 pub mod cron_locks;
 mod flag;
+pub mod flows;
 pub mod job_types;
 pub mod jobs;
 pub mod lines;
@@ -15,7 +16,9 @@ pub mod nodes;
 pub mod runtime_schedules;
 pub mod schedules;
 mod stage;
+pub mod steps;
 mod text;
+pub mod waits;
 
 pub use flag::Flag;
 pub use stage::{Stage, Status};

@@ -49,6 +49,9 @@ pub enum Stage {
     /// Waits in a way that a later release added. This code is never stored.
     #[sea_orm(num_value = -1000)]
     Unknown,
+    /// Waits for other jobs of a flow. It may or may not be due.
+    #[sea_orm(num_value = -2)]
+    Waiting,
     /// Waits in a line, behind a job that must end first. It may or may not be due.
     #[sea_orm(num_value = -1)]
     Behind,
@@ -82,11 +85,12 @@ pub enum Stage {
 
 impl Stage {
     /// The codes that no stage has yet. A later release may store them, from the highest down.
-    pub const SPARE_CODES: RangeInclusive<i64> = -8..=-2;
+    pub const SPARE_CODES: RangeInclusive<i64> = -8..=-3;
 
     pub fn status(self) -> Status {
         match self {
             Self::Unknown
+            | Self::Waiting
             | Self::Behind
             | Self::New
             | Self::Delayed

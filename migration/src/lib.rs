@@ -15,11 +15,12 @@ mod m0003_accidents;
 mod m0004_webhook_id;
 mod m0005_replies;
 mod m0006_tenants;
+mod m0007_flows;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
-pub const TABLES: [&str; 10] = [
+pub const TABLES: [&str; 13] = [
     "jobs",
     "cron_locks",
     "job_attempts",
@@ -30,6 +31,9 @@ pub const TABLES: [&str; 10] = [
     "cronce_absorbed_keys",
     "cronce_lines",
     "cronce_schedules",
+    "cronce_flows",
+    "cronce_steps",
+    "cronce_waits",
 ];
 
 /// The oldest storage format that has every column used by the commands that run no jobs. Those commands
@@ -49,6 +53,9 @@ pub const FORMAT_WITH_REPLIES: usize = 5;
 /// those before then.
 pub const FORMAT_WITH_TENANTS: usize = 6;
 
+/// The first format that has flows. Commands refuse to make or show one before then.
+pub const FORMAT_WITH_FLOWS: usize = 7;
+
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
@@ -58,5 +65,6 @@ pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
         Box::new(m0004_webhook_id::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0005_replies::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0006_tenants::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0007_flows::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

@@ -8,6 +8,7 @@ use crate::domain::schedule::configured::Schedules;
 use crate::domain::{ids::JobId, ids::Token, queue::wake::Wake, uptime::Uptime, words::counted};
 use crate::locks::BackendError;
 use crate::store::StoreError;
+use jiff::tz::TimeZone;
 use std::{sync::Arc, time::Duration};
 
 macro_rules! messages {
@@ -41,6 +42,8 @@ pub type Done = Result<(), WorkError>;
 pub struct Load {
     pub types: Arc<JobTypes>,
     pub schedules: Arc<Schedules>,
+    /// The config's, for the times in replies.
+    pub timezone: TimeZone,
 }
 
 /// To the Scheduler and the Dispatcher: take on no new work. The Dispatcher answers once every result is saved.

@@ -2,10 +2,12 @@
 
 use super::args::EnqueueArgs;
 use super::output::{Progress, note, print, print_json, read_input};
-use super::{jobs, stores::with_ops};
+use super::{flows::in_flow, jobs, stores::with_ops};
 use crate::app::AppError::{self, Usage};
 use crate::app::{Result, Tables};
 use crate::config::Config;
+use crate::domain::flow::links::Awaited;
+use crate::domain::ids::JobId;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
 use crate::domain::job::payload::{MAX_BYTES, Payload, PayloadError};
 use crate::domain::{job::record::Job, job::state::State, text, time::parse_time, words::counted};
@@ -36,7 +38,8 @@ pub async fn run(config: Config, args: EnqueueArgs) -> Result {
             idempotency_key: args.idempotency_key.clone(),
             label: args.label.clone(),
         };
-        ops::new_job(&config, &args.job_type, request).map_err(|error| error.to_string())
+        let job = ops::new_job(&config, &args.job_type, request).map_err(|error| error.to_string())?;
+        Ok(job.waiting_for(args.after.iter().map(|id| Awaited::Stored(JobId(*id))).collect(), args.when))
     };
     let text = match (&args.lines, args.payload.as_deref()) {
         (Some(path), _) => read_text(path, MOST_LINE_BYTES, "the file is larger than the limit of 1 GiB")?,
@@ -101,7 +104,9 @@ fn report(enqueued: &[Enqueued], is_bulk: bool, as_json: bool) -> Result {
     let duplicates = enqueued.len() - created;
     match (enqueued, is_bulk, as_json) {
         ([job], false, true) => print_json(job),
-        ([job], false, false) if job.created => print(format!("Enqueued job {}.\n", job.id)),
+        ([job], false, false) if job.created => {
+            print(format!("Enqueued job {}{}.\n", job.id, in_flow(job.flow)))
+        }
         ([job], false, false) if job.replaced => {
             print(format!("Job {} has this key, and took the new payload.\n", job.id))
         }
@@ -125,7 +130,7 @@ fn report(enqueued: &[Enqueued], is_bulk: bool, as_json: bool) -> Result {
     }
 }
 
-async fn wait(ops: &Ops, Enqueued { id, created, replaced }: Enqueued, as_json: bool) -> Result {
+async fn wait(ops: &Ops, Enqueued { id, created, replaced, .. }: Enqueued, as_json: bool) -> Result {
     note("waiting", &format!("job {id}{}", if created { "" } else { ", which already had this key" }));
     let job = jobs::follow(ops, id, jobs::Until::Ended, !as_json).await?;
     if as_json {

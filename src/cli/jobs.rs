@@ -189,6 +189,7 @@ fn description(job: &Job, zone: &TimeZone) -> String {
         ("Unique key", job.unique_key.clone()),
         ("Lock key", job.lock_key.clone()),
         ("Schedule", job.schedule_key.clone()),
+        ("Flow", job.flow.map(|flow| flow.to_string())),
         ("Tick", local(job.tick)),
         ("Created", local(Some(job.created_at))),
         ("Due", local(Some(job.run_at))),

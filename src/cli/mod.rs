@@ -3,6 +3,7 @@
 mod args;
 mod detach;
 mod enqueue;
+mod flows;
 mod init;
 mod jobs;
 mod offline;
@@ -71,13 +72,14 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
             if args.chooses_nothing() =>
         {
             Err(AppError::Usage(
-                "job ids are required, or a filter: --type, --state, --since, --key, --search or --limit"
+                "job ids are required, or a filter: --type, --state, --since, --key, --search, --flow or --limit"
                     .to_owned(),
             ))
         }
         Command::Jobs(command) => {
             with_ops(config()?, Tables::Require, async |ops, _| jobs::run(ops, command).await).await
         }
+        Command::Flow(args) => with_ops(config()?, Tables::Require, async |ops, _| flows::run(ops, args).await).await,
         Command::Schedules(command) => schedules::run(config()?, command).await,
         Command::Trigger { job_type, wait, format } => {
             ticks_by_hand::trigger(config()?, &job_type, wait, format).await

@@ -1,6 +1,7 @@
 //! The commands that need no store: `check`, `next` and `import`.
 
 use super::args::{Format, NextArgs};
+use super::flows::{comes_after, graph};
 use super::output::{Style, note, plain, print, print_json, read_input, table};
 use crate::app::AppError::Usage;
 use crate::app::Result;
@@ -35,6 +36,7 @@ pub fn check(config: &Config, format: Format) -> Result {
                 "type": job_type.name, "queue": job_type.queue, "schedule": timetable.map(Timetable::expression),
                 "timezone": timetable.map(|it| zone_name(it.zone())), "description": timetable.map(Timetable::describe),
                 "enabled": schedule.is_none_or(|schedule| schedule.enabled), "next": ticks(schedule),
+                "after": job_type.flow.after,
             })
         });
         let (types, redis) = (types.collect::<Vec<_>>(), config.redis.as_ref().map(ToString::to_string));
@@ -49,6 +51,7 @@ pub fn check(config: &Config, format: Format) -> Result {
         text += &format!("\n{}: ", Style::Bold.paint(&job_type.name));
         text += &match schedule_of(&job_type.name) {
             None if job_type.has_runtime_schedules() => "runs on schedules made at run time\n".to_owned(),
+            None if !job_type.flow.after.is_empty() => format!("runs {}\n", comes_after(job_type)),
             None => "runs when enqueued\n".to_owned(),
             Some(schedule) if !schedule.enabled => {
                 format!("disabled; {}", explanation(&schedule.timetable, &[]))
@@ -56,6 +59,7 @@ pub fn check(config: &Config, format: Format) -> Result {
             Some(schedule) => explanation(&schedule.timetable, &ticks(Some(schedule))),
         };
         text.extend(schedule_of(&job_type.name).and_then(|_| jitter_note(job_type)));
+        text.extend(job_type.flow.is_root().then(|| graph(job_type)));
     }
     print(text)
 }

@@ -2,7 +2,7 @@
 
 use super::args::{BackfillArgs, Format};
 use super::output::{note, print, print_json};
-use super::{jobs, stores::with_ops};
+use super::{flows::in_flow, jobs, stores::with_ops};
 use crate::app::{AppError, Result, Tables};
 use crate::config::Config;
 use crate::domain::job::{record::Job, state::State};
@@ -19,7 +19,14 @@ pub async fn trigger(config: Config, job_type: &str, wait: bool, format: Format)
             return print_json(&triggered);
         }
         let lines = triggered.jobs.iter().map(|job| match job.created {
-            true => printable(&format!("Enqueued job {}{}.", job.id, on_host(job.host.as_deref()))) + "\n",
+            true => {
+                printable(&format!(
+                    "Enqueued job {}{}{}.",
+                    job.id,
+                    on_host(job.host.as_deref()),
+                    in_flow(job.flow)
+                )) + "\n"
+            }
             false if job.replaced => format!("Replaced job {}, which has its unique key.\n", job.id),
             false => format!("Job {} already has its unique key, so nothing was enqueued.\n", job.id),
         });
@@ -62,8 +69,13 @@ pub async fn backfill(
         let span = made.ticks.first().zip(made.ticks.last());
         let span = span
             .map(|(first, last)| format!(", for ticks from {} to {}", first.local(zone), last.local(zone)));
+        let is_flow = ops.config.types.get(&job_type).is_some_and(|it| it.flow.is_root());
+        let noun = if is_flow { "flow" } else { "job" };
         let covered = (made.covered > 0).then(|| {
-            format!(" Left out {} with a job that succeeded or is still open.", counted(made.covered, "tick"))
+            format!(
+                " Left out {} with a {noun} that succeeded or is still open.",
+                counted(made.covered, "tick")
+            )
         });
         if made.count + made.covered == 0 {
             note("note", "no past tick falls in that span; a date alone means the midnight at its start");
@@ -71,7 +83,7 @@ pub async fn backfill(
         let verb = if dry_run { "Would enqueue" } else { "Enqueued" };
         print(format!(
             "{verb} {}{}.{}\n",
-            counted(made.count, "job"),
+            counted(made.count, noun),
             span.unwrap_or_default(),
             covered.unwrap_or_default()
         ))

@@ -61,9 +61,14 @@ pub fn check_keys_agree(table: &Table, keys: &JobKeys, job_type: &JobType) -> Re
     }
 }
 
-pub fn check_hook_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(), ConfigError> {
-    for (key, hooks) in [("on_success", &keys.on_success), ("on_failure", &keys.on_failure)] {
-        if let Some(unknown) = hooks.iter().flatten().find(|hook| !jobs.has(hook)) {
+pub fn check_type_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(), ConfigError> {
+    for (key, names) in [
+        ("on_success", &keys.on_success),
+        ("on_failure", &keys.on_failure),
+        ("after", &keys.after),
+        ("may_enqueue", &keys.may_enqueue),
+    ] {
+        if let Some(unknown) = names.iter().flatten().find(|name| !jobs.has(name)) {
             return Err(table.error(
                 key,
                 &format!("there is no job type {unknown:?}{}", suggestion(unknown, jobs.keys())),
@@ -73,15 +78,18 @@ pub fn check_hook_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(
     Ok(())
 }
 
+/// The root of a flow leads to its steps as a type does to its hooks.
 /// Depth first, without recursion, since a chain may be as long as the config.
 pub fn hook_cycle(types: &JobTypes) -> Option<Vec<&str>> {
     let mut cleared = HashSet::new();
     for start in types.keys() {
         let mut path = vec![start.as_str()];
-        while let Some(policy) =
-            path.last().and_then(|name| types.get(*name)).map(|job_type| &job_type.policy)
+        while let Some(JobType { policy, flow, .. }) =
+            path.last().and_then(|name| types.get(*name)).map(AsRef::as_ref)
         {
-            let mut hooks = policy.on_success.iter().chain(&policy.on_failure).map(String::as_str);
+            let steps = flow.steps.iter().map(|step| &step.job_type.name);
+            let mut hooks =
+                policy.on_success.iter().chain(&policy.on_failure).chain(steps).map(String::as_str);
             let Some(hook) = hooks.find(|hook| !cleared.contains(hook)) else {
                 cleared.extend(path.pop());
                 continue;

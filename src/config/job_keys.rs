@@ -1,6 +1,7 @@
 //! The keys of a job table and of `[defaults]`, each read on its own.
 
 use super::{error::ConfigError, table::Table, values};
+use crate::domain::flow::links::RunsWhen;
 use crate::domain::gate::rate::RateLimit;
 use crate::domain::job::job_type::{OnDuplicate, OnLocked, Overlap, UniqueUntil};
 use crate::domain::job::template::{BodyTemplate, Template};
@@ -92,6 +93,10 @@ job_keys! {
     rate_limit: RateLimit = values::word,
     limit_key: Template = key,
     label: Template = key,
+    after: Vec<String> = |value| values::list(value, values::name),
+    when: RunsWhen = values::word,
+    inputs: bool = values::boolean,
+    may_enqueue: Vec<String> = |value| values::list(value, values::name),
     on_success: Vec<String> = |value| values::list(value, values::name),
     on_failure: Vec<String> = |value| values::list(value, values::name),
     expect_success_within: Duration = values::positive_duration,

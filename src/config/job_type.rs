@@ -1,9 +1,9 @@
 //! Builds job types and their schedules from their keys.
 
-use super::job_checks::{check_every_key_matters, check_hook_names, check_keys_agree, hook_cycle};
+use super::job_checks::{check_every_key_matters, check_keys_agree, check_type_names, hook_cycle};
 use super::job_keys::{CommandLine, JobKeys};
 use super::workers::{self, Workers};
-use super::{command_action, error::ConfigError, table::Table, url_action, values};
+use super::{command_action, error::ConfigError, flows, table::Table, url_action, values};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
@@ -13,11 +13,11 @@ use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::{digest::Digest, words::suggestion};
 use jiff::tz::TimeZone;
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 const ACTIONS: [&str; 3] = ["command", "url", "worker"];
-const NOT_DEFAULTS: [&str; 8] =
-    ["command", "args", "url", "path", "worker", "schedule", "runtime_schedules", "payload"];
+const NOT_DEFAULTS: [&str; 9] =
+    ["command", "args", "url", "path", "worker", "schedule", "runtime_schedules", "payload", "after"];
 
 pub fn read_all(
     top: &Table,
@@ -35,23 +35,26 @@ pub fn read_all(
         defaults.on_success.iter().chain(&defaults.on_failure).flatten().collect();
     let workers = workers::read_all(top, &defaults, folder)?;
     let jobs = top.table("jobs")?;
-    check_hook_names(&defaults_table, &defaults, &jobs)?;
-    let (mut types, mut schedules) = (JobTypes::new(), Schedules::new());
+    check_type_names(&defaults_table, &defaults, &jobs)?;
+    let (mut built, mut scheduled) = (BTreeMap::new(), Vec::new());
     for name in jobs.keys() {
         check_name(name).map_err(|problem| jobs.error(name, &problem))?;
         let table = job_table(&jobs, name)?;
         let is_hook = default_hooks.iter().any(|hook| *hook == name);
         let keys = JobKeys::read(&table, if is_hook { &hookless } else { &defaults })?;
-        check_hook_names(&table, &keys, &jobs)?;
+        check_type_names(&table, &keys, &jobs)?;
         let action = action(&table, &keys, &workers, folder)?;
-        let job_type = Arc::new(build(name, &table, &keys, action, timezone)?);
-        if let Some(expression) = &keys.schedule {
-            schedules
-                .insert(name.to_owned(), Arc::new(schedule(expression, &job_type, &table, &keys, timezone)?));
-        }
+        let job_type = build(name, &table, &keys, action, timezone)?;
         check_every_key_matters(&table, &keys)?;
         check_keys_agree(&table, &keys, &job_type)?;
-        types.insert(name.to_owned(), job_type);
+        built.insert(name.to_owned(), job_type);
+        scheduled.extend(keys.schedule.clone().map(|expression| (name, expression, table, keys)));
+    }
+    // A schedule's payload must suit the steps of its flow too, so those come first.
+    let (types, mut schedules) = (flows::link(built, &jobs)?, Schedules::new());
+    for (name, expression, table, keys) in scheduled {
+        schedules
+            .insert(name.to_owned(), Arc::new(schedule(&expression, &types[name], &table, &keys, timezone)?));
     }
     match hook_cycle(&types) {
         Some(cycle) => Err(jobs.error(cycle[0], &format!("its hooks form a cycle: {}", cycle.join(" -> ")))),
@@ -146,6 +149,7 @@ fn build(
         label: keys.label.clone(),
         hold_on,
         give_up_after: keys.give_up_after.unwrap_or(Duration::from_secs(86_400)),
+        flow: flows::rules(table, keys)?,
         policy: Policy {
             retry: RetryRule {
                 max_attempts: keys.max_attempts.unwrap_or(retry.max_attempts),

@@ -2,6 +2,7 @@
 
 mod command_action;
 mod error;
+mod flows;
 pub mod import;
 mod job_checks;
 mod job_keys;
@@ -19,10 +20,10 @@ mod workers;
 pub use error::ConfigError;
 pub use sections::{HttpSettings, NodeSettings, parse_listen};
 
-use crate::domain::job::job_type::{Action, JobTypes};
+use crate::domain::job::job_type::{Action, JobTypes, unknown_type};
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention, Stores};
-use crate::domain::{text, time, words};
+use crate::domain::{text, time};
 use jiff::tz::TimeZone;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -134,8 +135,7 @@ impl Config {
     }
 
     pub fn unknown_type(&self, name: &str) -> String {
-        let shown: String = name.chars().take(80).collect();
-        format!("the config defines no job type {shown:?}{}", words::suggestion(name, self.types.keys()))
+        unknown_type(&self.types, name)
     }
 }
 

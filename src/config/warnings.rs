@@ -33,6 +33,16 @@ pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
     let caps = config.node.queue_concurrency.iter();
     warnings.extend(caps.filter_map(|(queue, cap)| about_queue_cap(config, queue, *cap)));
     if config.is_redis_alone() {
+        let roots = config.schedules.values().map(|schedule| &schedule.job_type);
+        let roots =
+            roots.filter(|it| it.overlap_scope(None, None).is_some() && !it.per_host && it.hosts.len() != 1);
+        warnings.extend(roots.map(|root| {
+            format!(
+                "jobs.{}: with Redis alone shared, its flow can overlap one that another host began; give it one \
+                 host in `hosts`, or use a database server",
+                root.name
+            )
+        }));
         warnings.push(
             "Redis alone is shared: queue, history, pauses, unique keys, order and limits are per host, and \
              \"once per tick\" and \"never two at once\" are only as durable as that Redis"

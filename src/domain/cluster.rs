@@ -67,6 +67,10 @@ pub struct TypeRules {
     pub has_lines: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_runtime_schedules: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_flow_root: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub takes_inputs: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerSize>,
     /// Set if this node caps the type's queue.
@@ -109,6 +113,8 @@ impl TypeRules {
             has_optional_key: job_type.keys().any(|key| key.is_optional()),
             has_lines: job_type.minds_arrival_order(),
             has_runtime_schedules: job_type.has_runtime_schedules(),
+            is_flow_root: job_type.flow.is_root(),
+            takes_inputs: job_type.flow.takes_inputs,
             queue: None,
             worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),

@@ -15,6 +15,8 @@ pub struct Health {
     pub knows_format_5: bool,
     /// Lines and run-time schedules came with that one.
     pub knows_format_6: bool,
+    /// And flows with that one.
+    pub knows_format_7: bool,
 }
 
 /// A part of its work that a node cannot do at present.

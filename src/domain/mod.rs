@@ -4,6 +4,7 @@ pub mod backoff;
 pub mod clock;
 pub mod cluster;
 pub mod digest;
+pub mod flow;
 pub mod gate;
 pub mod health;
 pub mod ids;

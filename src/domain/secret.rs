@@ -14,6 +14,11 @@ impl Secret {
     pub fn expose(&self) -> &str {
         &self.0
     }
+
+    /// `text` with stars in place of this secret.
+    pub fn masked_in(&self, text: &str) -> String {
+        text.replace(&self.0, &"*".repeat(self.0.len()))
+    }
 }
 
 impl fmt::Debug for Secret {

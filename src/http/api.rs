@@ -1,19 +1,17 @@
 //! The JSON API for jobs, types and the cluster. `/openapi.json` is generated from these handlers and their siblings.
 
-use super::fields::{self, NoParameters, TextOrNumber, given, page_size};
+use super::fields::{NoParameters, given, page_size};
 use super::problem::ProblemDocument;
 use super::{access::Caller, body, state::Data};
-use crate::config::Config;
-use crate::domain::ids::JobId;
-use crate::domain::job::new_job::{EnqueueRequest, NewJob, When};
-use crate::domain::job::{filter::Filter, record::Job, state::State};
-use crate::domain::time::{parse_duration, parse_time};
+use crate::domain::ids::{FlowId, JobId};
+use crate::domain::job::request::{JobRequest, RequestReader};
+use crate::domain::job::{filter::Filter, new_job::NewJob, record::Job, state::State};
+use crate::domain::time::parse_duration;
 use crate::domain::uptime::Uptime;
-use crate::ops::{self, Enqueued, FilterText, Payloads, Status, TypeReport};
+use crate::ops::{Enqueued, FilterText, Payloads, Status, TypeReport};
 use actix_web::web::{self, Json, Path, Query, resource};
 use actix_web::{HttpRequest, HttpResponse, http::header::HeaderValue};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use utoipa::{IntoParams, ToSchema};
 
@@ -30,63 +28,18 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/status").get(status));
 }
 
-#[derive(Deserialize, ToSchema)]
-#[serde(deny_unknown_fields, expecting = "a job such as {\"type\": \"report\"}")]
-pub struct JobRequest {
-    /// A job type that the config defines.
-    #[serde(rename = "type")]
-    job_type: String,
-    /// Any JSON, up to 1 MiB and 64 levels deep.
-    #[schema(value_type = Option<Value>)]
-    payload: Option<Box<RawValue>>,
-    /// A duration such as "90s", or seconds. Not with `run_at`. With neither, the type's `delay` applies.
-    delay: Option<TextOrNumber>,
-    /// RFC 3339, or Unix seconds.
-    run_at: Option<TextOrNumber>,
-    /// Higher starts first.
-    #[schema(minimum = -1_000_000, maximum = 1_000_000)]
-    priority: Option<i64>,
-    /// One job is made for each type and key, for as long as that job is kept.
-    idempotency_key: Option<String>,
-    /// The job's name in lists, logs and alerts, up to 1 KiB. It replaces the type's `label`.
-    label: Option<String>,
-}
-
-impl JobRequest {
-    /// The IETF draft puts the key in quotes, and most clients do not.
-    fn take_key_from(&mut self, header: &HeaderValue) -> Result<(), ProblemDocument> {
-        let text = std::str::from_utf8(header.as_bytes())
-            .map_err(|_| ProblemDocument::bad_request("the Idempotency-Key header is not UTF-8"))?;
-        let key = serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
-        if self.idempotency_key.as_ref().is_some_and(|other| *other != key) {
-            return Err(ProblemDocument::bad_request(
-                "the request has an Idempotency-Key header and another, different key; send only one",
-            ));
-        }
-        self.idempotency_key = Some(key);
-        Ok(())
+/// The IETF draft puts the key in quotes, and most clients do not.
+fn take_key_from(job: &mut JobRequest, header: &HeaderValue) -> Result<(), ProblemDocument> {
+    let text = std::str::from_utf8(header.as_bytes())
+        .map_err(|_| ProblemDocument::bad_request("the Idempotency-Key header is not UTF-8"))?;
+    let key = serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
+    if job.idempotency_key.as_ref().is_some_and(|other| *other != key) {
+        return Err(ProblemDocument::bad_request(
+            "the request has an Idempotency-Key header and another, different key; send only one",
+        ));
     }
-
-    fn admit(self, config: &Config) -> Result<NewJob, ProblemDocument> {
-        let payload = fields::payload(self.payload.as_deref())?;
-        let when = match (&self.delay, &self.run_at) {
-            (None, None) => Ok(None),
-            (Some(delay), None) => parse_duration(&delay.text())
-                .map(|delay| Some(When::After(delay)))
-                .map_err(|it| format!("delay: {it}")),
-            (None, Some(at)) => parse_time(&at.text(), &config.timezone)
-                .map(|at| Some(When::At(at)))
-                .map_err(|it| format!("run_at: {it}")),
-            (Some(_), Some(_)) => Err("set either `delay` or `run_at`, not both".to_owned()),
-        };
-        let (when, Self { job_type, priority, idempotency_key, label, .. }) =
-            (when.map_err(ProblemDocument::bad_request)?, self);
-        Ok(ops::new_job(
-            config,
-            &job_type,
-            EnqueueRequest { payload, when, priority, idempotency_key, label },
-        )?)
-    }
+    job.idempotency_key = Some(key);
+    Ok(())
 }
 
 /// One job, or an array of up to 10,000.
@@ -125,7 +78,7 @@ pub async fn enqueue(
     drop(bytes);
     for header in request.headers().get_all("idempotency-key") {
         match &mut *requests {
-            [job] if !is_array => job.take_key_from(header)?,
+            [job] if !is_array => take_key_from(job, header)?,
             _ => {
                 return Err(ProblemDocument::bad_request(
                     "an Idempotency-Key header is for one job; in an array, give each job its own `idempotency_key`",
@@ -134,8 +87,9 @@ pub async fn enqueue(
         }
     }
     let _permit_for_jobs = body::reserve(&state, requests.len() * size_of::<NewJob>() * 2)?;
+    let mut reader = RequestReader::new(&caller.ops.config.types, &caller.ops.config.timezone);
     let admit = |(index, request): (usize, JobRequest)| {
-        request.admit(&caller.ops.config).map_err(|mut problem| {
+        reader.read(request).map_err(ProblemDocument::from).map_err(|mut problem| {
             problem
                 .detail
                 .insert_str(0, &if is_array { format!("job at index {index}: ") } else { String::new() });
@@ -167,6 +121,9 @@ pub struct JobQuery {
     pub key: String,
     /// Text in the job's label, payload or last error, in any letter case.
     pub search: String,
+    /// Only the jobs of this flow.
+    #[param(value_type = i64)]
+    pub flow: String,
     /// Only jobs with a lower id: the last id of one page gives the next.
     #[param(value_type = i64)]
     pub before: String,
@@ -176,14 +133,18 @@ pub struct JobQuery {
 
 impl JobQuery {
     pub async fn read(&self, caller: &Caller) -> Result<(Filter, usize), ProblemDocument> {
-        let [job_type, state, since, before] =
-            [&self.job_type, &self.state, &self.since, &self.before].map(|it| given(it.trim()));
-        let before = before
-            .map(|id| id.parse().map(JobId))
-            .transpose()
-            .map_err(|_| ProblemDocument::bad_request("`before` is the id of a job"))?;
+        let [job_type, state, since, flow, before] =
+            [&self.job_type, &self.state, &self.since, &self.flow, &self.before].map(|it| given(it.trim()));
+        let id = |text: Option<&str>, problem| {
+            text.map(str::parse).transpose().map_err(|_| ProblemDocument::bad_request(problem))
+        };
+        let flow = id(flow, "`flow` is the id of a flow")?.map(FlowId);
+        let before = id(before, "`before` is the id of a job")?.map(JobId);
         let (key, search, limit) = (given(&self.key), given(&self.search), page_size(&self.limit, "before")?);
-        Ok((caller.ops.filter(FilterText { job_type, state, since, key, search, before }).await?, limit))
+        Ok((
+            caller.ops.filter(FilterText { job_type, state, since, key, search, flow, before }).await?,
+            limit,
+        ))
     }
 }
 

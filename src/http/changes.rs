@@ -1,9 +1,9 @@
 //! The routes that retry and cancel jobs.
 
-use super::fields::{NoParameters, TextOrNumber, given, not_null};
+use super::fields::{NoParameters, given, not_null};
 use super::{access::Caller, api::Answer, body, problem::ProblemDocument, state::Data};
-use crate::domain::ids::JobId;
-use crate::domain::job::{record::Job, state::State};
+use crate::domain::ids::{FlowId, JobId};
+use crate::domain::job::{record::Job, request::TextOrNumber, state::State};
 use crate::ops::{ChangeReport, FilterText, JobAction};
 use actix_web::HttpRequest;
 use actix_web::web::{self, Json, Path, Query, resource};
@@ -18,7 +18,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/v1/jobs/{id}/cancel").post(cancel));
 }
 
-/// The filters of `GET /v1/jobs`. At least one of the first five is required, and none of those may be null.
+/// The filters of `GET /v1/jobs`. At least one of the first six is required, and none of those may be null.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ChangeRequest {
@@ -37,6 +37,9 @@ pub struct ChangeRequest {
     #[serde(default, deserialize_with = "not_null")]
     #[schema(nullable = false)]
     search: Option<String>,
+    #[serde(default, deserialize_with = "not_null")]
+    #[schema(value_type = i64, required = false)]
+    flow: Option<FlowId>,
     before: Option<JobId>,
     /// At most this many, the newest. By default all.
     #[schema(value_type = Option<i32>, minimum = 1)]
@@ -68,11 +71,12 @@ impl ChangeRequest {
             since: since.as_deref(),
             key: key.as_deref(),
             search: self.search.as_deref(),
+            flow: self.flow,
             before: None,
         };
         if text == FilterText::default() {
             return Err(ProblemDocument::bad_request(
-                "a filter is required: `type`, `state`, `since`, `key` or `search`",
+                "a filter is required: `type`, `state`, `since`, `key`, `search` or `flow`",
             ));
         }
         let filter = caller.ops.filter(FilterText { before: self.before, ..text }).await?;

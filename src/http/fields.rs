@@ -1,10 +1,9 @@
 //! The kinds of values that several requests have.
 
 use super::problem::ProblemDocument;
-use crate::domain::job::payload::{Payload, PayloadError};
+use crate::domain::job::{new_job::InvalidJob, payload::Payload};
 use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
-use utoipa::ToSchema;
 
 const MOST_LISTED: usize = 1000;
 
@@ -13,28 +12,6 @@ const MOST_LISTED: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub struct NoParameters {}
 
-/// Kept as JSON text until it is used, so that a large value of the wrong kind costs no memory.
-#[derive(Deserialize)]
-pub struct TextOrNumber(Box<RawValue>);
-
-impl utoipa::PartialSchema for TextOrNumber {
-    fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
-        utoipa::openapi::OneOfBuilder::new().item(String::schema()).item(f64::schema()).into()
-    }
-}
-
-impl ToSchema for TextOrNumber {}
-
-impl TextOrNumber {
-    pub fn text(&self) -> String {
-        serde_json::from_str(self.0.get())
-            .unwrap_or_else(|_| self.0.get().to_owned())
-            .chars()
-            .take(100)
-            .collect()
-    }
-}
-
 /// For the filters of a retry or cancel, which an application's unset variable must not widen.
 pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
     let value = Option::deserialize(field)?;
@@ -42,10 +19,7 @@ pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Res
 }
 
 pub fn payload(json: Option<&RawValue>) -> Result<Payload, ProblemDocument> {
-    Payload::parse(json.map_or("null", RawValue::get).as_bytes()).map_err(|error| match error {
-        PayloadError::TooLarge => ProblemDocument::too_large(error),
-        _ => ProblemDocument::bad_request(error),
-    })
+    Ok(Payload::parse(json.map_or("null", RawValue::get).as_bytes()).map_err(InvalidJob::from)?)
 }
 
 /// An empty value in a query is the same as none, as a form sends it.

@@ -7,6 +7,7 @@ mod changes;
 mod clients;
 mod dashboard;
 mod fields;
+mod flows;
 mod monitoring;
 mod openapi;
 mod problem;
@@ -97,6 +98,7 @@ impl Server {
                 // This comes first, or `/v1/jobs/{id}` would take `retry` and `cancel` for ids.
                 .configure(changes::routes)
                 .configure(api::routes)
+                .configure(flows::routes)
                 .configure(schedules::routes)
                 .configure(openapi::routes)
                 .configure(monitoring::routes)

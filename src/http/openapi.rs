@@ -1,7 +1,7 @@
 //! The description of the API.
 
 use super::problem::ProblemDocument;
-use super::{access::Caller, api, changes, monitoring, schedules};
+use super::{access::Caller, api, changes, flows, monitoring, schedules};
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -12,7 +12,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
     info(title = "cronce"),
     paths(
         api::enqueue, api::list, api::show, changes::retry, changes::cancel, changes::retry_all, changes::cancel_all,
-        api::show_type, api::pause, api::resume, schedules::trigger, schedules::backfill,
+        flows::show_flow, api::show_type, api::pause, api::resume, schedules::trigger, schedules::backfill,
         schedules::list_schedules, schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule,
         schedules::pause_schedule, schedules::resume_schedule,
         api::status, monitoring::healthz, monitoring::readyz, monitoring::metrics,

@@ -1,5 +1,6 @@
 //! Errors as RFC 9457 problem documents.
 
+use crate::domain::job::{new_job::InvalidJob, payload::PayloadError};
 use crate::ops::OpsError;
 use crate::store::StoreError;
 use actix_web::http::StatusCode;
@@ -59,6 +60,15 @@ impl From<OpsError> for ProblemDocument {
             OpsError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
+    }
+}
+
+impl From<InvalidJob> for ProblemDocument {
+    fn from(invalid: InvalidJob) -> Self {
+        match invalid {
+            InvalidJob::Payload(PayloadError::TooLarge) => Self::too_large(invalid),
+            _ => Self::bad_request(invalid),
+        }
     }
 }
 

@@ -1,7 +1,8 @@
 //! The routes for schedules: those made at run time, and running a configured one by hand.
 
-use super::fields::{self, NoParameters, TextOrNumber, given, page_size};
+use super::fields::{self, NoParameters, given, page_size};
 use super::{access::Caller, api::Answer, body, problem::ProblemDocument, state::Data};
+use crate::domain::job::request::TextOrNumber;
 use crate::ops::{Backfilled, Saved, ScheduleReport, ScheduleRequest, Triggered};
 use actix_web::web::{self, Json, Path, Query, resource};
 use actix_web::{HttpRequest, HttpResponse};

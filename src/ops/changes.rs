@@ -124,7 +124,7 @@ impl Ops {
     }
 
     pub async fn count_targets(&self, action: JobAction, filter: &Filter) -> Result<i64> {
-        if filter.key.is_some() || filter.search.is_some() {
+        if filter.key.is_some() || filter.flow.is_some() || filter.search.is_some() {
             return Ok(self.targets(action, filter, None, true).await?.ids.len() as i64);
         }
         let mut count = 0;

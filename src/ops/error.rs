@@ -12,7 +12,17 @@ pub enum OpsError {
     #[error("{0}")]
     Refused(String),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    Store(StoreError),
+}
+
+impl From<StoreError> for OpsError {
+    fn from(error: StoreError) -> Self {
+        match error {
+            // Only the store can tell that, but it is the request that is at fault.
+            StoreError::Flow(refusal) => Self::Invalid(refusal.to_string()),
+            other => Self::Store(other),
+        }
+    }
 }
 
 impl OpsError {

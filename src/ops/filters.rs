@@ -2,7 +2,7 @@
 
 use super::error::{OpsError, Result};
 use super::operations::Ops;
-use crate::domain::ids::JobId;
+use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, KeyFilter, SearchText};
 use crate::domain::job::{job_type::check_name, template::MAX_KEY_BYTES};
 use crate::domain::time::{parse_duration, parse_time};
@@ -16,12 +16,13 @@ pub struct FilterText<'a> {
     pub since: Option<&'a str>,
     pub key: Option<&'a str>,
     pub search: Option<&'a str>,
+    pub flow: Option<FlowId>,
     pub before: Option<JobId>,
 }
 
 impl Ops {
     pub async fn filter(&self, text: FilterText<'_>) -> Result<Filter> {
-        let FilterText { job_type, state, since, key, search, before } = text;
+        let FilterText { job_type, state, since, key, search, flow, before } = text;
         job_type.map(check_name).transpose().map_err(OpsError::Invalid)?;
         // An unset variable in a script must not widen a retry or a cancel.
         for (name, value) in [("key", key), ("search", search)] {
@@ -51,6 +52,7 @@ impl Ops {
             since,
             before,
             key,
+            flow,
             search: search.map(SearchText::new),
             awaits_retry: false,
         })

@@ -88,6 +88,7 @@ impl Ops {
         progress: impl Fn(usize),
     ) -> Result<Vec<Enqueued>> {
         let must_follow = |lines: &HashSet<Line>| jobs().any(|job| job.lines().any(|it| lines.contains(&it)));
+        self.refuse_flows_on_older_nodes(jobs().next().iter()).await?;
         self.store.admit_earlier_rows(&self.types_sharing_lines(jobs().next().iter()), must_follow).await?;
         Ok(self.store.enqueue(jobs, progress).await?)
     }
@@ -96,6 +97,7 @@ impl Ops {
     pub async fn enqueue_in_batch(&self, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
         let must_follow =
             |lines: &HashSet<Line>| jobs.iter().flat_map(NewJob::lines).any(|it| lines.contains(&it));
+        self.refuse_flows_on_older_nodes(jobs.iter()).await?;
         self.store.admit_earlier_rows(&self.types_sharing_lines(jobs.iter()), must_follow).await?;
         Ok(self.batches.enqueue(&self.store, jobs).await?)
     }

@@ -93,7 +93,10 @@ impl Ops {
         let (schedule, saved) = match same {
             Some(schedule) => (schedule, Saved::Unchanged),
             None => {
-                self.refuse_if_older_node_has(&job_type.name, "schedules made at run time").await?;
+                self.refuse_if_older_node_has(&job_type.name, "schedules made at run time", |health| {
+                    health.knows_format_6
+                })
+                .await?;
                 self.store.set_runtime_schedule(job_type, &id, &timing, &request.payload).await?
             }
         };
@@ -145,24 +148,6 @@ impl Ops {
         let (page, now) =
             (self.store.runtime_schedules(job_type, after.as_ref(), limit).await?, self.now().await?);
         Ok(page.into_iter().map(|schedule| ScheduleReport::new(schedule, now)).collect())
-    }
-
-    /// For a feature whose jobs such a node would mishandle.
-    pub(super) async fn refuse_if_older_node_has(&self, job_type: &str, feature: &str) -> Result<()> {
-        let (cluster, health) = (self.store.cluster().await?, self.store.node_health().await?);
-        let mut with_type = cluster.nodes.iter().filter(|node| node.types.contains_key(job_type));
-        let Some(older) = with_type.find(|node| health.get(&node.id).is_none_or(|it| !it.knows_format_6))
-        else {
-            return Ok(());
-        };
-        // A node that has left between the two reads has no health either.
-        if !self.store.cluster().await?.nodes.iter().any(|node| node.id == older.id) {
-            return Ok(());
-        }
-        Err(OpsError::Refused(format!(
-            "node {} has {job_type} too, but is of an older release that knows nothing of {feature}; upgrade or stop it first",
-            older.name
-        )))
     }
 
     fn type_with_runtime_schedules(&self, name: &str) -> Result<&Arc<JobType>> {

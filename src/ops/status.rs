@@ -4,7 +4,7 @@ use super::problems::{self, Problem};
 use super::schedules::{Disagreement, ScheduleStatus};
 use super::{error::Result, operations::Ops, survey::Survey};
 use crate::domain::cluster::Node;
-use crate::domain::job::state::{Stage, State};
+use crate::domain::job::state::{Counts, Stage, State};
 use crate::domain::time::{Time, earliest};
 use crate::store::{HeldLock, HoldInForce, Tally};
 use serde::Serialize;
@@ -38,34 +38,6 @@ pub struct TypeStatus {
     pub last_success_at: Option<Time>,
     #[serde(skip)]
     pub first_finish: Option<Time>,
-}
-
-#[derive(Clone, Copy, Default, Serialize, ToSchema)]
-pub struct Counts {
-    pub pending: i64,
-    pub running: i64,
-    pub succeeded: i64,
-    pub failed: i64,
-    pub cancelled: i64,
-    pub skipped: i64,
-}
-
-impl Counts {
-    /// In the order of [`State::ALL`].
-    pub fn by_state(mut self) -> impl Iterator<Item = (State, i64)> {
-        State::ALL.iter().map(move |state| (*state, *self.of(*state)))
-    }
-
-    fn of(&mut self, state: State) -> &mut i64 {
-        match state {
-            State::Pending => &mut self.pending,
-            State::Running => &mut self.running,
-            State::Succeeded => &mut self.succeeded,
-            State::Failed => &mut self.failed,
-            State::Cancelled => &mut self.cancelled,
-            State::Skipped => &mut self.skipped,
-        }
-    }
 }
 
 impl TypeStatus {

@@ -3,7 +3,7 @@
 use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::cluster::split_scoped_name;
-use crate::domain::ids::JobId;
+use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::new_job::{InvalidJob, NewJob};
 use crate::domain::schedule::configured::Schedule;
 use crate::domain::time::{Time, parse_time};
@@ -32,6 +32,10 @@ pub struct TriggeredJob {
     /// Whether that job took the configured payload, and is due now.
     pub replaced: bool,
     pub host: Option<String>,
+    /// Set for the root of a declared flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub flow: Option<FlowId>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -61,6 +65,7 @@ impl Ops {
                 created: job.created,
                 replaced: job.replaced,
                 host,
+                flow: job.flow,
             })
             .collect();
         Ok(Triggered { job_type: name.to_owned(), jobs })
@@ -87,15 +92,18 @@ impl Ops {
             );
             return Err(OpsError::Invalid(problem));
         }
-        self.refuse_if_older_node_has(name, "backfills").await?;
+        self.refuse_if_older_node_has(name, "backfills", |health| health.knows_format_6).await?;
 
         let mut jobs =
             ticks.flat_map(|tick| hosts.iter().map(move |host| schedule.backfill_job(tick, host.as_deref())));
-        let at_once = (BYTES_AT_ONCE / schedule.payload.as_str().len()).clamp(1, JOBS_AT_ONCE);
+        let jobs_in_flow = 1 + schedule.job_type.flow.steps.len();
+        let at_once =
+            ((BYTES_AT_ONCE / schedule.payload.as_str().len()).min(JOBS_AT_ONCE) / jobs_in_flow).max(1);
         let mut made = Vec::new();
         while let batch = valid(jobs.by_ref().take(at_once))?
             && !batch.is_empty()
         {
+            self.refuse_flows_on_older_nodes(batch.first().into_iter()).await?;
             made.extend(self.patient().backfill(&batch, dry_run).await?);
         }
         Ok(Backfilled {

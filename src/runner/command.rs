@@ -20,7 +20,7 @@ pub async fn attempt(
         Ok(arguments) => arguments,
         Err(problem) => return AttemptResult::failed(problem),
     };
-    let stdin = action.stdin.clone().unwrap_or_else(|| std::mem::take(&mut job.payload));
+    let stdin = action.stdin.clone().unwrap_or_else(|| job.take_input());
     let mut spec = spec_of(action, stdin);
     spec.argv.extend(arguments.into_iter().map(Into::into));
     spec.env.extend(facts(job, node).map(|(name, _, value)| (name.to_owned(), value)));

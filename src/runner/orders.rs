@@ -35,7 +35,8 @@ pub fn facts(
     let tick = job.tick.map(|tick| ("CRONCE_TICK", "cronce-tick", tick.to_string()));
     let schedule_key =
         job.schedule_key.clone().map(|key| ("CRONCE_SCHEDULE_KEY", "cronce-schedule-key", key));
-    always.into_iter().chain(tick).chain(schedule_key)
+    let flow = job.flow.map(|flow| ("CRONCE_FLOW", "cronce-flow", flow.to_string()));
+    always.into_iter().chain(tick).chain(schedule_key).chain(flow)
 }
 
 /// Sleeps until `limit`, or for ever if there is none.

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod db;
+mod flows;
 mod gates;
 mod jobs;
 mod parts;
@@ -18,12 +19,13 @@ pub use db::error::{Result, StoreError};
 pub use db::migrate::Tables;
 pub use db::notify::{Announcement, WakeChannel};
 pub use db::set_aside::RefusedJob;
+pub use flows::prune::ExpiredFlows;
 pub use gates::claim::{AnsweredCandidate, GatedClaim};
 pub use gates::holds::HoldInForce;
 pub use jobs::claim::Claimed;
 pub use jobs::control::Changed;
 pub use jobs::enqueue::Enqueued;
-pub use jobs::prune::ExpiredHistory;
+pub use jobs::prune::{ExpiredHistory, PrunedBatch};
 pub use jobs::recover::RecoveryNeeds;
 pub use jobs::renew::NotRenewed;
 pub use jobs::save_apart::Unsaved;

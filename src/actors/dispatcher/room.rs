@@ -91,7 +91,7 @@ pub fn fitting_results(results: &[FinishedAttempt]) -> usize {
     let mut bytes = 0;
     let has_room = |attempt: &&FinishedAttempt| {
         let had_room = bytes < CLAIM_BYTES;
-        bytes += attempt.result.stored_bytes();
+        bytes += attempt.stored_bytes();
         had_room
     };
     results.iter().take(MOST_JOBS_AT_ONCE).take_while(has_room).count()

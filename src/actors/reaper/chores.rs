@@ -2,7 +2,7 @@
 
 use super::setup::ReaperSetup;
 use super::{alerts, recovery};
-use super::{lines::LineRepair, pruning::Pruning};
+use super::{pruning::Pruning, repairs::Repairs};
 use crate::actors::messages::{ReleaseLock, TakeLock};
 use crate::domain::gate::grant::{LockAnswer, LockRequest};
 use crate::domain::gate::{lease::Lease, name::GateName};
@@ -22,6 +22,8 @@ enum Chore {
     Lock,
     Recover,
     SkipLate,
+    Unsettled,
+    Flows,
     Lines,
     Neighbours,
     Disk,
@@ -29,10 +31,12 @@ enum Chore {
 }
 
 /// In the order of [`Chore`].
-const ACTIVITIES: [&str; 7] = [
+const ACTIVITIES: [&str; 9] = [
     "take the Reaper's lock",
     "recover jobs whose lease ran out",
     "end jobs that are past start_within or expire_after",
+    "move on the jobs of flows",
+    "look after flows",
     "look after the jobs that wait for earlier ones",
     "recover a node that died on its machine",
     "accept new jobs",
@@ -42,7 +46,7 @@ const ACTIVITIES: [&str; 7] = [
 pub struct Chores {
     setup: ReaperSetup,
     pruning: Pruning,
-    lines: LineRepair,
+    repairs: Repairs,
     next_look_around: Uptime,
     has_watched_types: bool,
     /// One for each [`Chore`].
@@ -61,7 +65,7 @@ impl Chores {
     pub fn new(setup: ReaperSetup) -> Self {
         Self {
             pruning: Pruning::new(&setup),
-            lines: LineRepair::default(),
+            repairs: Repairs::new(),
             next_look_around: Uptime::default(),
             has_watched_types: false,
             outages: ACTIVITIES.map(|activity| Outage::new(activity, &setup.metrics.troubles)),
@@ -78,10 +82,10 @@ impl Chores {
         let is_done = self.work_under_lock(&needs).await;
         self.setup.metrics.reaper.backlog.set(self.pruning.steps_left());
 
-        if self.lines.is_due() {
-            let repaired = self.lines.go_on(&self.setup).await;
-            self.note(Chore::Lines, repaired);
-        }
+        let repaired = self.repairs.repair_flows(&self.setup).await;
+        self.note(Chore::Flows, repaired);
+        let repaired = self.repairs.repair_lines(&self.setup).await;
+        self.note(Chore::Lines, repaired);
         let looks_around = self.next_look_around.has_passed();
         if looks_around {
             self.next_look_around = Uptime::now() + LOOK_AROUND_EVERY;
@@ -102,7 +106,10 @@ impl Chores {
 
     /// Returns whether no work remains that is worth an early round. Some does if another Reaper has the lock.
     async fn work_under_lock(&mut self, needs: &RecoveryNeeds) -> bool {
-        let has_work = needs.has_expired_leases || needs.has_late_jobs || self.pruning.steps_left() > 0;
+        let has_work = needs.has_expired_leases
+            || needs.has_late_jobs
+            || needs.has_unsettled_jobs
+            || self.pruning.steps_left() > 0;
         let request = LockRequest {
             lock: GateName::Reaper,
             token: Token::random(),
@@ -124,6 +131,12 @@ impl Chores {
         self.note(Chore::Recover, recovered);
         let skipped = if needs.has_late_jobs { recovery::skip_late_jobs(&self.setup).await } else { Ok(()) };
         self.note(Chore::SkipLate, skipped);
+        let settled = if needs.has_unsettled_jobs {
+            self.repairs.settle_left_over(&self.setup).await
+        } else {
+            Ok(false)
+        };
+        let has_more_to_settle = self.note(Chore::Unsettled, settled) == Some(true);
         if let Err(error) = self.pruning.go_on(&self.setup).await {
             self.failure.get_or_insert(error);
         }
@@ -131,7 +144,7 @@ impl Chores {
             let released = self.setup.release_lock.send(release).await;
             self.note(Chore::Lock, released.ok().transpose());
         }
-        self.pruning.steps_left() == 0
+        self.pruning.steps_left() == 0 && !has_more_to_settle
     }
 
     fn note<T>(&mut self, chore: Chore, result: Result<T, BackendError>) -> Option<T> {

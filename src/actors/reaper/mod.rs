@@ -3,9 +3,9 @@
 
 mod alerts;
 mod chores;
-mod lines;
 mod pruning;
 mod recovery;
+mod repairs;
 mod setup;
 
 pub use setup::ReaperSetup;

@@ -4,7 +4,7 @@
 use super::setup::ReaperSetup;
 use crate::domain::uptime::Uptime;
 use crate::locks::BackendError;
-use crate::store::{ExpiredHistory, Leftovers};
+use crate::store::{ExpiredFlows, ExpiredHistory, Leftovers, PrunedBatch};
 use crate::telemetry::Outage;
 use std::{collections::HashSet, collections::VecDeque, time::Duration};
 
@@ -26,6 +26,7 @@ enum Step {
     AbsorbedKeys,
     FindHistory,
     History(ExpiredHistory),
+    Flows(ExpiredFlows),
 }
 
 pub struct Pruning {
@@ -100,23 +101,32 @@ impl Pruning {
             Step::AbsorbedKeys => return Ok(store.prune_absorbed_keys().await?),
             Step::Leftovers => self.prune_leftovers(setup).await?,
             Step::FindHistory => {
-                let expired = store
-                    .expired_history(setup.retention, &std::mem::take(&mut self.forgotten_types))
-                    .await?;
+                let forgotten = std::mem::take(&mut self.forgotten_types);
+                let expired = store.expired_history(setup.retention, &forgotten).await?;
                 self.steps.extend(expired.into_iter().map(Step::History));
+                self.steps.extend(store.expired_flows(setup.retention, &forgotten).await?.map(Step::Flows));
             }
             Step::History(history) => {
-                let began = Uptime::now();
-                let batch = store.prune(history).await?;
-                setup.metrics.reaper.jobs_pruned.add(batch.deleted);
-                if let Some((job, cause)) = batch.refused {
-                    self.spent_sifting += began.elapsed();
-                    self.fail(&format_args!("job {job} ({}): {cause}", history.job_type));
-                }
+                let (began, batch) = (Uptime::now(), store.prune(history).await?);
+                self.note_batch(batch, began, &history.job_type, setup);
                 return Ok(!history.is_pruned());
+            }
+            Step::Flows(flows) => {
+                let (began, batch) = (Uptime::now(), store.prune_flows(flows).await?);
+                self.note_batch(batch, began, "with its flow", setup);
+                return Ok(!flows.is_pruned());
             }
         }
         Ok(false)
+    }
+
+    /// `remark` follows the id of a job that could not be deleted.
+    fn note_batch(&mut self, batch: PrunedBatch, began: Uptime, remark: &str, setup: &ReaperSetup) {
+        setup.metrics.reaper.jobs_pruned.add(batch.deleted);
+        if let Some((job, cause)) = batch.refused {
+            self.spent_sifting += began.elapsed();
+            self.fail(&format_args!("job {job} ({remark}): {cause}"));
+        }
     }
 
     async fn prune_leftovers(&mut self, setup: &ReaperSetup) -> Result<(), BackendError> {

@@ -136,6 +136,7 @@ fn health(scheduler: &Scheduler) -> Health {
         usable_slots: Some(scheduler.metrics.usable_slots.get() as usize).filter(|slots| *slots > 0),
         knows_format_5: true,
         knows_format_6: true,
+        knows_format_7: true,
     }
 }
 

@@ -70,7 +70,11 @@ impl Scene {
     }
 
     async fn load(&self) {
-        let load = Load { types: self.it.types.clone(), schedules: self.it.schedules.clone() };
+        let load = Load {
+            types: self.it.types.clone(),
+            schedules: self.it.schedules.clone(),
+            timezone: jiff::tz::TimeZone::UTC,
+        };
         self.dispatcher.send(load).await.unwrap().unwrap();
     }
 

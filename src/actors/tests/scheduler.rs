@@ -21,7 +21,10 @@ async fn scheduler() -> (Fixture, Addr<Scheduler>) {
 
 async fn load(scheduler: &Addr<Scheduler>, jobs: &str) -> Done {
     let config = config(jobs);
-    scheduler.send(Load { types: config.types, schedules: config.schedules }).await.unwrap()
+    scheduler
+        .send(Load { types: config.types, schedules: config.schedules, timezone: config.timezone })
+        .await
+        .unwrap()
 }
 
 async fn node(it: &Fixture) -> Node {

@@ -46,6 +46,10 @@ impl RunningNode {
     /// The message that gives the actors the present config.
     pub fn load_message(&self) -> Load {
         let config = self.config.borrow();
-        Load { types: config.types.clone(), schedules: config.schedules.clone() }
+        Load {
+            types: config.types.clone(),
+            schedules: config.schedules.clone(),
+            timezone: config.timezone.clone(),
+        }
     }
 }

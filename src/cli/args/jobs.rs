@@ -1,7 +1,7 @@
 //! The arguments of `cronce jobs`.
 
 use super::Format;
-use crate::domain::{ids::JobId, time::parse_duration};
+use crate::domain::{ids::FlowId, ids::JobId, time::parse_duration};
 use crate::ops::FilterText;
 use clap::{Args, Subcommand};
 use std::time::Duration;
@@ -63,6 +63,9 @@ pub struct FilterArgs {
     /// Only jobs with this text in their label, payload or last error, in any letter case
     #[arg(long, value_name = "TEXT", allow_negative_numbers = true)]
     pub search: Option<String>,
+    /// Only the jobs of this flow
+    #[arg(long, value_name = "ID")]
+    pub flow: Option<i64>,
     /// Only jobs with a lower id than this
     #[arg(long, value_name = "ID")]
     pub before: Option<i64>,
@@ -79,6 +82,7 @@ impl FilterArgs {
             since: self.since.as_deref(),
             key: self.key.as_deref(),
             search: self.search.as_deref(),
+            flow: self.flow.map(FlowId),
             before: self.before.map(JobId),
         }
     }

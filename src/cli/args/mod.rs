@@ -7,7 +7,8 @@ pub use jobs::{ChangeArgs, JobsCommand};
 pub use schedules::{ScheduleArgs, SchedulesCommand, SetScheduleArgs};
 
 use crate::config::{NodeSettings, parse_listen};
-use crate::domain::{gate::lease::Lease, time::parse_duration};
+use crate::domain::{flow::links::RunsWhen, gate::lease::Lease, time::parse_duration};
+use crate::ops::{DEFAULT_STEPS_SHOWN, MOST_STEPS_SHOWN};
 use clap::{Args, Parser, Subcommand};
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -54,6 +55,8 @@ pub enum Command {
     /// List, inspect, retry and cancel jobs
     #[command(subcommand)]
     Jobs(JobsCommand),
+    /// Show a flow: its counts, its progress and its steps
+    Flow(FlowArgs),
     /// Make, list, pause and delete schedules at run time
     #[command(subcommand)]
     Schedules(SchedulesCommand),
@@ -94,7 +97,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Validate the config without connecting, and show each schedule with its next ticks
+    /// Validate the config without connecting, and show each schedule with its next ticks, and each flow
     Check(Format),
     /// Say a schedule in words and list its next ticks
     Next(NextArgs),
@@ -183,7 +186,28 @@ pub struct EnqueueArgs {
     /// The job's name in lists, logs and alerts [default: the type's `label`]
     #[arg(long, value_name = "TEXT")]
     pub label: Option<String>,
+    /// Start only after these jobs, e.g. 12,13; it joins the flow of the first
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    pub after: Vec<i64>,
+    /// succeeded, or ended to run even if one of those does not succeed [default: the type's `when`]
+    #[arg(long, requires = "after")]
+    pub when: Option<RunsWhen>,
     /// Wait for the job, show its output, and exit 0 only if it succeeds
+    #[arg(long)]
+    pub wait: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct FlowArgs {
+    /// The id of its first job, which `jobs show` gives for any of its jobs
+    pub id: i64,
+    /// How many steps to list; the counts cover all of them
+    #[arg(long, value_name = "N", default_value_t = DEFAULT_STEPS_SHOWN as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..=MOST_STEPS_SHOWN as i64))]
+    pub limit: u16,
+    /// First wait for all its jobs to end, and exit 0 only if all succeed
     #[arg(long)]
     pub wait: bool,
     #[command(flatten)]

@@ -1,10 +1,11 @@
 //! A claimed job on its way to the Worker, and on its way back with a result.
 
 use super::job_type::JobType;
+use super::new_job::NewJob;
 use super::result::AttemptResult;
 use crate::domain::gate::lease::Holding;
 use crate::domain::gate::name::GateName;
-use crate::domain::ids::{Fence, JobId, Token};
+use crate::domain::ids::{Fence, FlowId, JobId, Token};
 use crate::domain::{time::Time, uptime::Uptime};
 use std::{sync::Arc, time::Duration};
 
@@ -27,6 +28,8 @@ pub struct ClaimedJob {
     /// Emptied once the attempt has been given it.
     pub payload: String,
     pub payload_bytes: usize,
+    /// Under `inputs`, what the attempt gets in place of the payload. Templates still read the payload.
+    pub inputs: Option<String>,
     /// When the job became due.
     pub due_at: Time,
     pub idempotency_key: String,
@@ -34,6 +37,7 @@ pub struct ClaimedJob {
     pub webhook_id: Option<String>,
     pub tick: Option<Time>,
     pub schedule_key: Option<String>,
+    pub flow: Option<FlowId>,
     /// The locks and limits that it passed.
     pub gates: Vec<GateName>,
     /// The row's `has_follow_up` at the claim. It may be set later, so this is only a hint.
@@ -46,6 +50,12 @@ impl ClaimedJob {
         self.attempts_spent + self.snoozes
     }
 
+    /// Takes out the JSON that the attempt is to be given.
+    pub fn take_input(&mut self) -> String {
+        let payload = std::mem::take(&mut self.payload);
+        self.inputs.take().unwrap_or(payload)
+    }
+
     pub fn holding(&self) -> Holding {
         Holding::of_job(self.id, self.token, &self.gates, self.job_type.lease)
     }
@@ -56,6 +66,15 @@ impl ClaimedJob {
 pub struct FinishedAttempt {
     pub job: ClaimedJob,
     pub result: AttemptResult,
+    /// The jobs that the reply of a success asks for.
+    pub children: Vec<NewJob>,
     pub finished: Uptime,
     pub took: Duration,
+}
+
+impl FinishedAttempt {
+    /// About how much of it the database must store.
+    pub fn stored_bytes(&self) -> usize {
+        self.result.stored_bytes() + self.children.iter().map(NewJob::stored_bytes).sum::<usize>()
+    }
 }

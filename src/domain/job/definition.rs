@@ -2,6 +2,7 @@
 
 use super::job_type::{Action, CommandAction, JobType};
 use super::{template::Template, worker::WorkerSettings};
+use crate::domain::flow::links::RunsWhen;
 use crate::domain::schedule::configured::Schedule;
 use crate::domain::time::zone_name;
 use serde_json::{Map, Value, json};
@@ -51,10 +52,17 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
         "expect_start_within": spelled(job_type.expect_start_within),
         "warn_after": job_type.warn_after.map(spelled),
     });
+    let flow = &job_type.flow;
+    let flows = json!({
+        "after": flow.after,
+        "when": Some(flow.when).filter(|when| *when != RunsWhen::Succeeded || !flow.after.is_empty()),
+        "inputs": flow.takes_inputs.then_some(true),
+        "may_enqueue": flow.may_enqueue,
+    });
     let timing = schedule.map(schedule_keys).unwrap_or_default();
     let has_ticks = schedule.is_some() || job_type.has_runtime_schedules();
     let ticks = if has_ticks { tick_keys(job_type) } else { Default::default() };
-    merged([action_keys(&job_type.action), timing, ticks, placement, retries, keys_and_limits, hooks])
+    merged([action_keys(&job_type.action), timing, ticks, placement, retries, keys_and_limits, flows, hooks])
 }
 
 /// Of a URL it gives only the origin, and of `env` and `headers` only the names.

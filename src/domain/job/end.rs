@@ -1,6 +1,6 @@
 //! Every way in which a job can end, with the state and the words that users see for it.
 
-use super::state::{Reason, Stage};
+use super::state::{Reason, Stage, State};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
 use crate::domain::time::brief;
@@ -40,6 +40,17 @@ pub enum JobEnd {
     },
     /// It did not start within the time that this config key gives.
     TooLate(&'static str),
+    /// A job that it waited for ended without success. That is `None` if its flow has been pruned.
+    Upstream(Option<Blocker>),
+}
+
+/// A job that keeps those which wait for it from running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Blocker {
+    pub id: JobId,
+    pub job_type: String,
+    /// `None` if it was deleted.
+    pub state: Option<State>,
 }
 
 impl JobEnd {
@@ -58,7 +69,8 @@ impl JobEnd {
             | Self::Replaced(_)
             | Self::Overlapped { .. }
             | Self::Discarded { .. }
-            | Self::TooLate(_) => Stage::Skipped,
+            | Self::TooLate(_)
+            | Self::Upstream(_) => Stage::Skipped,
         }
     }
 
@@ -69,6 +81,7 @@ impl JobEnd {
             Self::DuplicateOf(_) | Self::Replaced(_) => Some(Reason::Duplicate),
             Self::Discarded { .. } => Some(Reason::Locked),
             Self::TooLate(_) => Some(Reason::Missed),
+            Self::Upstream(_) => Some(Reason::Upstream),
             Self::Succeeded
             | Self::Failed { .. }
             | Self::GaveUp { .. }
@@ -94,6 +107,17 @@ impl JobEnd {
             Self::Replaced(job) => format!("job {job} had the same unique key, and took this payload"),
             Self::Overlapped { holder } => format!("{holder} was still running at the end of the jitter"),
             Self::TooLate(setting) => format!("it did not start in time ({setting})"),
+            Self::Upstream(None) => {
+                "it waited for a job that did not succeed, and has been pruned".to_owned()
+            }
+            Self::Upstream(Some(Blocker { id, job_type, state })) => {
+                let fate = match state {
+                    Some(State::Failed) => "failed".to_owned(),
+                    Some(state) => format!("was {state}"),
+                    None => "was deleted".to_owned(),
+                };
+                format!("it waited for job {id} ({job_type}), which {fate}")
+            }
         };
         Some(printable(&detail))
     }

@@ -1,7 +1,7 @@
 //! Which jobs a list, retry or cancel means.
 
 use super::state::State;
-use crate::domain::{ids::JobId, time::Time};
+use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
@@ -11,6 +11,7 @@ pub struct Filter {
     pub since: Option<Time>,
     pub before: Option<JobId>,
     pub key: Option<KeyFilter>,
+    pub flow: Option<FlowId>,
     pub search: Option<SearchText>,
     /// Only the jobs that have started, and are not yet due to start again.
     pub awaits_retry: bool,

@@ -5,9 +5,11 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use super::url_path::UrlPath;
 use super::worker::WorkerSettings;
+use crate::domain::flow::{declared::FlowRules, links::OverlapScope};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::{digest::Digest, digest::hash, secret::Secret, time::Time, words::word_enum};
+use crate::domain::words::{suggestion, word_enum};
+use crate::domain::{digest::Digest, digest::hash, secret::Secret, time::Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
@@ -50,6 +52,7 @@ pub struct JobType {
     /// Exit codes or statuses that mean a snooze with a hold.
     pub hold_on: Vec<i64>,
     pub give_up_after: Duration,
+    pub flow: FlowRules,
     pub policy: Policy,
 }
 
@@ -264,6 +267,13 @@ impl JobType {
         Duration::from_millis(hash(&subject) % span.as_millis().max(1) as u64)
     }
 
+    /// Set for the root of a declared flow, if `overlap` keeps its job with this key and host apart from others.
+    pub fn overlap_scope(&self, schedule_key: Option<&str>, host: Option<&str>) -> Option<OverlapScope> {
+        let is_kept_apart =
+            if schedule_key.is_some() { self.has_overlap_locks() } else { self.policy.one_at_a_time };
+        (self.flow.is_root() && is_kept_apart).then(|| OverlapScope::new(&self.name, schedule_key, host))
+    }
+
     /// The hold that applies to a job with these gates.
     pub fn hold_gate(&self, gates: &[GateName]) -> GateName {
         GateName::hold(&self.name, gates.last())
@@ -322,6 +332,11 @@ impl Policy {
             && self.one_at_a_time == other.one_at_a_time
             && self.is_fair == other.is_fair
     }
+}
+
+pub fn unknown_type(types: &JobTypes, name: &str) -> String {
+    let shown: String = name.chars().take(80).collect();
+    format!("the config defines no job type {shown:?}{}", suggestion(name, types.keys()))
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {

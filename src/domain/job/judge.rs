@@ -34,7 +34,7 @@ pub fn judge(ran: AttemptResult, reply: Reply, job: &ClaimedJob) -> AttemptResul
         _ if reply.decline => failed("bad reply: only a worker can `decline` a job".to_owned(), ran),
         (None, Some(wait)) => snoozed(wait, reply.hold, job, ran),
         _ if reply.hold => failed("bad reply: `hold` needs a `snooze` beside it".to_owned(), ran),
-        (None, None) => AttemptResult { value: reply.result, ..ran },
+        (None, None) => AttemptResult { value: reply.result, enqueue: reply.enqueue.requests, ..ran },
     }
 }
 

@@ -2,9 +2,11 @@
 
 pub mod arguments;
 pub mod attempt;
+pub mod children;
 pub mod definition;
 pub mod end;
 pub mod filter;
+pub mod inputs;
 pub mod job_type;
 pub mod judge;
 pub mod new_job;
@@ -14,6 +16,7 @@ pub mod payload;
 pub mod record;
 pub mod refusal;
 pub mod reply;
+pub mod request;
 pub mod result;
 pub mod retry;
 pub mod slots;

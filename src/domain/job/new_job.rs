@@ -3,12 +3,15 @@
 use super::job_type::{Action, GateKeys, JobType};
 use super::payload::{Payload, PayloadError};
 use super::template::{MAX_KEY_BYTES, Template};
+use crate::domain::flow::links::{Awaited, Links, Origin, OverlapScope, Parent, RunsWhen};
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::{fair::FairKey, line::Line, rank::MAX_PRIORITY};
-use crate::domain::{time::Time, words::printable};
+use crate::domain::{ids::JobId, time::Time, words::printable};
 use std::{sync::Arc, time::Duration};
 
 pub const MAX_LABEL_BYTES: usize = 1024;
+/// Roughly what a job's row and its index entries take, without the payload.
+const ROW_BYTES: usize = 512;
 /// The last second of the year 9998, which every time zone can show.
 const LATEST: Time = Time(253_370_764_799_000);
 
@@ -66,6 +69,11 @@ pub enum InvalidJob {
     /// The payload cannot fill in one of the type's templates.
     #[error("{0}")]
     Template(String),
+    #[error("{0}, a later step of its flow, gets the same payload: {1}")]
+    ForStep(String, Box<InvalidJob>),
+    /// A field of the JSON that asked for the job is wrong.
+    #[error("{0}")]
+    Request(String),
 }
 
 /// The tick that a scheduled job is made for.
@@ -94,6 +102,7 @@ pub struct NewJob {
     pub tick: Option<Box<Tick>>,
     /// The only host that may run it.
     pub host: Option<String>,
+    pub links: Option<Box<Links>>,
 }
 
 impl NewJob {
@@ -118,7 +127,7 @@ impl NewJob {
         let lock_key = render(job_type.lock_key.as_ref(), "lock_key")?;
         let limit_key = render(job_type.limit_key.as_ref(), "limit_key")?;
         let fair_key = render(job_type.fair_key.as_ref(), "fair_key")?;
-        Ok(Self {
+        let job = Self {
             label: label_of(job_type, label, &payload)?,
             unique_key: unique_key.map(|key| format!("{}/{key}", job_type.name)),
             lock: lock_key.map(GateName::Lock),
@@ -132,14 +141,97 @@ impl NewJob {
             idempotency_key,
             tick: None,
             host: None,
+            links: None,
+        };
+        // The steps are made when the job has its id. This is so that the producer hears of a payload that will not do.
+        job.declared_steps(JobId::default()).try_for_each(|step| step.map(drop))?;
+        Ok(job)
+    }
+
+    pub fn waiting_for(self, after: Vec<Awaited>, when: Option<RunsWhen>) -> Self {
+        let links = (!after.is_empty()).then(|| Box::new(Links { after, when, origin: Origin::Producer }));
+        Self { links, ..self }
+    }
+
+    pub fn made_by(mut self, parent: Parent) -> Self {
+        self.links.get_or_insert_default().origin = Origin::Reply(parent);
+        self
+    }
+
+    /// The other jobs of the flow that the config declares for this one, whose id is `root`.
+    pub fn declared_steps(&self, root: JobId) -> impl Iterator<Item = Result<Self, InvalidJob>> {
+        self.job_type.flow.steps.iter().zip(1..).map(move |(step, position)| {
+            let job_type = &step.job_type;
+            let job = Self::new(
+                job_type,
+                EnqueueRequest { when: None, ..EnqueueRequest::now(self.payload.clone()) },
+            )
+            .map_err(|invalid| InvalidJob::ForStep(job_type.name.clone(), Box::new(invalid)))?;
+            let awaited = |earlier: &usize| match earlier {
+                0 => Awaited::Stored(root),
+                _ => Awaited::Earlier(position - earlier),
+            };
+            let links = Links {
+                after: step.after.iter().map(awaited).collect(),
+                when: None,
+                origin: Origin::Config { root },
+            };
+            Ok(Self {
+                // One from `[defaults]` could leave a hole in the flow.
+                unique_key: None,
+                tick: self.tick.clone(),
+                host: self.host.clone().filter(|host| job_type.allows_host(host)),
+                links: Some(Box::new(links)),
+                ..job
+            })
         })
+    }
+
+    /// About how much the database must store for it and its declared steps.
+    pub fn stored_bytes(&self) -> usize {
+        (ROW_BYTES + self.payload.as_str().len()) * (1 + self.job_type.flow.steps.len())
+    }
+
+    /// Whether it is in a flow from the start. Another job may also be put in one later.
+    pub fn is_in_flow(&self) -> bool {
+        self.links.is_some() || self.job_type.flow.is_root()
+    }
+
+    pub fn after(&self) -> &[Awaited] {
+        self.links.as_ref().map_or(&[], |links| &links.after)
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.links.as_ref().map(|links| links.origin).unwrap_or_default()
+    }
+
+    pub fn parent(&self) -> Option<Parent> {
+        if let Origin::Reply(parent) = self.origin() { Some(parent) } else { None }
+    }
+
+    pub fn runs_when(&self) -> RunsWhen {
+        self.links.as_ref().and_then(|links| links.when).unwrap_or(self.job_type.flow.when)
+    }
+
+    /// Set if the job begins a run of its own.
+    pub fn overlap_scope(&self) -> Option<OverlapScope> {
+        let schedule_key = self.tick.as_ref().and_then(|tick| tick.schedule_key.as_deref());
+        let is_in_parents_run = self.parent().is_some_and(|parent| parent.run.is_some());
+        self.job_type.overlap_scope(schedule_key, self.host.as_deref()).filter(|_| !is_in_parents_run)
+    }
+
+    /// Whether it is its flow that queues it. The root of a run needs its id to take its place in a line.
+    pub fn begins_waiting(&self) -> bool {
+        !self.after().is_empty() || self.overlap_scope().is_some()
     }
 
     /// How long after it is due the job may still have its first start.
     pub fn start_within(&self) -> Option<Duration> {
-        match &self.tick {
-            Some(tick) => self.job_type.catch_up.start_within.filter(|_| !tick.is_backfill),
-            None => self.job_type.expire_after,
+        match (&self.tick, self.origin()) {
+            (Some(tick), Origin::Producer) => {
+                self.job_type.catch_up.start_within.filter(|_| !tick.is_backfill)
+            }
+            _ => self.job_type.expire_after,
         }
     }
 
@@ -170,7 +262,11 @@ impl NewJob {
         self.unique_line().into_iter().chain(ordered)
     }
 
+    /// A reply's jobs have none. Their commit holds their flow's row, and must not wait for a gate's after that.
     pub fn gate_to_park_at(&self) -> Option<GateName> {
+        if self.parent().is_some() {
+            return None;
+        }
         let schedule_key = self.tick.as_ref().and_then(|tick| tick.schedule_key.clone());
         self.job_type.gate_to_park_at(GateKeys {
             schedule_key,

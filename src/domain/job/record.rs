@@ -3,7 +3,7 @@
 use super::output::Output;
 use super::payload::Payload;
 use super::state::{Outcome, Reason, State};
-use crate::domain::{ids::JobId, time::Time, words::on_host, words::printable};
+use crate::domain::{ids::FlowId, ids::JobId, time::Time, words::on_host, words::printable};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -30,6 +30,8 @@ pub struct Job {
     pub lock_key: Option<String>,
     /// The key of the run-time schedule that made it.
     pub schedule_key: Option<String>,
+    /// The flow that it is in.
+    pub flow: Option<FlowId>,
     pub run_at: Time,
     pub created_at: Time,
     pub finished_at: Option<Time>,

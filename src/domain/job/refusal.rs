@@ -27,6 +27,8 @@ pub enum RefusalCause {
     OutdatedBy(JobId),
     #[error("only records ticks that did not run; enqueue its type instead")]
     SkipRecord,
+    #[error("waits for job {0}, which did not succeed; retry that one")]
+    BlockedBy(JobId),
 }
 
 impl Serialize for Refusal {

@@ -1,4 +1,4 @@
-//! What an attempt says of itself: JSON objects, whose later fields replace earlier ones.
+//! What an attempt says of itself: JSON objects, whose later fields replace earlier ones. Only `enqueue` adds up.
 
 use super::payload::Payload;
 use crate::domain::words::{shortened, suggestion};
@@ -13,8 +13,12 @@ const MOST_RESULT_BYTES: usize = 64 << 10;
 const MOST_ERROR_CHARACTERS: usize = 2000;
 const MOST_MESSAGE_CHARACTERS: usize = 500;
 const MOST_QUOTED_CHARACTERS: usize = 60;
-const FIELDS: [&str; 11] =
-    ["progress", "message", "result", "error", "retry", "snooze", "hold", "id", "done", "ready", "decline"];
+const MOST_ENQUEUED: usize = 50_000;
+const MOST_ENQUEUED_BYTES: usize = 16 << 20;
+const FIELDS: [&str; 12] = [
+    "progress", "message", "result", "error", "retry", "snooze", "hold", "enqueue", "id", "done", "ready",
+    "decline",
+];
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Reply {
@@ -25,10 +29,19 @@ pub struct Reply {
     pub retry: Option<Retry>,
     pub snooze: Option<Duration>,
     pub hold: bool,
+    pub enqueue: AskedJobs,
     /// Whether a worker gives its job back.
     pub decline: bool,
     /// The first thing that was wrong with the reply. It fails the attempt.
     pub fault: Option<String>,
+}
+
+/// The jobs that a reply asks for. Only the node, which knows the types, can tell whether they are valid.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AskedJobs {
+    /// The JSON of each.
+    pub requests: Vec<String>,
+    bytes: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +62,26 @@ pub enum Retry {
 pub struct Cues {
     pub done: bool,
     pub ready: bool,
+}
+
+impl AskedJobs {
+    /// `value` is one job or a list of them.
+    fn add(&mut self, value: &RawValue) -> Result<(), String> {
+        let jobs: Option<Vec<&RawValue>> =
+            serde_json::from_str(value.get()).unwrap_or_else(|_| Some(vec![value]));
+        for job in jobs.into_iter().flatten() {
+            self.bytes += job.get().len();
+            if !job.get().starts_with('{') {
+                return Err(must_be(r#"a list of jobs such as {"type": "report"}"#, job));
+            } else if self.requests.len() == MOST_ENQUEUED {
+                return Err("adds up to more than the limit of 50,000 jobs".to_owned());
+            } else if self.bytes > MOST_ENQUEUED_BYTES {
+                return Err("adds up to more than the limit of 16 MiB".to_owned());
+            }
+            self.requests.push(job.get().to_owned());
+        }
+        Ok(())
+    }
 }
 
 impl Progress {
@@ -109,6 +142,7 @@ impl Reply {
             "retry" => self.retry = duration(value, "a duration or false")?.map(Retry::After),
             "snooze" => self.snooze = duration(value, "a duration")?,
             "hold" => self.hold = flag()?,
+            "enqueue" => self.enqueue.add(value)?,
             "decline" => self.decline = flag()?,
             "done" => cues.done = flag()?,
             "ready" => cues.ready = flag()?,

@@ -23,6 +23,8 @@ pub struct AttemptResult {
     pub retry: Option<Retry>,
     /// The reply's `result`, as JSON. Only a success has one.
     pub value: Option<String>,
+    /// The JSON of each job in the reply's `enqueue`, until those are made into jobs. Only a success has any.
+    pub enqueue: Vec<String>,
     /// Set if the outcome is `Snoozed`.
     pub snooze: Option<Box<Snooze>>,
 }
@@ -55,6 +57,7 @@ impl AttemptResult {
             progress: Progress::default(),
             retry: None,
             value: None,
+            enqueue: Vec::new(),
             snooze: None,
         }
     }
@@ -80,6 +83,11 @@ impl AttemptResult {
     /// For a job that a worker gave back.
     pub fn declined() -> Self {
         Self { has_started: false, ..Self::new(Outcome::Snoozed, None) }
+    }
+
+    /// This success as another outcome, because the jobs of its reply cannot be made.
+    pub fn overruled(self, outcome: Outcome, error: String) -> Self {
+        Self { outcome, error: Some(error), value: None, ..self }
     }
 
     pub fn is_declined(&self) -> bool {

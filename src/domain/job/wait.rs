@@ -4,9 +4,10 @@ use super::record::Job;
 use super::slots::Slots;
 use super::state::{Outcome, Reason, Stage};
 use crate::domain::cluster::Cluster;
+use crate::domain::flow::step::Step;
 use crate::domain::gate::{name::GateName, state::Gate, state::Gates};
 use crate::domain::queue::line::{Line, LineStates};
-use crate::domain::{health::Health, ids::NodeId, time::Time, words::on_host};
+use crate::domain::{health::Health, ids::NodeId, time::Time, words::counted, words::on_host};
 use std::collections::{HashMap, HashSet};
 
 /// What keeps jobs from starting at one moment.
@@ -72,6 +73,8 @@ pub struct WaitingJob {
     pub hold: GateName,
     /// Set if it waits to start again.
     pub last_attempt: Option<LastAttempt>,
+    /// Set if it waits in a flow: the steps that have not ended, of those that it waits for.
+    pub awaited: Option<Vec<Step>>,
 }
 
 pub struct LastAttempt {
@@ -84,12 +87,18 @@ impl Obstacles {
     pub fn explain(&self, job: &mut Job, waiting: WaitingJob) {
         let name = &job.job_type;
         let hold = self.gates.get(&waiting.hold).filter(|hold| hold.is_held(self.now));
-        if self.paused.contains(name) {
+        if let Some(awaited) = &waiting.awaited {
+            job.reason = Some(Reason::Waiting);
+            job.detail = Some(what_is_awaited(awaited));
+        } else if self.paused.contains(name) {
             job.reason = Some(Reason::Paused);
             job.detail = Some(format!("{name} is paused"));
         } else if let Wait::Behind(line) = &waiting.wait {
-            job.reason =
-                Some(if matches!(line, Line::Ordered(_)) { Reason::Locked } else { Reason::Waiting });
+            job.reason = Some(match line {
+                Line::Flows(_) => Reason::Overlap,
+                Line::Unique(_) => Reason::Waiting,
+                Line::Ordered(_) => Reason::Locked,
+            });
             job.detail = Some(format!("it waits for {}", what_is_ahead(line, &self.lines)));
         } else if job.run_at > self.now {
             let Some(LastAttempt { outcome, error }) = waiting.last_attempt else { return };
@@ -134,11 +143,27 @@ impl Obstacles {
     }
 }
 
+fn what_is_awaited(open: &[Step]) -> String {
+    match open {
+        [] => "the jobs that it waits for have ended, and a node will act on that in a moment".to_owned(),
+        [only] => format!("it waits for job {} ({})", only.job, only.job_type),
+        [first, others @ ..] => {
+            format!(
+                "it waits for job {} ({}) and {}",
+                first.job,
+                first.job_type,
+                counted(others.len(), "other")
+            )
+        }
+    }
+}
+
 /// What a job that is behind in `line` waits for.
 pub fn what_is_ahead(line: &Line, lines: &LineStates) -> String {
     let front = lines.get(line).and_then(|state| state.front);
     let job = front.map_or("an earlier job".to_owned(), |id| format!("job {id}"));
     match line {
+        Line::Flows(_) => format!("the end of the flow of {job} (overlap)"),
         Line::Unique(_) => format!("the end of {job}, which has the same unique key and has started"),
         Line::Ordered(key) => format!("the end of {job}, which is first in the order of lock {key:?}"),
     }

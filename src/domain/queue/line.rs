@@ -9,15 +9,20 @@
 //!   joins ─▶ Behind, by id ─▶ front: queued, running, or awaiting a retry ─▶ ends
 //! ```
 //!
+//! In a line of flows, the front is a whole [`Run`]. Each of its jobs passes through, and it stays until all have ended.
+//!
 //! # Invariants
 //!
 //! 1. A transaction that adds a job to a line, or takes one out, *advances* the line before it commits, under the
 //!    lock of the line's row. So of two that race, the later one sees what the earlier one did.
 //! 2. What the front's own row says counts for more than the line's row. An older release ends jobs without advancing
 //!    their lines, and the Reaper repairs that.
-//! 3. A job is at the front of its unique key's line before it joins that of its lock key, so no two lines wait for
-//!    each other.
+//! 3. A job passes its lines in one order: that of its flow, of its unique key, and of its lock key. So no two lines
+//!    wait for each other.
+//!
+//! [`Run`]: crate::domain::flow::links::Run
 
+use crate::domain::flow::links::OverlapScope;
 use crate::domain::gate::name::GateName;
 use crate::domain::{ids::JobId, time::Time};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -25,6 +30,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 /// The variants stand in the order in which a job joins them, and in which their rows are locked.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Line {
+    /// Under the `overlap` of a declared flow: its runs, in the order of their roots' ids.
+    Flows(OverlapScope),
     /// Under `on_duplicate = "replace"`: a job that has started, and the job that follows it up. The key has its
     /// type's name in front.
     Unique(String),
@@ -47,6 +54,7 @@ impl Line {
     /// The name of its row. No gate's name begins like it, since a job keeps either in the same column.
     pub fn stored(&self) -> String {
         match self {
+            Self::Flows(scope) => format!("line:flows:{}", scope.0),
             Self::Unique(key) => format!("line:unique:{key}"),
             Self::Ordered(key) => format!("line:ordered:{key}"),
         }
@@ -54,6 +62,7 @@ impl Line {
 
     pub fn from_stored(name: &str) -> Option<Self> {
         match name.strip_prefix("line:")?.split_once(':')? {
+            ("flows", scope) => Some(Self::Flows(OverlapScope(scope.parse().ok()?))),
             ("unique", key) => Some(Self::Unique(key.to_owned())),
             ("ordered", key) => Some(Self::Ordered(key.to_owned())),
             _ => None,
@@ -146,7 +155,9 @@ mod tests {
 
     #[test]
     fn a_name_reads_back_whatever_its_key() {
-        for line in [Line::Ordered("unique:a:".into()), Line::Unique("a:b/".into())] {
+        for line in
+            [Line::Ordered("unique:a:".into()), Line::Unique("a:b/".into()), Line::Flows(OverlapScope(-7))]
+        {
             assert_eq!(Line::from_stored(&line.stored()), Some(line));
         }
     }

@@ -4,6 +4,7 @@ use super::fair::FairKey;
 use super::head::Head;
 use super::line::{Line, Lines, add_lines};
 use super::rank::{Rank, place};
+use crate::domain::flow::links::Run;
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
 use crate::domain::job::{new_job::NewJob, state::Stage};
@@ -27,6 +28,10 @@ pub struct Placement<'a> {
     pub parked_at: Option<GateName>,
     /// The line in which the job waits for another.
     pub behind_in: Option<Line>,
+    /// Whether it waits for other jobs of a flow. It takes its place in a line only afterwards.
+    pub is_waiting: bool,
+    /// Set if it must pass the line of its flow on its way to the queue.
+    pub run: Option<Run>,
 }
 
 impl<'a> Placement<'a> {
@@ -41,18 +46,31 @@ impl<'a> Placement<'a> {
             is_ordered: job.is_ordered(),
             parked_at: None,
             behind_in: None,
+            is_waiting: job.begins_waiting(),
+            // A new job is in a run only if its parent is, and that run is then at the front.
+            run: None,
         }
     }
 
-    /// An ordered job joins the line of its lock key once it is due and waits in no other line.
+    pub fn waiting(self) -> Self {
+        Self { is_waiting: true, behind_in: None, ..self }
+    }
+
+    /// A job joins the line of its flow, or else that of its lock key, once it is due and waits for nothing else.
     pub fn joining_line(self, now: Time) -> Self {
+        if self.is_waiting {
+            return self.waiting();
+        }
+        let ordered = || self.lock.as_ref().filter(|_| self.is_ordered).and_then(Line::of_lock);
         let line =
-            self.lock.as_ref().filter(|_| self.is_ordered && self.ready_at <= now).and_then(Line::of_lock);
+            self.run.map(|run| Line::Flows(run.scope)).or_else(ordered).filter(|_| self.ready_at <= now);
         Self { behind_in: self.behind_in.or(line), ..self }
     }
 
     pub fn stage(&self, now: Time) -> Stage {
-        if self.behind_in.is_some() {
+        if self.is_waiting {
+            Stage::Waiting
+        } else if self.behind_in.is_some() {
             Stage::Behind
         } else if self.parked_at.is_some() {
             Stage::Parked
@@ -67,7 +85,10 @@ impl<'a> Placement<'a> {
 
     pub fn place(&self, now: Time) -> i64 {
         match self.stage(now) {
-            Stage::Behind => 0,
+            Stage::Behind if matches!(self.behind_in, Some(Line::Flows(_))) => {
+                self.run.map_or(0, |run| run.root.0)
+            }
+            Stage::Waiting | Stage::Behind => 0,
             Stage::Delayed => self.ready_at.0,
             _ => place(self.priority, self.ready_at),
         }
@@ -83,11 +104,11 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// What to tell the nodes of job `id`. They need not hear of one that its gate or its line will queue.
+    /// What to tell the nodes of job `id`. They need not hear of one that its gate, line or flow will queue.
     pub fn head(&self, id: JobId, now: Time) -> Option<Head> {
         let stage = self.stage(now);
         let rank = Rank { place: self.place(now), id };
-        (!matches!(stage, Stage::Parked | Stage::Behind)).then(|| Head {
+        (!matches!(stage, Stage::Parked | Stage::Behind | Stage::Waiting)).then(|| Head {
             rank,
             job_type: self.job_type.to_owned(),
             stage,
@@ -129,7 +150,7 @@ pub fn place_batch<'a>(
 ) -> PlacedBatch<'a> {
     let with_gate_if_queued = |(placement, gate): (Placement<'a>, Option<GateName>)| {
         let placement = placement.joining_line(now);
-        let is_queued = placement.ready_at <= now && placement.behind_in.is_none();
+        let is_queued = matches!(placement.stage(now), Stage::Ready | Stage::Gated);
         (placement, gate.filter(|_| is_queued))
     };
     let jobs: Vec<_> = jobs.map(with_gate_if_queued).collect();
@@ -186,6 +207,8 @@ mod tests {
                 is_ordered: false,
                 parked_at: None,
                 behind_in: None,
+                is_waiting: false,
+                run: None,
             };
             (placement, lock)
         };

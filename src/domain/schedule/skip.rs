@@ -26,6 +26,8 @@ pub enum SkipReason {
         node: String,
     },
     StillWaiting(JobId),
+    /// The run of a declared flow that this job began.
+    FlowStillOpen(JobId),
     RunningOnAnotherHost,
     UniqueKeyHeldBy(JobId),
     /// The run-time schedule was paused, or deleted.
@@ -52,7 +54,10 @@ impl SkipReason {
             | Self::TooOld { .. }
             | Self::UnknownToRedis => Reason::Missed,
             Self::WonBy(_) => Reason::Elsewhere,
-            Self::StillRunning { .. } | Self::StillWaiting(_) | Self::RunningOnAnotherHost => Reason::Overlap,
+            Self::StillRunning { .. }
+            | Self::StillWaiting(_)
+            | Self::FlowStillOpen(_)
+            | Self::RunningOnAnotherHost => Reason::Overlap,
             Self::UniqueKeyHeldBy(_) => Reason::Duplicate,
         }
     }
@@ -76,6 +81,7 @@ impl SkipReason {
             Self::WonBy(host) => format!("{host} won it"),
             Self::StillRunning { job, node } => format!("job {job} was still running on {node}"),
             Self::StillWaiting(job) => format!("job {job} was still waiting to start"),
+            Self::FlowStillOpen(root) => format!("the flow of job {root} had not ended"),
             Self::RunningOnAnotherHost => "a job of this type was still running on another host".to_owned(),
             Self::UniqueKeyHeldBy(job) => format!("job {job} had the unique key"),
         }

@@ -20,7 +20,7 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
         ("Due", Some(job.run_at)),
         ("Finished", job.finished_at),
     ];
-    let is_record = job.tick.is_some() && job.state == State::Skipped;
+    let is_record = job.tick.is_some() && job.state == State::Skipped && job.flow.is_none();
     let content = html! {
         div.heading {
             h1 { (type_link(&job.job_type)) " " span.faint { "#" (job.id) } " " (state_badge(job.state)) }
@@ -41,6 +41,7 @@ pub async fn page(visitor: Visitor, id: Path<JobId>) -> Page {
             @if let Some(key) = &job.unique_key { div { dt { "Unique key" } dd { (key) } } }
             @if let Some(key) = &job.lock_key { div { dt { "Lock key" } dd { (key) } } }
             @if let Some(key) = &job.schedule_key { div { dt { "Schedule" } dd { (key) } } }
+            @if let Some(flow) = job.flow { div { dt { "Flow" } dd { a href={ "/jobs?flow=" (flow) } { "#" (flow) } } } }
         } }
         @if job.payload.as_str() != "null" { section.card { h2 { "Payload" } pre #payload { (job.payload.as_str()) } } }
         @if job.result.as_str() != "null" { section.card { h2 { "Result" } pre #result { (job.result.as_str()) } } }

@@ -21,6 +21,7 @@ fn filtered(path: &str, query: &JobQuery, before: &str) -> String {
             ("since", &query.since),
             ("key", &query.key),
             ("search", &query.search),
+            ("flow", &query.flow),
             ("before", before),
         ],
     )
@@ -82,6 +83,7 @@ fn filters(caller: &Caller, query: &JobQuery, filter: &Filter) -> Markup {
             }
             input name="key" value=(query.key) placeholder="Any key" aria-label="Key";
             input name="search" value=(query.search) placeholder="Any text" aria-label="Text in the label, payload or last error";
+            @if filter.flow.is_some() { input name="flow" value=(query.flow) placeholder="Any flow" aria-label="Flow"; }
             button { "Filter" }
         }
     }
@@ -106,6 +108,7 @@ pub async fn confirmation(visitor: Visitor, action: Path<JobAction>, query: Quer
         p {
             "This means every " (states.join(" or ")) " job"
             @if let Some(name) = &filter.job_type { " of type " strong { (name) } }
+            @if let Some(flow) = filter.flow { " in flow " strong { (flow) } }
             @if let Some(since) = filter.since { " created since " (since.local(&caller.ops.config.timezone)) }
             @if filter.key.is_some() { " with the key " strong { (query.key) } }
             @if filter.search.is_some() { " with the text " strong { (query.search) } }

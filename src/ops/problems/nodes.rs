@@ -127,9 +127,10 @@ pub fn too_old(survey: &Survey) -> Vec<Problem> {
     };
     for node in &survey.cluster.nodes {
         let health = survey.health.get(&node.id);
-        if health.is_some_and(|health| health.knows_format_6) {
+        if health.is_some_and(|health| health.knows_format_7) {
             continue;
         }
+        let lacks_format_6 = health.is_none_or(|health| !health.knows_format_6);
         let lacks_format_5 = health.is_none_or(|health| !health.knows_format_5);
         for (name, loaded) in node.types.iter() {
             let what = if lacks_format_5 && in_any_node(name, |rules| rules.has_optional_key) {
@@ -137,12 +138,19 @@ pub fn too_old(survey: &Survey) -> Vec<Problem> {
             } else if lacks_format_5 && loaded.runs && survey.holds.iter().any(|hold| hold.job_type == *name)
             {
                 format!("starts jobs of {name} in spite of a hold")
-            } else if in_any_node(name, |rules| rules.has_lines) {
+            } else if lacks_format_6 && in_any_node(name, |rules| rules.has_lines) {
                 format!(
                     "neither orders nor replaces the jobs of {name} that are inserted, delayed or sent to it"
                 )
-            } else if loaded.runs && survey.first_due.iter().any(|first| first.id().job_type == *name) {
+            } else if lacks_format_6
+                && loaded.runs
+                && survey.first_due.iter().any(|first| first.id().job_type == *name)
+            {
                 format!("runs the jobs of {name} without the keys of their schedules")
+            } else if in_any_node(name, |rules| rules.is_flow_root) {
+                format!("makes jobs of {name} without the rest of their flow")
+            } else if loaded.runs && in_any_node(name, |rules| rules.takes_inputs) {
+                format!("runs the jobs of {name} without their inputs")
             } else {
                 continue;
             };

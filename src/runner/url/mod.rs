@@ -8,7 +8,7 @@ use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
 use crate::domain::job::reply::{MOST_OBJECT_BYTES, Reply};
 use crate::domain::job::{attempt::ClaimedJob, judge::judge, result::AttemptResult};
-use crate::domain::{job::output::Output, job::state::Outcome, secret::Secret, tls, uptime::Uptime};
+use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
 use connections::{AnyError, Connections, NotConnected, Request};
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
@@ -51,7 +51,7 @@ impl Client {
         mut orders: watch::Receiver<Orders>,
     ) -> AttemptResult {
         let timeout = job.job_type.timeout.map(|timeout| Uptime::now() + timeout);
-        let sends_null = action.sends_null() && job.payload == "null";
+        let sends_null = action.sends_null() && job.payload == "null" && job.inputs.is_none();
         let request = match request::build(action, job, node) {
             Ok(request) => request,
             Err(problem) => return AttemptResult::failed(problem),
@@ -85,12 +85,12 @@ impl Client {
         if let Some(object) = response.reply.filter(|_| is_whole) {
             reply.read(&object, Some(job.id));
         }
-        for secret in action.masked.iter().map(Secret::expose) {
-            response.body.mask(secret.as_bytes());
+        for secret in &action.masked {
+            response.body.mask(secret.expose().as_bytes());
             for text in
                 [&mut reply.error, &mut reply.fault, &mut reply.progress.message].into_iter().flatten()
             {
-                *text = text.replace(secret, &"*".repeat(secret.len()));
+                *text = secret.masked_in(text);
             }
         }
         let http_status = response.status.map(|status| status.as_u16().into());

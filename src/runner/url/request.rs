@@ -10,11 +10,11 @@ use http::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, USER_AGENT}
 
 /// Takes the payload out of the job.
 pub fn build(action: &UrlAction, job: &mut ClaimedJob, node: &str) -> Result<Request, String> {
-    let payload = std::mem::take(&mut job.payload);
     let uri = match &action.path {
-        Some(path) => path.render(&action.uri, &Payload::lenient(Some(payload.clone())))?,
+        Some(path) => path.render(&action.uri, &Payload::lenient(Some(job.payload.clone())))?,
         None => action.uri.clone(),
     };
+    let payload = job.take_input();
     let body = match &action.body {
         Some(template) => template.render(&Payload::lenient(Some(payload)))?,
         None if payload == "null" && !action.sends_null() => String::new(),

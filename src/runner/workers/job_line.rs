@@ -1,6 +1,6 @@
 //! The line by which a worker gets a job.
 
-use crate::domain::{ids::JobId, job::attempt::ClaimedJob, time::Time};
+use crate::domain::{ids::FlowId, ids::JobId, job::attempt::ClaimedJob, time::Time};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
@@ -19,6 +19,8 @@ struct JobLine<'a> {
     label: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     schedule_key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flow: Option<FlowId>,
     tries: i64,
     attempts_left: i64,
 }
@@ -26,7 +28,7 @@ struct JobLine<'a> {
 /// Takes the payload out of the job.
 pub fn encode(job: &mut ClaimedJob, node: &str) -> serde_json::Result<Vec<u8>> {
     // In JSON, a line break can only be white space between two tokens.
-    let payload = std::mem::take(&mut job.payload).replace(['\n', '\r'], " ");
+    let payload = job.take_input().replace(['\n', '\r'], " ");
     let line = serde_json::to_string(&JobLine {
         id: job.id,
         job_type: &job.job_type.name,
@@ -38,6 +40,7 @@ pub fn encode(job: &mut ClaimedJob, node: &str) -> serde_json::Result<Vec<u8>> {
         node,
         label: job.label.as_deref(),
         schedule_key: job.schedule_key.as_deref(),
+        flow: job.flow,
         tries: job.tries(),
         attempts_left: (i64::from(job.job_type.policy.retry.max_attempts) - job.attempts_spent).max(0),
     })?;

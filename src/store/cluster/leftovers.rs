@@ -66,7 +66,7 @@ impl ReaperStore {
         let forgotten_types = stock.forgotten_types();
         if !forgotten_types.is_empty() {
             let heads =
-                self.db.read(async |db| heads_of_stages(db, Stage::Behind..=Stage::Skipped).await).await?;
+                self.db.read(async |db| heads_of_stages(db, Stage::Waiting..=Stage::Skipped).await).await?;
             let with_jobs: HashSet<&String> = heads.iter().map(|head| &head.job_type).collect();
             let empty: Vec<&String> =
                 forgotten_types.iter().filter(|name| !with_jobs.contains(name)).collect();

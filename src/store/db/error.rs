@@ -1,6 +1,6 @@
 //! What can go wrong in the store, and what to do about it.
 
-use crate::domain::{ids::JobId, time::brief};
+use crate::domain::{flow::limits::FlowRefusal, ids::JobId, time::brief};
 use sea_orm::{DbErr, RuntimeErr};
 use sqlx::{mysql::MySqlDatabaseError, sqlite::SqliteError};
 use std::{sync::Arc, time::Duration};
@@ -57,6 +57,8 @@ pub enum StoreError {
          as this would take; enqueue at most {0} jobs at a time"
     )]
     WouldStarveLeases(usize),
+    #[error(transparent)]
+    Flow(#[from] FlowRefusal),
     /// The failure of a commit that several callers shared.
     #[error(transparent)]
     Shared(Arc<StoreError>),
@@ -121,7 +123,7 @@ impl StoreError {
             Self::Database(error) => error,
             Self::Shared(error) => return error.kind(),
             Self::RowHeld => return ErrorKind::Locked,
-            Self::Corrupt(_) | Self::WouldStarveLeases(_) => return ErrorKind::Refused,
+            Self::Corrupt(_) | Self::WouldStarveLeases(_) | Self::Flow(_) => return ErrorKind::Refused,
             _ => return ErrorKind::Other,
         };
         match driver_error(error) {

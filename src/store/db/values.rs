@@ -1,8 +1,8 @@
 //! How the domain's types are bound to statements and read from rows.
 
 use crate::domain::gate::name::GateName;
-use crate::domain::ids::{ClaimId, Fence, JobId, NodeId, Token};
-use crate::domain::{queue::fair::FairKey, time::Time};
+use crate::domain::ids::{ClaimId, Fence, FlowId, JobId, NodeId, Token};
+use crate::domain::{flow::links::OverlapScope, queue::fair::FairKey, time::Time};
 use entity::Flag;
 use sea_orm::{ColIdx, QueryResult, TryGetError, TryGetable, Value};
 
@@ -22,7 +22,7 @@ macro_rules! stored_as_integer {
     )+};
 }
 
-stored_as_integer!(ClaimId, FairKey, Fence, JobId, NodeId, Time, Token);
+stored_as_integer!(ClaimId, FairKey, Fence, FlowId, JobId, NodeId, OverlapScope, Time, Token);
 
 impl From<&GateName> for Value {
     fn from(name: &GateName) -> Self {

@@ -1,6 +1,7 @@
 //! Admits the rows that applications and hooks insert: checks each against its type, works out its keys, and
 //! puts it in the queue.
 
+use super::declared_steps::add_to_flows;
 use super::end::{EndingJob, end_jobs};
 use super::enqueue::make_room_for_keys;
 use super::inserted::{oldest_inserted, read_inserted};
@@ -9,6 +10,7 @@ use super::lines::take_last_steps;
 use super::queue::{Move, head_to_admit, move_jobs};
 use super::replace::replace_jobs;
 use super::rows::{JobRow, lock_or_skip_jobs};
+use crate::domain::flow::linking::Joiner;
 use crate::domain::ids::JobId;
 use crate::domain::job::new_job::NewJob;
 use crate::domain::job::{end::JobEnd, job_type::JobType, state::Stage};
@@ -111,6 +113,9 @@ impl Batch<'_> {
         move_jobs(tx, moves).await?;
         placed.last_steps.add(replace_jobs(tx, replacements.into_iter()).await?);
         placed.last_steps.add(give_new_keys(tx, &readmitted).await?);
+        let roots = fresh.iter().filter(|(_, job)| job.is_in_flow());
+        let roots = roots.map(|(row, job)| Joiner { id: row.id, job, after: Vec::new() });
+        placed.last_steps.add(add_to_flows(tx, roots.collect()).await?);
         end_jobs(tx, endings).await?;
         take_last_steps(tx, placed.last_steps).await
     }

@@ -121,8 +121,13 @@ impl DispatcherStore {
                 // No rule applies to an attempt that never started.
                 let (result, policy) =
                     (&AttemptResult::unstarted("its claim was not confirmed"), &Policy::default());
-                let unstarted =
-                    rows.iter().map(|row| LockedAttempt { row, result, policy, finished_at: tx.now });
+                let unstarted = rows.iter().map(|row| LockedAttempt {
+                    row,
+                    result,
+                    children: &[],
+                    policy,
+                    finished_at: tx.now,
+                });
                 end_attempts(tx, unstarted.collect()).await?;
                 Ok(rows.len())
             })

@@ -1,19 +1,20 @@
 //! Saves the results of attempts, with all that follows in the same transaction: history, a retry or the end
-//! of the job, and the release of its gates.
+//! of the job, the release of its gates, and the jobs that its reply asks for.
 
 use super::end::{EndingJob, end_jobs_and_advance, succeed_directly};
 use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, lock_jobs};
-use super::snooze::{read_snoozes, trim_history};
+use super::snooze::{Snoozes, read_snoozes, trim_history};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::retry::RetryDecision;
-use crate::domain::job::{end::JobEnd, job_type::Policy};
+use crate::domain::job::{end::JobEnd, job_type::Policy, new_job::NewJob, reply::Retry};
 use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
 use crate::domain::queue::{line::Lines, line::add_lines, placement::Placement};
 use crate::domain::{time::Time, words::printable};
 use crate::store::db::batch::{fitting, insert_all, update_statement};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use crate::store::flows::children::{MadeChildren, make_children};
 use crate::store::gates::{holds::begin_holds, release::leave_gates};
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
@@ -29,9 +30,12 @@ pub struct Completion<'a> {
 }
 
 /// An attempt that is over. Its job's row is locked, and still carries its token.
+#[derive(Clone, Copy)]
 pub struct LockedAttempt<'a> {
     pub row: &'a JobRow,
     pub result: &'a AttemptResult,
+    /// The jobs that the reply of a success asks for.
+    pub children: &'a [NewJob],
     pub policy: &'a Policy,
     pub finished_at: Time,
 }
@@ -47,8 +51,9 @@ struct SavedOutput {
 impl<'a> Completion<'a> {
     pub fn new(finished: impl IntoIterator<Item = &'a FinishedAttempt>) -> Self {
         let (mut direct, others): (Vec<_>, Vec<_>) =
-            finished.into_iter().partition(|FinishedAttempt { job, result, .. }| {
-                result.outcome == Outcome::Succeeded && result.output.is_some() && !job.has_follow_up
+            finished.into_iter().partition(|FinishedAttempt { job, result, children, .. }| {
+                let is_plain_success = result.outcome == Outcome::Succeeded && result.output.is_some();
+                is_plain_success && !job.has_follow_up && children.is_empty()
             });
         direct.sort_by_key(|attempt| attempt.job.id);
         Self { direct, others }
@@ -67,9 +72,9 @@ impl<'a> Completion<'a> {
             self.others.iter().chain(left).map(|attempt| (attempt.job.token, *attempt)).collect();
         let rows = lock_jobs(tx, by_token.values().map(|attempt| attempt.job.id)).await?;
         let attempts = rows.iter().filter_map(|row| {
-            let FinishedAttempt { job, result, finished, .. } = by_token.get(&row.token?)?;
+            let FinishedAttempt { job, result, children, finished, .. } = by_token.get(&row.token?)?;
             let finished_at = (tx.now - finished.elapsed()).max(row.started_at.unwrap_or_default());
-            Some(LockedAttempt { row, result, policy: &job.job_type.policy, finished_at })
+            Some(LockedAttempt { row, result, children, policy: &job.job_type.policy, finished_at })
         });
         end_attempts(tx, attempts.collect()).await
     }
@@ -117,9 +122,72 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
     let saved_outputs = read_saved_outputs(tx, &attempts).await?;
     let snoozes =
         read_snoozes(tx, attempts.iter().filter(|it| it.result.snooze.is_some()).map(|it| it.row.id)).await?;
-    let (mut history, mut retries, mut endings) = (Vec::new(), Vec::new(), Vec::new());
-    for attempt in &attempts {
-        let LockedAttempt { row, result, policy, finished_at } = *attempt;
+    let (parents, others): (Vec<LockedAttempt>, Vec<_>) =
+        attempts.iter().partition(|it| !it.children.is_empty());
+    let mut next = Consequences::default();
+    for attempt in others {
+        next.add(attempt, attempt.result, saved_outputs.get(&attempt.row.id), snoozes.get(&attempt.row.id));
+    }
+    insert_all(tx, next.history.drain(..), overwrite_history()).await?;
+    trim_history(tx, &snoozes).await?;
+    move_jobs(tx, next.retries.drain(..)).await?;
+    // An end may lock its type's row. Nodes of every release lock the gates' rows first, or they would deadlock.
+    leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await?;
+    let holds =
+        attempts.iter().filter_map(|it| Some((it.result.snooze.as_ref()?.hold.as_ref()?, it.finished_at)));
+    begin_holds(tx, holds.collect()).await?;
+    let mut lines = end_parents(tx, &parents, &mut next).await?;
+    // An earlier job may have joined a line during the attempt, and then goes before the retry.
+    add_lines(&mut lines, attempts.iter().flat_map(|attempt| attempt.row.lines()));
+    end_jobs_and_advance(tx, next.endings, lines).await
+}
+
+/// A success whose children are not made is none, so each of these jobs ends in one way or another. A cancel counts
+/// even if it came too late to stop the attempt, or a job that enqueues itself could outrun every cancel.
+async fn end_parents<'a>(
+    tx: &Tx,
+    parents: &[LockedAttempt<'a>],
+    next: &mut Consequences<'a>,
+) -> Result<Lines> {
+    let is_cancelled = |parent: &LockedAttempt| parent.row.cancel_requested == Flag::Yes;
+    let replies = parents.iter().filter(|it| !is_cancelled(it)).map(|it| (it.row, it.children));
+    let MadeChildren { refused, last_steps } = make_children(tx, &Vec::from_iter(replies)).await?;
+    for parent in parents {
+        let result = match (parent.result.clone(), refused.get(&parent.row.id)) {
+            (ran, Some(refusal)) => {
+                ran.overruled(Outcome::Failed, format!("its reply enqueues too much: {refusal}"))
+            }
+            (ran, None) if is_cancelled(parent) => ran.overruled(
+                Outcome::Cancelled,
+                "cancelled by an operator, so its reply enqueued nothing".to_owned(),
+            ),
+            (ran, None) => ran,
+        };
+        next.add(*parent, &AttemptResult { retry: Some(Retry::Never), ..result }, None, None);
+    }
+    insert_all(tx, next.history.drain(..), overwrite_history()).await?;
+    Ok(last_steps.lines_to_advance)
+}
+
+/// What is to be written for some attempts.
+#[derive(Default)]
+struct Consequences<'a> {
+    history: Vec<attempts::ActiveModel>,
+    retries: Vec<Move<'a>>,
+    endings: Vec<EndingJob<'a>>,
+}
+
+impl<'a> Consequences<'a> {
+    /// `result` stands in for the attempt's own. `earlier_snoozes` is set if it is a snooze.
+    fn add(
+        &mut self,
+        attempt: LockedAttempt<'a>,
+        result: &AttemptResult,
+        saved_output: Option<&Output>,
+        earlier_snoozes: Option<&Snoozes>,
+    ) {
+        let (LockedAttempt { row, policy, finished_at, .. }, Self { history, retries, endings }) =
+            (attempt, self);
         if !result.has_started {
             let also = jobs::ActiveModel { attempts: Set(row.attempts - 1), ..without_lease() };
             if row.cancel_requested == Flag::Yes {
@@ -133,17 +201,16 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
             } else {
                 retries.push(Move { also, ..Move::back(row) });
             }
-            continue;
+            return;
         }
-        let output = result.output.as_ref().or(saved_outputs.get(&row.id));
+        let output = result.output.as_ref().or(saved_output);
         // A success stays on the job's own row, so that most jobs need only one row.
         let mut also = if result.outcome == Outcome::Succeeded {
             success_columns(result, output)
         } else {
-            history.push(history_row(attempt, output));
+            history.push(history_row(&LockedAttempt { result, ..attempt }, output));
             jobs::ActiveModel { progress: Set(result.progress.stored()), ..without_attempt() }
         };
-        let earlier_snoozes = snoozes.get(&row.id);
         let snoozed_for = earlier_snoozes.map(|it| it.lasted_until(finished_at)).unwrap_or_default();
         match policy.retry.decide(result, row.attempt_count(), snoozed_for, row.cancel_requested == Flag::Yes)
         {
@@ -170,18 +237,6 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
             }
         }
     }
-    insert_all(tx, history, overwrite_history()).await?;
-    trim_history(tx, &snoozes).await?;
-    move_jobs(tx, retries).await?;
-    // An end may lock its type's row. Nodes of every release lock the gates' rows first, or they would deadlock.
-    leave_gates(tx, attempts.iter().map(|attempt| attempt.row)).await?;
-    let holds =
-        attempts.iter().filter_map(|it| Some((it.result.snooze.as_ref()?.hold.as_ref()?, it.finished_at)));
-    begin_holds(tx, holds.collect()).await?;
-    // An earlier job may have joined a line during the attempt, and then goes before the retry.
-    let mut lines = Lines::new();
-    add_lines(&mut lines, attempts.iter().flat_map(|attempt| attempt.row.lines()));
-    end_jobs_and_advance(tx, endings, lines).await
 }
 
 /// Ids repeat after `TRUNCATE jobs`. The old history must give way, or an attempt could never be saved.

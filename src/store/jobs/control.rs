@@ -12,6 +12,8 @@ use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::{end::JobEnd, filter::Chosen};
 use crate::domain::queue::{line::Line, line::Lines, line::add_lines, placement::Placement};
 use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, transaction::Tx};
+use crate::store::flows::rows::{UNSUCCESSFUL, awaited_steps, read_steps};
+use crate::store::flows::settle::{self, settle};
 use crate::store::parts::OpsStore;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
@@ -19,7 +21,7 @@ use migration::FORMAT_WITH_REPLIES;
 use sea_orm::{
     ActiveValue::NotSet, ActiveValue::Set, ColumnTrait, DbErr, QueryFilter, QuerySelect, QueryTrait,
 };
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 type ByUniqueKey = HashMap<Vec<u8>, JobId>;
 
@@ -57,12 +59,15 @@ impl OpsStore {
                     }
                     accepted.push(row);
                 }
+                refused.extend(take_out_blocked(tx, &mut accepted).await?);
                 if !dry_run {
                     let mut moves = requeue_ended(tx, &accepted).await?;
                     moves.extend(hurried.iter().map(|row| Move::new(row.id, due_now(tx, row, None))));
                     let mut lines = Lines::new();
                     add_lines(&mut lines, moves.iter().filter_map(|it| it.to.behind_in.clone()));
                     move_jobs(tx, moves).await?;
+                    let in_flows = accepted.iter().filter_map(|row| settle::Changed::of_row(row, None));
+                    add_lines(&mut lines, settle(tx, in_flows.collect()).await?.into_keys());
                     advance_lines(tx, lines).await?;
                 }
                 let mut done: Vec<JobId> = accepted.iter().chain(&hurried).map(|row| row.id).collect();
@@ -138,6 +143,22 @@ fn why_not_retry(row: &JobRow, key_owners: &ByUniqueKey, newest: &ByUniqueKey) -
     }
 }
 
+/// Refuses the jobs that would only be skipped again, since one that they wait for is not being retried.
+async fn take_out_blocked(tx: &Tx, accepted: &mut Vec<&JobRow>) -> Result<Vec<Refusal>> {
+    let steps = read_steps(tx, accepted.iter().filter(|row| row.flow_id.is_some()).map(|row| row.id)).await?;
+    let blocked = steps.iter().filter(|step| step.is_blocked()).map(|step| step.job);
+    let blockers = BTreeMap::from_iter(awaited_steps(tx, blocked, &UNSUCCESSFUL).await?);
+    let (mut retried, mut refused) = (BTreeSet::from_iter(accepted.iter().map(|row| row.id)), Vec::new());
+    for (id, steps) in blockers {
+        if let Some(blocker) = steps.iter().find(|step| !retried.contains(&step.job)) {
+            refused.push(Refusal { id, cause: RefusalCause::BlockedBy(blocker.job) });
+            retried.remove(&id);
+        }
+    }
+    accepted.retain(|row| retried.contains(&row.id));
+    Ok(refused)
+}
+
 /// Returns the moves that are left to make.
 async fn requeue_ended<'a>(tx: &Tx, rows: &[&'a JobRow]) -> Result<Vec<Move<'a>>> {
     let succeeded: Vec<JobId> =
@@ -165,6 +186,10 @@ async fn requeue_ended<'a>(tx: &Tx, rows: &[&'a JobRow]) -> Result<Vec<Move<'a>>
             also.result = Set(None);
         }
         match row.ready_at {
+            // Its flow decides whether it must wait.
+            Some(_) if row.flow_id.is_some() => {
+                moves.push(Move { id: row.id, to: due_now(tx, row, None).waiting(), also })
+            }
             Some(_) => moves.push(Move { id: row.id, to: due_now(tx, row, row.unique_line()), also }),
             None => never_admitted.push((row, also)),
         }

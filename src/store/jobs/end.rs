@@ -4,8 +4,10 @@
 //! `has_follow_up` set, and that job then comes through [`end_jobs`] too. So a feature that needs to act when a
 //! job succeeds adds its step there, and sets that column at any time before the job ends.
 //!
-//! The record of a skipped tick is no job that ends: it is inserted in its final state.
+//! The record of a skipped tick is no job that ends: it is inserted in its final state. And a job whose flow skips it
+//! is ended by [`settle`], which has passed that on already.
 
+use super::ended::{end_columns, final_columns};
 use super::hooks::enqueue_hooks_for;
 use super::lines::advance_lines;
 use super::rows::{JobRow, update_jobs};
@@ -13,11 +15,12 @@ use crate::domain::cluster::scoped_name;
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::Policy;
-use crate::domain::job::state::{Reason, Stage};
+use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::line::{Lines, add_lines};
 use crate::domain::time::{Time, millis};
 use crate::store::cluster::types::{note_success, stored_policies};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
+use crate::store::flows::settle::{Changed, settle};
 use entity::Flag;
 use entity::jobs::{self, Column, Entity as Jobs};
 use sea_orm::sea_query::ExprTrait;
@@ -53,12 +56,11 @@ pub async fn end_jobs(tx: &Tx, jobs: Vec<EndingJob<'_>>) -> Result<()> {
 
 /// Advances `lines` together with those of the jobs, so that all their rows are locked in order.
 pub async fn end_jobs_and_advance(tx: &Tx, mut jobs: Vec<EndingJob<'_>>, mut lines: Lines) -> Result<()> {
-    let changes = jobs.iter_mut().map(|job| {
-        let columns =
-            final_columns(job.end.stage(), job.end.reason(), job.end.detail(), std::mem::take(&mut job.also));
-        (job.row.id, ended_at(job.at, columns))
-    });
+    let changes =
+        jobs.iter_mut().map(|job| (job.row.id, end_columns(&job.end, job.at, std::mem::take(&mut job.also))));
     update_jobs(tx, changes).await?;
+    let in_flows = jobs.iter().filter_map(|job| Changed::of_row(job.row, Some(State::of(job.end.stage()))));
+    add_lines(&mut lines, settle(tx, in_flows.collect()).await?.into_keys());
     add_lines(&mut lines, jobs.iter().flat_map(|job| job.row.lines()));
     advance_lines(tx, lines).await?;
     jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed));
@@ -107,29 +109,4 @@ pub fn succeed_directly(
         .col_expr(Column::Place, db.dialect.now())
         .col_expr(Column::FinishedAt, db.dialect.now().sub(db.dialect.value_by_key(Column::Id, &ids, ages)))
         .filter(Column::HasFollowUp.eq(Flag::No))
-}
-
-/// What every final state writes, apart from the time. Each of them frees the job's unique key.
-pub fn final_columns(
-    stage: Stage,
-    reason: Option<Reason>,
-    detail: Option<String>,
-    others: jobs::ActiveModel,
-) -> jobs::ActiveModel {
-    jobs::ActiveModel {
-        stage: Set(stage),
-        status: Set(stage.status()),
-        reason: Set(reason.map(|reason| reason.to_string())),
-        detail: Set(detail),
-        unique_slot: Set(None),
-        awaited_lock: Set(None),
-        parked_at: Set(None),
-        start_by: Set(None),
-        ..others
-    }
-}
-
-/// Ended jobs stand in the order in which they ended, which is the order in which they are pruned.
-pub fn ended_at(at: Time, others: jobs::ActiveModel) -> jobs::ActiveModel {
-    jobs::ActiveModel { place: Set(at.0), finished_at: Set(Some(at.0)), ..others }
 }

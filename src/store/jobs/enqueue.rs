@@ -1,20 +1,24 @@
 //! Writes new jobs, unless their keys say that they exist.
 
-use super::keys::{Duplicate, KeyCheck, Original, check_keys, key_columns, remember_absorbed_keys};
+use super::declared_steps::add_to_flows;
+use super::keys::{Duplicate, KeyCheck, Original, check_keys, remember_absorbed_keys};
 use super::lines::take_last_steps;
-use super::queue::insert_queued;
+use super::new_rows::insert_new_jobs;
 use super::renew::first_lease_end;
 use super::replace::{hand_over_unique_keys, lock_unique_owners, replace_jobs};
+use super::rows::existing_jobs;
+use crate::domain::flow::limits::FlowRefusal;
+use crate::domain::flow::{linking::Joiner, links::Awaited};
 use crate::domain::job::new_job::NewJob;
-use crate::domain::queue::placement::{LastSteps, Placement, place_new_jobs};
-use crate::domain::{ids::JobId, uptime::Uptime};
+use crate::domain::queue::placement::{LastSteps, place_new_jobs};
+use crate::domain::{ids::FlowId, ids::JobId, uptime::Uptime};
 use crate::store::db::error::{Result, StoreError};
-use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction::Tx, values::flag_or_null};
+use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction::Tx};
+use crate::store::flows::rows::read_steps;
 use crate::store::parts::OpsStore;
-use entity::jobs;
-use migration::{FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
-use sea_orm::ActiveValue::Set;
+use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
 use serde::Serialize;
+use std::collections::{BTreeSet, HashMap};
 
 /// How many jobs are held as rows in memory at a time, and written between two reports of progress.
 const BATCH: usize = 4096;
@@ -29,6 +33,10 @@ pub struct Enqueued {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     #[schema(required = false)]
     pub replaced: bool,
+    /// The job's flow. It is left out unless the request has a job with `after`, or the root of a declared flow.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub flow: Option<FlowId>,
 }
 
 #[derive(Default)]
@@ -51,14 +59,20 @@ impl OpsStore {
             .write(async |tx| {
                 check_room_for_jobs(tx).await?;
                 let (mut all, mut jobs, began) = (EnqueuedBatch::default(), jobs().peekable(), Uptime::now());
+                let mut has_flows = false;
                 while jobs.peek().is_some() {
                     if !all.jobs.is_empty() && would_starve_leases(tx, began).await? {
                         return Err(StoreError::WouldStarveLeases(all.jobs.len() / 2));
                     }
-                    let enqueued = enqueue_batch(tx, &next_batch(&mut jobs)).await?;
+                    let batch = next_batch(&mut jobs, &all.jobs);
+                    has_flows |= batch.iter().any(NewJob::is_in_flow);
+                    let enqueued = enqueue_batch(tx, &batch).await?;
                     all.jobs.extend(enqueued.jobs);
                     all.last_steps.add(enqueued.last_steps);
                     progress(all.jobs.len());
+                }
+                if has_flows {
+                    fill_in_flows(tx, &mut all.jobs).await?;
                 }
                 // This comes last, since it locks the gates' rows, and their holders must be able to renew them.
                 take_last_steps(tx, all.last_steps).await?;
@@ -68,16 +82,34 @@ impl OpsStore {
     }
 }
 
-fn next_batch(jobs: &mut impl Iterator<Item = NewJob>) -> Vec<NewJob> {
+/// A job that waits for one of an earlier batch names it by its id.
+fn next_batch(jobs: &mut impl Iterator<Item = NewJob>, earlier: &[Enqueued]) -> Vec<NewJob> {
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while batch.len() < BATCH
         && bytes < BATCH_BYTES
-        && let Some(job) = jobs.next()
+        && let Some(mut job) = jobs.next()
     {
-        bytes += job.payload.as_str().len();
+        for awaited in job.links.iter_mut().flat_map(|links| &mut links.after) {
+            if let Awaited::Earlier(places) = *awaited
+                && places > batch.len()
+            {
+                *awaited = Awaited::Stored(earlier[earlier.len() + batch.len() - places].id);
+            }
+        }
+        bytes += job.stored_bytes();
         batch.push(job);
     }
     batch
+}
+
+/// This is read back, since a job may be put in a flow by a later one, or be a duplicate of a job in one.
+async fn fill_in_flows(tx: &Tx, jobs: &mut [Enqueued]) -> Result<()> {
+    let steps = read_steps(tx, jobs.iter().map(|job| job.id)).await?;
+    let flows: HashMap<JobId, FlowId> = steps.iter().map(|step| (step.job, step.flow)).collect();
+    for job in jobs {
+        job.flow = flows.get(&job.id).copied();
+    }
+    Ok(())
 }
 
 /// No lease can be renewed while a transaction holds SQLite's one writer. It may use a third of the time that the
@@ -94,20 +126,25 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
     let KeyCheck { duplicates, busy_lines } = make_room_for_keys(tx, jobs).await?;
     let fresh =
         || jobs.iter().zip(&duplicates).filter(|(_, duplicate)| duplicate.is_none()).map(|(job, _)| job);
+    check_awaited_exist(tx, fresh()).await?;
     let mut placed = place_new_jobs(fresh(), &busy_lines, &tx.shared.held_gates.names(), tx.now);
-    let rows = fresh().zip(&placed.placements).map(|(job, placement)| new_row(tx, job, placement));
-    let mut new_ids = insert_queued(tx, &placed.placements, rows).await?.into_iter();
+    let mut new_ids = insert_new_jobs(tx, fresh(), &placed.placements).await?.into_iter();
 
     let mut enqueued = Vec::<Enqueued>::with_capacity(jobs.len());
     for duplicate in &duplicates {
         match *duplicate {
-            None => enqueued.extend(new_ids.next().map(|id| Enqueued { id, created: true, replaced: false })),
+            None => enqueued.extend(new_ids.next().map(|id| Enqueued {
+                id,
+                created: true,
+                replaced: false,
+                flow: None,
+            })),
             Some(Duplicate { of, replaces }) => {
                 let id = match of {
                     Original::Stored(id) => id,
                     Original::InBatch(position) => enqueued[position].id,
                 };
-                enqueued.push(Enqueued { id, created: false, replaced: replaces })
+                enqueued.push(Enqueued { id, created: false, replaced: replaces, flow: None })
             }
         }
     }
@@ -115,13 +152,38 @@ pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {
     remember_absorbed_keys(tx, absorbed().map(|(job, answer)| (job, answer.id)).collect()).await?;
     let replacements = absorbed().filter(|(_, answer)| answer.replaced).map(|(job, answer)| (answer.id, job));
     placed.last_steps.add(replace_jobs(tx, replacements).await?);
+    placed.last_steps.add(add_to_flows(tx, joiners(jobs, &enqueued)).await?);
     Ok(EnqueuedBatch { jobs: enqueued, last_steps: placed.last_steps })
+}
+
+/// This comes before the insert, or a wrong id might be that of a new job.
+async fn check_awaited_exist(tx: &Tx, jobs: impl Iterator<Item = &NewJob>) -> Result<()> {
+    let stored = |awaited: &Awaited| if let Awaited::Stored(id) = awaited { Some(*id) } else { None };
+    let named: BTreeSet<JobId> = jobs.flat_map(NewJob::after).filter_map(stored).collect();
+    let existing = existing_jobs(tx, named.iter().copied()).await?;
+    named.difference(&existing).next().map_or(Ok(()), |unknown| Err(FlowRefusal::UnknownJob(*unknown).into()))
+}
+
+/// A request waits for the job that absorbed one of its own. A reply does not, since that job may wait for its parent.
+fn joiners<'a>(jobs: &'a [NewJob], enqueued: &[Enqueued]) -> Vec<Joiner<'a>> {
+    let joiner = |(position, job): (usize, &'a NewJob)| {
+        let earlier = |places: usize| {
+            let earlier = enqueued[position - places];
+            (earlier.created || job.parent().is_none()).then_some(earlier.id)
+        };
+        Joiner::new(enqueued[position].id, job, earlier)
+    };
+    jobs.iter()
+        .enumerate()
+        .filter(|(position, job)| job.is_in_flow() && enqueued[*position].created)
+        .map(joiner)
+        .collect()
 }
 
 /// Finds the duplicates among `jobs`. Afterwards no stored job has the unique key of any of the others.
 pub async fn make_room_for_keys(tx: &Tx, jobs: &[NewJob]) -> Result<KeyCheck> {
     // The locks come first, so that a repeated request sees the idempotency key of the one that it waited for.
-    let replaceable = lock_unique_owners(tx, jobs).await?;
+    let replaceable = lock_unique_owners(tx, jobs.iter()).await?;
     let check = check_keys(tx, jobs, &replaceable).await?;
     hand_over_unique_keys(tx, check.busy_lines.values().flatten().copied()).await?;
     Ok(check)
@@ -130,26 +192,13 @@ pub async fn make_room_for_keys(tx: &Tx, jobs: &[NewJob]) -> Result<KeyCheck> {
 /// A command may run on tables that lack the columns of newer features.
 fn format_needed(job: &NewJob) -> usize {
     let is_backfill = job.tick.as_ref().is_some_and(|tick| tick.is_backfill);
-    if job.job_type.minds_arrival_order() || job.fair_key.is_some() || is_backfill {
+    if job.is_in_flow() {
+        FORMAT_WITH_FLOWS
+    } else if job.job_type.minds_arrival_order() || job.fair_key.is_some() || is_backfill {
         FORMAT_WITH_TENANTS
     } else if job.label.is_some() {
         FORMAT_WITH_REPLIES
     } else {
         0
-    }
-}
-
-fn new_row(tx: &Tx, job: &NewJob, placement: &Placement) -> jobs::ActiveModel {
-    let tick = job.tick.as_deref();
-    jobs::ActiveModel {
-        job_type: Set(job.job_type.name.as_str().into()),
-        payload: Set(Some(job.payload.as_str().into())),
-        created_at: Set(Some(tx.now.0)),
-        tick: Set(tick.map(|tick| tick.at.0)),
-        ticks: Set(tick.map(|_| 1)),
-        schedule_key: Set(tick.and_then(|tick| tick.schedule_key.clone()).map(String::into_bytes)),
-        is_backfill: Set(flag_or_null(tick.is_some_and(|tick| tick.is_backfill))),
-        host: Set(job.host.clone()),
-        ..key_columns(tx, job, placement)
     }
 }

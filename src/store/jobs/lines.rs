@@ -8,6 +8,7 @@ use crate::domain::queue::placement::{LastSteps, Placement};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::batch::{delete_each, insert_all, update_each};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
+use crate::store::flows::overlap::turns_in;
 use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::ReaperStore;
 use entity::lines::{self, Column, Entity as LineRows};
@@ -34,8 +35,8 @@ struct FirstBehind {
 }
 
 impl LineRow {
-    fn line(&self) -> Option<Line> {
-        Line::from_stored(&self.name.0)
+    fn state(&self) -> Option<(Line, LineState)> {
+        Some((Line::from_stored(&self.name.0)?, LineState { front: self.front_id, moved_at: self.moved_at }))
     }
 }
 
@@ -46,11 +47,16 @@ impl ReaperStore {
             let page = db.select_via_primary_key(LineRows).filter(Column::Name.gt(after.as_bytes()));
             let rows: Vec<LineRow> =
                 db.rows(page.order_by_asc(Column::Name).limit(REPAIRED_AT_ONCE as u64)).await?;
-            let jobs = by_id(read_jobs(db, rows.iter().filter_map(|row| row.front_id)).await?);
+            let (of_flows, of_jobs): (LineStates, LineStates) =
+                rows.iter().filter_map(LineRow::state).partition(|(line, _)| matches!(line, Line::Flows(_)));
+            let jobs = by_id(read_jobs(db, of_jobs.values().filter_map(|state| state.front)).await?);
+            let turns = turns_in(db, &of_flows).await?;
+            let is_stuck = |(line, state): &(Line, LineState)| match turns.get(line) {
+                Some(turn) => !turn.jobs.is_empty(),
+                None => front(line, state.front, &jobs).is_none(),
+            };
             let mut stuck = Lines::new();
-            let lacks_front =
-                |row: &LineRow| row.line().filter(|line| front(line, row.front_id, &jobs).is_none());
-            add_lines(&mut stuck, rows.iter().filter_map(lacks_front));
+            add_lines(&mut stuck, of_flows.into_iter().chain(of_jobs).filter(is_stuck).map(|(line, _)| line));
             Ok((stuck, rows.get(REPAIRED_AT_ONCE - 1).map(|last| last.name.0.clone())))
         };
         let (stuck, next_page) = self.db.read(find).await?;
@@ -69,6 +75,9 @@ pub async fn take_last_steps(tx: &Tx, steps: LastSteps) -> Result<()> {
 
 /// Brings the next job to the front of each line that needs one.
 pub async fn advance_lines(tx: &Tx, lines: Lines) -> Result<()> {
+    let (of_flows, mut lines): (Lines, Lines) =
+        lines.into_iter().partition(|(line, _)| matches!(line, Line::Flows(_)));
+    add_lines(&mut lines, advance_flows(tx, &of_flows).await?);
     let (unique, mut ordered): (Lines, Lines) =
         lines.into_iter().partition(|(line, _)| matches!(line, Line::Unique(_)));
     let joined = advance(tx, &unique).await?;
@@ -81,10 +90,36 @@ pub async fn read_lines(db: &Session, lines: impl Iterator<Item = Line>) -> Resu
     let rows: Vec<LineRow> = db
         .rows_among(db.select_via_primary_key(LineRows), Column::Name, lines.map(|line| name(&line)))
         .await?;
-    Ok(rows
-        .into_iter()
-        .filter_map(|row| Some((row.line()?, LineState { front: row.front_id, moved_at: row.moved_at })))
-        .collect())
+    Ok(rows.iter().filter_map(LineRow::state).collect())
+}
+
+/// Lets the jobs of the run at the front of each line pass. Returns the further lines that those have joined.
+async fn advance_flows(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
+    if lines.is_empty() {
+        return Ok(Vec::new());
+    }
+    let stored = create_and_lock_lines(tx, lines).await?;
+    let turns = turns_in(tx, &stored).await?;
+    let mut rows = lock_or_skip_jobs(tx, turns.values().flat_map(|turn| turn.jobs.iter().copied())).await?;
+    rows.retain(|row| matches!(row.behind_in(), Some(Line::Flows(_))));
+    let moves: Vec<Move> = rows
+        .iter()
+        .map(|row| Move::new(row.id, past_line_of_flows(row, row.unique_line(), tx.now)))
+        .collect();
+    let joined = moves.iter().filter_map(|it| it.to.behind_in.clone()).collect();
+    move_jobs(tx, moves).await?;
+    let moved =
+        turns.iter().filter(|(line, turn)| stored.get(line).is_some_and(|it| it.front != Some(turn.root)));
+    update_each(tx, Column::Name, moved.map(|(line, turn)| (name(line), columns(tx, Some(turn.root)))))
+        .await?;
+    delete_each(tx, LineRows, Column::Name, lines.keys().filter(|line| !turns.contains_key(line)).map(name))
+        .await?;
+    Ok(joined)
+}
+
+/// Where a job goes that need not pass the line of its flow again.
+fn past_line_of_flows(row: &JobRow, behind_in: Option<Line>, now: Time) -> Placement<'_> {
+    Placement { run: None, behind_in, ..row.placement() }.joining_line(now)
 }
 
 /// Returns the further lines that the released jobs have joined.
@@ -130,8 +165,8 @@ async fn advance(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
             moves.push(Move::new(id, Placement { behind_in: Some(line.clone()), ..row.placement() }));
         }
         let to = match line {
-            Line::Unique(_) => next.placement().joining_line(tx.now),
             Line::Ordered(_) => next.placement(),
+            _ => past_line_of_flows(next, None, tx.now),
         };
         joined.extend(to.behind_in.clone());
         // Its success must advance the line again.
@@ -169,10 +204,13 @@ fn front(line: &Line, id: Option<JobId>, jobs: &HashMap<JobId, JobRow>) -> Optio
     Some(Front { id: row.id, is_running: row.stage == Stage::Running })
 }
 
-/// For the job that was last at the front. A replacement may have given it another lock key, or a later time.
+/// For the job that was last at the front. A replacement may have given it another lock key or a later time, and
+/// its flow may have taken it back.
 fn is_in_front(row: &JobRow, line: &Line) -> bool {
     let has_left = match line {
-        Line::Unique(_) => row.behind_in().as_ref() == Some(line),
+        _ if row.stage == Stage::Waiting => true,
+        Line::Flows(_) => true,
+        Line::Unique(_) => row.behind_in().is_some_and(|its| its == *line || matches!(its, Line::Flows(_))),
         Line::Ordered(_) => row.stage == Stage::Behind || (row.stage == Stage::Delayed && row.attempts == 0),
     };
     !row.state().is_final() && !has_left && row.lines().any(|its| its == *line)

@@ -8,14 +8,17 @@
 //! ```
 //!
 //! Three moves each have one file, which every other file calls: [`queue`] puts a job in the queue, [`start`]
-//! makes it a claimed job, and [`end`] ends it. A job that must wait for another gets to the queue through [`lines`].
+//! makes it a claimed job, and [`end`] ends it. A job that must wait for others gets to the queue through
+//! [`lines`] or through its [flow](super::flows).
 
 pub mod admit;
 pub mod claim;
 pub mod complete;
 pub mod control;
+pub mod declared_steps;
 pub mod earlier_rows;
 pub mod end;
+pub mod ended;
 pub mod enqueue;
 pub mod hooks;
 pub mod inserted;
@@ -23,6 +26,7 @@ pub mod keys;
 pub mod lanes;
 pub mod lines;
 pub mod live;
+pub mod new_rows;
 pub mod plan;
 pub mod poll;
 pub mod promote;

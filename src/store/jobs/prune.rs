@@ -1,4 +1,4 @@
-//! Deletes old history, in small batches along an index.
+//! Deletes old history, in small batches along an index. The jobs of flows are left to [`crate::store::flows::prune`].
 
 use super::poll::heads_of_stages;
 use super::rows::{IdRow, RankRow, in_order, in_stage};
@@ -7,7 +7,7 @@ use crate::domain::queue::head::Head;
 use crate::domain::{ids::JobId, settings::Retention, time::Time};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{batch::delete_each, dialect::unindexed};
-use crate::store::db::{session::Session, sift::sift, transaction::Tx};
+use crate::store::db::{session::MOST_LISTED, session::Session, sift::sift, transaction::Tx};
 use crate::store::parts::ReaperStore;
 use entity::attempts;
 use entity::jobs::{Column, Entity as Jobs};
@@ -83,7 +83,9 @@ impl ReaperStore {
     /// Deletes the next batch of `history`.
     pub async fn prune(&self, history: &mut ExpiredHistory) -> Result<PrunedBatch> {
         if history.kept_from.is_none() {
-            history.kept_from = self.db.read(async |db| oldest_always_kept(db, history).await).await?;
+            let oldest =
+                async |db: &Session| oldest_always_kept(db, &history.job_type, &history.stages).await;
+            history.kept_from = self.db.read(oldest).await?;
         }
         let (Some(kept_from), Some(expired)) = (history.kept_from, history.to_prune.last_mut()) else {
             history.to_prune.clear();
@@ -125,11 +127,11 @@ impl ReaperStore {
 }
 
 /// `None` if the type has no more jobs than always stay.
-async fn oldest_always_kept(db: &Session, history: &ExpiredHistory) -> Result<Option<JobId>> {
+pub async fn oldest_always_kept(db: &Session, job_type: &str, stages: &[Stage]) -> Result<Option<JobId>> {
     let mut newest: Vec<JobId> = Vec::new();
-    for stage in &history.stages {
+    for stage in stages {
         let last_to_end = in_stage(db, *stage)
-            .filter(Column::JobType.eq(&history.job_type))
+            .filter(Column::JobType.eq(job_type))
             .order_by_desc(Column::Place)
             .order_by_desc(Column::Id)
             .limit(LAST_TO_END);
@@ -151,28 +153,29 @@ async fn oldest_expired(
     let oldest = in_order(db, head.stage, &head.job_type)
         .filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
         .filter(Column::Place.lt(*ended_before))
-        .filter(unindexed(Column::Id).lt(kept_from));
+        .filter(unindexed(Column::Id).lt(kept_from))
+        .filter(Column::FlowId.is_null());
     db.rows(oldest.limit(size as u64)).await
 }
 
 async fn delete_if_still_expired(tx: &Tx, found: &[RankRow], expired: &ExpiredStage) -> Result<usize> {
     let ExpiredStage { head, ended_before } = expired;
-    // An operator may have retried one of them since.
+    // An operator may have retried one of them since, or a new job may have come to wait for it.
     let still_expired = tx
         .select_via_primary_key(Jobs)
         .filter(unindexed(Column::Stage).eq(head.stage))
-        .filter(unindexed(Column::Place).lt(*ended_before));
+        .filter(unindexed(Column::Place).lt(*ended_before))
+        .filter(Column::FlowId.is_null());
     let locked: Vec<IdRow> = tx
         .rows_among(tx.dialect.lock_or_skip(still_expired), Column::Id, found.iter().map(|job| job.id))
         .await?;
-    if !locked.is_empty() {
-        delete_jobs(tx, &locked).await?;
-    }
-    Ok(locked.len())
+    delete_jobs(tx, &Vec::from_iter(locked.iter().map(|job| job.id))).await.map(|()| locked.len())
 }
 
-async fn delete_jobs(tx: &Tx, jobs: &[IdRow]) -> Result<()> {
-    let ids = || jobs.iter().map(|job| job.id);
-    tx.execute(tx.delete(attempts::Entity).and_where(tx.is_among(attempts::Column::JobId, ids()))).await?;
-    delete_each(tx, Jobs, Column::Id, ids()).await
+pub async fn delete_jobs(tx: &Tx, ids: &[JobId]) -> Result<()> {
+    for ids in ids.chunks(MOST_LISTED) {
+        let is_theirs = tx.is_among(attempts::Column::JobId, ids.iter().copied());
+        tx.execute(tx.delete(attempts::Entity).and_where(is_theirs)).await?;
+    }
+    delete_each(tx, Jobs, Column::Id, ids.iter().copied()).await
 }

@@ -83,7 +83,10 @@ fn announce(tx: &Tx, id: JobId, placement: &Placement) {
 
 fn waiting_columns(placement: &Placement, now: Time, others: jobs::ActiveModel) -> jobs::ActiveModel {
     let stage = placement.stage(now);
-    let awaits_lock = !matches!(stage, Stage::Delayed | Stage::Behind);
+    let awaits_lock = !matches!(stage, Stage::Delayed | Stage::Behind | Stage::Waiting);
+    // A job cannot be late while its flow holds it back. Its step has what it needs for when that is over.
+    let others =
+        if stage == Stage::Waiting { jobs::ActiveModel { start_by: Set(None), ..others } } else { others };
     jobs::ActiveModel {
         stage: Set(stage),
         status: Set(stage.status()),

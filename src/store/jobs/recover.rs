@@ -11,11 +11,15 @@ use crate::domain::time::Time;
 use crate::store::cluster::{nodes::unregister, types::stored_policies};
 use crate::store::db::session::{Session, subquery};
 use crate::store::db::{dialect::literal, error::Result, error::StoreError, transaction::Tx};
+use crate::store::flows::repair::unsettled;
 use crate::store::gates::release::release_locks_of_node;
 use crate::store::parts::{LockStore, ReaperStore};
 use entity::jobs::{Column, Entity as Jobs, Index};
+use entity::steps;
 use sea_orm::sea_query::{ExprTrait, Query};
-use sea_orm::{ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QuerySelect, Select};
+use sea_orm::{
+    ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
+};
 use std::collections::HashMap;
 
 const BATCH: u64 = 256;
@@ -25,6 +29,7 @@ pub struct RecoveryNeeds {
     pub now: Time,
     pub has_expired_leases: bool,
     pub has_late_jobs: bool,
+    pub has_unsettled_jobs: bool,
 }
 
 #[derive(DerivePartialModel)]
@@ -40,11 +45,13 @@ impl ReaperStore {
         self.db
             .read(async |db| {
                 let any = |jobs: Select<Jobs>| subquery(jobs.column(Column::Id).limit(1)).is_not_null();
+                let unsettled = unsettled(db).column(steps::Column::JobId).order_by_asc(steps::Column::JobId);
                 let mut query = Query::select();
                 query
                     .expr_as(db.dialect.now(), "now")
                     .expr_as(any(with_expired_lease(db)), "has_expired_leases")
-                    .expr_as(any(past_start_by(db)), "has_late_jobs");
+                    .expr_as(any(past_start_by(db)), "has_late_jobs")
+                    .expr_as(subquery(unsettled.limit(1)).is_not_null(), "has_unsettled_jobs");
                 db.fetch_one(&query).await
             })
             .await
@@ -141,7 +148,7 @@ async fn end_lost_attempts(tx: &Tx, rows: &[JobRow], result: &AttemptResult) -> 
     let default_policy = Policy::default();
     let attempts = rows.iter().map(|row| {
         let policy = own.get(&row.id).or(stored.get(&*row.job_type)).unwrap_or(&default_policy);
-        LockedAttempt { row, result, policy, finished_at: tx.now }
+        LockedAttempt { row, result, children: &[], policy, finished_at: tx.now }
     });
     end_attempts(tx, attempts.collect()).await
 }

@@ -7,7 +7,7 @@ use super::keys::{expire_and_find_unique_owners, payload_columns};
 use super::queue::{Move, move_jobs};
 use super::rows::{JobRow, lock_jobs, update_jobs};
 use crate::domain::ids::JobId;
-use crate::domain::job::new_job::NewJob;
+use crate::domain::job::{new_job::NewJob, state::Stage};
 use crate::domain::queue::line::{Line, add_lines};
 use crate::domain::queue::placement::{LastSteps, Placement, place_batch};
 use crate::store::db::{error::Result, transaction::Tx};
@@ -16,9 +16,12 @@ use sea_orm::ActiveValue::Set;
 use std::collections::{BTreeMap, HashMap};
 
 /// Locks the jobs that have the unique keys of those of `jobs` that may replace. Returns them by key.
-pub async fn lock_unique_owners(tx: &Tx, jobs: &[NewJob]) -> Result<HashMap<Vec<u8>, JobRow>> {
+pub async fn lock_unique_owners(
+    tx: &Tx,
+    jobs: impl Iterator<Item = &NewJob> + Clone,
+) -> Result<HashMap<Vec<u8>, JobRow>> {
     let keys = || {
-        jobs.iter()
+        jobs.clone()
             .filter(|job| job.may_replace())
             .filter_map(|job| Some(job.unique_key.as_ref()?.as_bytes()))
     };
@@ -61,6 +64,8 @@ pub async fn replace_jobs(
         let placement = Placement {
             ready_at: job.due_when_replacing(created_at, due_before, tx.now),
             behind_in: row.behind_in().filter(|line| matches!(line, Line::Unique(_))),
+            is_waiting: row.stage == Stage::Waiting,
+            run: row.run(),
             ..Placement::of_new(job, tx.now)
         };
         (placement, job.gate_to_park_at())

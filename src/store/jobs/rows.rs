@@ -1,7 +1,8 @@
 //! The usual ways to find, lock and write rows of `jobs`.
 
+use crate::domain::flow::links::{OverlapScope, Run};
 use crate::domain::gate::name::GateName;
-use crate::domain::ids::{Fence, JobId, NodeId, Token};
+use crate::domain::ids::{Fence, FlowId, JobId, NodeId, Token};
 use crate::domain::job::state::{Stage, State};
 use crate::domain::job::{job_type::GateKeys, retry::AttemptCount};
 use crate::domain::queue::{
@@ -14,12 +15,13 @@ use crate::store::db::values::{BinaryText, Number};
 use crate::store::db::{error::Result, session::MOST_LISTED, session::Session, transaction::Tx};
 use entity::jobs::{self, Column, Entity as Jobs, Index};
 use entity::{Flag, Text};
-use migration::FORMAT_WITH_TENANTS;
+use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::{Expr, ExprTrait, Func};
 use sea_orm::{
     ColumnTrait, Condition, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect,
     QueryTrait, Select,
 };
+use std::collections::BTreeSet;
 
 /// What is needed to move a job between stages. It leaves out the large columns.
 #[derive(FromQueryResult)]
@@ -55,6 +57,9 @@ pub struct JobRow {
     pub is_backfill: Option<Flag>,
     pub is_ordered: Option<Flag>,
     pub in_unique_line: Option<Flag>,
+    pub flow_id: Option<FlowId>,
+    root_id: Option<JobId>,
+    overlap_scope: Option<OverlapScope>,
 }
 
 /// Adds the columns of a [`JobRow`]. They are listed by hand, because a command may run on tables without the last few.
@@ -65,10 +70,11 @@ fn select_job_row(db: &Session, jobs: Select<Jobs>) -> Select<Jobs> {
         .columns([Tick, Host, StartBy, UniqueKey, LockKey, LimitKey, ParkedAt])
         .columns([Token, Fence, LockedUntil, NodeId, Node, StartedAt, OutputBytes])
         .column_as(readable_stage(), "stage");
-    let newer = [ScheduleKey, FairKey, IsBackfill, IsOrdered, InUniqueLine];
-    newer
-        .into_iter()
-        .fold(jobs, |jobs, column| jobs.column_as(db.column_since(FORMAT_WITH_TENANTS, column), column))
+    let of_tenants =
+        [ScheduleKey, FairKey, IsBackfill, IsOrdered, InUniqueLine].map(|it| (FORMAT_WITH_TENANTS, it));
+    let of_flows = [FlowId, RootId, OverlapScope].map(|it| (FORMAT_WITH_FLOWS, it));
+    let newer = of_tenants.into_iter().chain(of_flows);
+    newer.fold(jobs, |jobs, (format, column)| jobs.column_as(db.column_since(format, column), column))
 }
 
 #[derive(Clone, Copy, DerivePartialModel)]
@@ -109,7 +115,13 @@ impl JobRow {
             is_ordered: self.is_ordered.is_some(),
             parked_at: None,
             behind_in: None,
+            is_waiting: false,
+            run: self.run(),
         }
+    }
+
+    pub fn run(&self) -> Option<Run> {
+        Run::from_stored(self.root_id, self.overlap_scope)
     }
 
     pub fn gate_keys(&self) -> GateKeys {
@@ -122,9 +134,10 @@ impl JobRow {
         Lane::of(self.placement().priority, self.fair_key, self.parked_at.is_some())
     }
 
-    /// Whether the Scheduler made it for a tick.
+    /// Whether the Scheduler made it for a tick. The later steps of a declared flow only share their root's tick.
     pub fn is_scheduled(&self) -> bool {
-        self.tick.is_some() && self.is_backfill.is_none()
+        let is_later_step = self.flow_id.is_some_and(|flow| flow.first_job() != self.id);
+        self.tick.is_some() && self.is_backfill.is_none() && !is_later_step
     }
 
     pub fn unique_line(&self) -> Option<Line> {
@@ -133,8 +146,10 @@ impl JobRow {
 
     /// The lines that the job may stand in.
     pub fn lines(&self) -> impl Iterator<Item = Line> + use<> {
-        self.unique_line()
+        self.run()
+            .map(|run| Line::Flows(run.scope))
             .into_iter()
+            .chain(self.unique_line())
             .chain(self.is_ordered.and(self.lock_key.as_ref()).and_then(Line::of_lock))
     }
 
@@ -215,6 +230,11 @@ pub fn from_head(db: &Session, head: &Head) -> Select<Jobs> {
 /// Reads the jobs that exist, without locking them.
 pub async fn read_jobs(db: &Session, ids: impl IntoIterator<Item = JobId>) -> Result<Vec<JobRow>> {
     rows_in_id_order(db, db.select_via_primary_key(Jobs), ids).await
+}
+
+pub async fn existing_jobs(db: &Session, ids: impl IntoIterator<Item = JobId>) -> Result<BTreeSet<JobId>> {
+    let rows: Vec<IdRow> = db.rows_among(db.select_via_primary_key(Jobs), Column::Id, ids).await?;
+    Ok(rows.iter().map(|row| row.id).collect())
 }
 
 /// Locks the jobs that exist, waiting for other transactions if need be.

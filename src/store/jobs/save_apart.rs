@@ -1,11 +1,11 @@
 //! Saves results whose shared commit failed, so that a locked or refused row holds up only its own job.
 
 use super::complete::{Completion, LockedAttempt, end_attempts};
-use super::rows::{IdRow, lock_or_skip_given_jobs};
+use super::rows::{IdRow, existing_jobs, lock_or_skip_given_jobs};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{FinishedAttempt, GIVE_UP_RESULT_AFTER};
-use crate::domain::job::job_type::Policy;
+use crate::domain::job::{job_type::Policy, state::Outcome};
 use crate::domain::job::{output::Output, reply::Progress, result::AttemptResult, retry::RetryRule};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{sift::sift, transaction::Tx};
@@ -55,7 +55,8 @@ impl DispatcherStore {
             let saving = async |tx: &Tx| {
                 let row =
                     lock_or_skip_given_jobs(tx, [attempt.job.id]).await?.pop().ok_or(StoreError::RowHeld)?;
-                let locked = LockedAttempt { row: &row, result, policy, finished_at: tx.now };
+                let children = if result.outcome == Outcome::Succeeded { &attempt.children[..] } else { &[] };
+                let locked = LockedAttempt { row: &row, result, children, policy, finished_at: tx.now };
                 end_attempts(tx, Vec::from_iter((row.token == Some(attempt.job.token)).then_some(locked)))
                     .await
             };
@@ -90,8 +91,8 @@ async fn save_unless_held(
     Completion::new(finished.iter().filter(|attempt| locked.contains(&attempt.job.id))).save(tx).await?;
     // A row that could not be locked may also have been deleted.
     let missed = ids().filter(|id| !locked.contains(id));
-    let held: Vec<IdRow> = tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, missed).await?;
-    let is_held = |attempt: &&FinishedAttempt| held.iter().any(|row| row.id == attempt.job.id);
+    let held = existing_jobs(tx, missed).await?;
+    let is_held = |attempt: &&FinishedAttempt| held.contains(&attempt.job.id);
     Ok(finished.iter().filter(is_held).map(|attempt| attempt.job.token).collect())
 }
 

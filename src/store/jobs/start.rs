@@ -4,7 +4,7 @@ use super::renew::lease_end_in_seconds;
 use super::rows::{from_head, may_run_on, not_set_aside_in, payload_size};
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::{check::Candidate, lease::Lease, name::GateName};
-use crate::domain::ids::{ClaimId, Fence, JobId};
+use crate::domain::ids::{ClaimId, Fence, FlowId, JobId};
 use crate::domain::job::{attempt::ClaimedJob, job_type::JobType, state::Stage};
 use crate::domain::queue::{claim_plan::CLAIM_BYTES, claim_plan::PlainClaim, head::Head, rank::Rank};
 use crate::domain::time::Time;
@@ -23,7 +23,7 @@ use sea_orm::{
 };
 use std::{collections::HashMap, sync::Arc};
 
-const STARTED_COLUMNS: [Column; 13] = [
+const STARTED_COLUMNS: [Column; 14] = [
     Column::Id,
     Column::Place,
     Column::Attempts,
@@ -36,6 +36,7 @@ const STARTED_COLUMNS: [Column; 13] = [
     Column::WebhookId,
     Column::Tick,
     Column::ScheduleKey,
+    Column::FlowId,
     Column::HasFollowUp,
 ];
 
@@ -54,6 +55,7 @@ pub struct StartedRow {
     webhook_id: Option<String>,
     tick: Option<Time>,
     schedule_key: Option<BinaryText>,
+    flow_id: Option<FlowId>,
     has_follow_up: Flag,
 }
 
@@ -87,11 +89,13 @@ impl StartedRow {
             fence: self.fence,
             payload_bytes: payload.len(),
             payload,
+            inputs: None,
             due_at,
             idempotency_key: self.idempotency_key.0,
             webhook_id: self.webhook_id,
             tick: self.tick,
             schedule_key: self.schedule_key.map(|key| key.0),
+            flow: self.flow_id,
             gates,
             has_follow_up: self.has_follow_up == Flag::Yes,
         }

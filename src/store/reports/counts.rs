@@ -111,6 +111,7 @@ impl OpsStore {
                         + behind_due.map_or(0, |tally| tally.count)
                         + count(Stage::New, is_inserted_for_later().not()).await?,
                     delayed: count(Stage::Delayed, Column::Place.gt(now)).await?
+                        + count(Stage::Waiting, literal(true)).await?
                         + behind_later.map_or(0, |tally| tally.count)
                         + count(Stage::New, is_inserted_for_later()).await?,
                     running: count(Stage::Running, literal(true)).await?,

@@ -8,17 +8,18 @@ use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::wait::{LastAttempt, Obstacles, Wait, WaitingJob};
 use crate::domain::job::{output::Output, reply::Progress};
-use crate::domain::{ids::JobId, time::Time};
+use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, values::BinaryText, values::Number};
+use crate::store::flows::rows::awaited_steps;
 use crate::store::gates::rows::read_gates;
 use crate::store::jobs::lines::read_lines;
 use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use migration::{FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
+use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::{Expr, ExprTrait, JoinType};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
@@ -62,6 +63,7 @@ pub struct ShownRow {
     progress: Option<String>,
     result: Option<String>,
     schedule_key: Option<BinaryText>,
+    flow_id: Option<FlowId>,
 }
 
 #[derive(FromQueryResult)]
@@ -122,6 +124,7 @@ pub fn select_shown(db: &Session, jobs: Select<Jobs>, length: usize) -> Select<J
         .column_as(cut_to(newer_text(db, Column::Label), MAX_LABEL_BYTES), "label")
         .column_as(newer_text(db, Column::Progress), "progress")
         .column_as(db.column_since(FORMAT_WITH_TENANTS, Column::ScheduleKey), "schedule_key")
+        .column_as(db.column_since(FORMAT_WITH_FLOWS, Column::FlowId), "flow_id")
 }
 
 pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
@@ -177,11 +180,15 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
     // An operator's retry makes the earlier attempts irrelevant, and also makes the job due.
     let not_yet_due = pending().filter(|row| row.attempts > 0 && row.ready_at > Some(obstacles.now));
     let mut last_attempts = last_attempts(db, &Vec::from_iter(not_yet_due.map(|row| row.id))).await?;
+    let in_flows = pending().filter(|row| row.stage == Stage::Waiting).map(|row| row.id);
+    let mut awaited = awaited_steps(db, in_flows, &[State::Pending]).await?;
     let explained = |row: ShownRow| {
         let waiting = WaitingJob {
             wait: wait_of(&row.short),
             hold: hold_of(&row.short),
             last_attempt: last_attempts.remove(&row.short.id),
+            awaited: (row.short.stage == Stage::Waiting)
+                .then(|| awaited.remove(&row.short.id).unwrap_or_default()),
         };
         let mut job = job_of(row, obstacles.now);
         if job.state == State::Pending {
@@ -192,7 +199,7 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
     Ok(rows.into_iter().map(explained).collect())
 }
 
-async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastAttempt>> {
+pub async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastAttempt>> {
     use attempts::Column as Attempt;
     let mut last = HashMap::new();
     for ids in ids.chunks(MOST_LISTED) {
@@ -214,7 +221,7 @@ async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, Las
 
 /// A pending row that is not admitted yet has no times of its own, and shows `now` in their place.
 fn job_of(
-    ShownRow { short: row, payload, label, progress, result, schedule_key }: ShownRow,
+    ShownRow { short: row, payload, label, progress, result, schedule_key, flow_id }: ShownRow,
     now: Time,
 ) -> Job {
     let Progress { progress, message } = Progress::from_stored(progress.as_deref());
@@ -239,6 +246,7 @@ fn job_of(
         unique_key: row.unique_key.and_then(|key| Some(key.0.split_once('/')?.1.to_owned())),
         lock_key: if let Some(GateName::Lock(key)) = row.lock_key { Some(key) } else { None },
         schedule_key: schedule_key.map(|key| key.0),
+        flow: flow_id,
         run_at: row.ready_at.unwrap_or(run_at_if_not_admitted),
         created_at,
         finished_at: row.finished_at,

@@ -44,7 +44,7 @@ impl OpsStore {
         self.db.read(async |db| find(db, filter, limit, patience).await).await
     }
 
-    /// For a filter with no key and no search.
+    /// For a filter with no key, flow or search.
     pub async fn count(&self, filter: &Filter) -> Result<i64> {
         self.db
             .read(async |db| {

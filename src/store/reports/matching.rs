@@ -1,14 +1,16 @@
 //! Finds the jobs that match a filter, apart from its search, by whichever index suits it.
 
 use crate::domain::gate::name::GateName;
-use crate::domain::ids::JobId;
+use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, Found, KeyFilter};
 use crate::domain::job::state::{Stage, State};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::unindexed, error::Result, values::gate_bytes};
+use crate::store::flows::rows::steps_of;
 use crate::store::jobs::{keys::absorbers_of, rows::IdRow};
 use entity::jobs::{Column, Entity as Jobs, Index};
-use migration::FORMAT_WITH_TENANTS;
+use entity::steps;
+use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::{Expr, ExprTrait, Func};
 use sea_orm::{ActiveEnum, ColumnTrait, Condition, QueryFilter, QueryOrder, QuerySelect, Select};
 use std::cmp::Reverse;
@@ -49,6 +51,8 @@ fn walk(db: &Session, filter: &Filter) -> Select<Jobs> {
 async fn ids_by_index(db: &Session, filter: &Filter, limit: usize) -> Result<Option<Vec<JobId>>> {
     if let Some(key) = &filter.key {
         return ids_with_key(db, filter, key, limit).await.map(Some);
+    } else if let Some(flow) = filter.flow {
+        return ids_in_flow(db, filter, flow, limit).await.map(Some);
     } else if filter.job_type.is_none() && filter.state.is_none() {
         return Ok(None);
     }
@@ -72,13 +76,33 @@ async fn ids_by_index(db: &Session, filter: &Filter, limit: usize) -> Result<Opt
     Ok(Some(ids))
 }
 
+async fn ids_in_flow(db: &Session, filter: &Filter, flow: FlowId, limit: usize) -> Result<Vec<JobId>> {
+    db.require_format(FORMAT_WITH_FLOWS)?;
+    let (mut ids, mut before) = (Vec::new(), filter.before.unwrap_or(JobId(i64::MAX)));
+    let others = Filter { before: None, ..filter.clone() };
+    loop {
+        let earlier =
+            steps_of(db, flow).filter(steps::Column::JobId.lt(before)).order_by_desc(steps::Column::JobId);
+        let page: Vec<JobId> = db.column(earlier.limit(MOST_LISTED as u64), steps::Column::JobId).await?;
+        let rows: Vec<IdRow> = db.rows_among(by_id(db, &others), Column::Id, page.iter().copied()).await?;
+        ids.extend(rows.iter().map(|row| row.id));
+        match page.get(MOST_LISTED - 1) {
+            Some(last) if ids.len() < limit => before = *last,
+            _ => break,
+        }
+    }
+    ids.sort_unstable_by_key(|id| Reverse(*id));
+    ids.truncate(limit);
+    Ok(ids)
+}
+
 async fn ids_with_key(
     db: &Session,
     filter: &Filter,
     KeyFilter { key, types }: &KeyFilter,
     limit: usize,
 ) -> Result<Vec<JobId>> {
-    db.require_format(FORMAT_WITH_TENANTS)?;
+    db.require_format(if filter.flow.is_some() { FORMAT_WITH_FLOWS } else { FORMAT_WITH_TENANTS })?;
     let with_type: Vec<Vec<u8>> = types.iter().map(|name| format!("{name}/{key}").into_bytes()).collect();
     // The other conditions and the order must not draw the planner away from the key's index.
     let others = conditions(db, &Filter { before: None, ..filter.clone() }, unindexed(Column::Stage))
@@ -122,6 +146,7 @@ pub fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
     Condition::all()
         .add(db.dialect.is_among(stage, codes))
         .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
+        .add_option(filter.flow.map(|flow| Column::FlowId.eq(flow)))
         .add_option(filter.since.map(|since| created_at.gte(since)))
         .add_option(filter.awaits_retry.then(|| Column::Attempts.gt(0i64)))
         .add_option(filter.before.map(|before| Column::Id.lt(before)))

@@ -1,6 +1,7 @@
 //! What people read: jobs, lists, counts and held locks. Nothing here writes.
 
 pub mod counts;
+pub mod flow;
 pub mod health;
 pub mod job;
 pub mod list;

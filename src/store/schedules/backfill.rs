@@ -1,26 +1,38 @@
 //! Makes jobs for past ticks.
 
-use crate::domain::job::{new_job::NewJob, state::Stage};
-use crate::domain::{ids::JobId, time::Time};
+use crate::domain::job::{new_job::NewJob, state::Stage, state::State};
+use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 use crate::store::cluster::types::create_and_lock_types;
 use crate::store::db::{disk::check_room_for_jobs, error::Result, session::Session, transaction::Tx};
 use crate::store::jobs::{enqueue::enqueue_batch, lines::take_last_steps};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs, Index};
-use migration::FORMAT_WITH_TENANTS;
-use sea_orm::{ActiveEnum, ColumnTrait, Condition, DerivePartialModel, QueryFilter};
+use entity::{Status, steps};
+use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_TENANTS};
+use sea_orm::{
+    ActiveEnum, ColumnTrait, Condition, DerivePartialModel, FromQueryResult, QueryFilter, QuerySelect,
+    QueryTrait,
+};
 use std::collections::HashSet;
 
-#[derive(PartialEq, Eq, Hash, DerivePartialModel)]
-#[sea_orm(entity = "Jobs")]
-struct CoveredTick {
+#[derive(FromQueryResult)]
+struct CoveringJob {
+    flow_id: Option<FlowId>,
     tick: Time,
     host: Option<String>,
 }
 
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "steps::Entity")]
+struct StateInFlow {
+    flow_id: FlowId,
+    status: Status,
+}
+
 impl OpsStore {
-    /// Enqueues those of one type's `jobs` whose tick has no job that succeeded or is still open. They must come oldest
-    /// first. Returns the tick of each such job, with its id unless this is a dry run.
+    /// Enqueues those of one type's `jobs` whose tick has no job that succeeded or is still open. For a declared flow
+    /// that is asked of the whole flow. They must come oldest first.
+    /// Returns the tick of each such job, with its id unless this is a dry run.
     pub async fn backfill(&self, jobs: &[NewJob], dry_run: bool) -> Result<Vec<(Time, Option<JobId>)>> {
         let Some(job_type) = jobs.first().map(|job| &*job.job_type.name) else { return Ok(Vec::new()) };
         if dry_run {
@@ -53,10 +65,28 @@ async fn uncovered(db: &Session, job_type: &str, jobs: &[NewJob]) -> Result<Vec<
         .filter(may_cover)
         .filter(Column::Tick.between(from, to))
         .filter(Column::ScheduleKey.is_null());
-    let covered: HashSet<CoveredTick> = db.rows(query).await?.into_iter().collect();
-    let is_covered =
-        |job: &&NewJob| covered.contains(&CoveredTick { tick: tick_of(job), host: job.host.clone() });
+    let columns = query.columns([Column::Tick, Column::Host]);
+    let mut covering: Vec<CoveringJob> = db
+        .fetch(columns.column_as(db.column_since(FORMAT_WITH_FLOWS, Column::FlowId), "flow_id").as_query())
+        .await?;
+    if jobs.iter().any(NewJob::is_in_flow) {
+        let unsuccessful = ended_without_success(db, covering.iter().filter_map(|job| job.flow_id)).await?;
+        covering.retain(|job| job.flow_id.is_none_or(|flow| !unsuccessful.contains(&flow)));
+    }
+    let covered: HashSet<(Time, Option<String>)> =
+        covering.into_iter().map(|job| (job.tick, job.host)).collect();
+    let is_covered = |job: &&NewJob| covered.contains(&(tick_of(job), job.host.clone()));
     Ok(jobs.iter().filter(|job| !is_covered(job)).cloned().collect())
+}
+
+/// Those of these flows whose jobs have all ended, and not all with success.
+async fn ended_without_success(db: &Session, flows: impl Iterator<Item = FlowId>) -> Result<HashSet<FlowId>> {
+    let states = db.select_via(steps::Entity, steps::Index::ByFlow).distinct();
+    let states: Vec<StateInFlow> = db.rows_among(states, steps::Column::FlowId, flows).await?;
+    let with = |test: fn(State) -> bool| -> HashSet<FlowId> {
+        states.iter().filter(|it| test(State::of_status(it.status))).map(|it| it.flow_id).collect()
+    };
+    Ok(&with(State::is_unsuccessful) - &with(|state| !state.is_final()))
 }
 
 fn tick_of(job: &NewJob) -> Time {

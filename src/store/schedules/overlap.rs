@@ -1,7 +1,8 @@
 //! `overlap = "skip"`: a tick is skipped while an earlier job of its schedule runs or waits to start. A scheduled
 //! job that only awaits a retry gives way to the tick instead.
 //!
-//! Under `jitter` a tick's job starts later, when a running job may be done. So that case is left to its claim.
+//! Under `jitter` a tick's job starts later, when a running job may be done. So that case is left to its claim,
+//! and for a declared flow to its line.
 
 use super::ticks::DueTicks;
 use crate::domain::job::end::JobEnd;
@@ -10,10 +11,11 @@ use crate::domain::job::state::{Stage, State};
 use crate::domain::schedule::catch_up::TickSpan;
 use crate::domain::schedule::cursor::{Cursor, TickAction};
 use crate::domain::schedule::skip::SkipReason;
-use crate::domain::{ids::JobId, time::Time};
+use crate::domain::{ids::JobId, queue::line::Line, time::Time};
 use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
+use crate::store::flows::overlap::turns_in;
 use crate::store::jobs::end::{EndingJob, end_jobs};
-use crate::store::jobs::rows::lock_or_skip_given_jobs;
+use crate::store::jobs::{lines::read_lines, rows::lock_or_skip_given_jobs};
 use entity::jobs::{Column, Entity as Jobs, Index};
 use entity::{Flag, Text};
 use sea_orm::sea_query::Func;
@@ -108,6 +110,7 @@ pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>]) -> Re
     }
     earlier.undecided.retain(|scope, _| scope.key.is_none());
     find_earlier_jobs(tx, &mut earlier).await?;
+    find_open_flows(tx, due.iter().map(|ticks| ticks.cursor), &mut earlier).await?;
 
     for DueTicks { cursor, actions, .. } in due {
         let has_jitter = cursor.schedule.as_ref().is_some_and(|schedule| schedule.job_type.jitter.is_some());
@@ -139,6 +142,28 @@ async fn find_earlier_jobs(tx: &Tx, earlier: &mut EarlierJobs) -> Result<()> {
         }
         if !is_full || earlier.undecided.len() == undecided_before {
             break;
+        }
+    }
+    Ok(())
+}
+
+/// A flow holds up ticks until its last job has ended, unless its root is about to give way.
+async fn find_open_flows(
+    tx: &Tx,
+    cursors: impl Iterator<Item = &Cursor>,
+    earlier: &mut EarlierJobs,
+) -> Result<()> {
+    let line_of = |cursor: &Cursor| {
+        let job_type = &cursor.schedule.as_ref().filter(|it| it.job_type.jitter.is_none())?.job_type;
+        let scope = job_type.overlap_scope(cursor.key.as_deref(), cursor.host.as_deref())?;
+        Some((Line::Flows(scope), Scope::of(cursor)))
+    };
+    let scopes: HashMap<Line, Scope> = cursors.filter_map(line_of).collect();
+    let turns = turns_in(tx, &read_lines(tx, scopes.keys().cloned()).await?).await?;
+    for (scope, root) in scopes.into_iter().filter_map(|(line, scope)| Some((scope, turns.get(&line)?.root)))
+    {
+        if !earlier.awaiting_retry.iter().any(|(_, id)| *id == root) {
+            earlier.blocked.entry(scope).or_insert(SkipReason::FlowStillOpen(root));
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use crate::domain::schedule::cursor::{Cursor, TickAction};
 use crate::domain::schedule::skip::SkipReason;
 use crate::domain::{ids::JobId, job::new_job::NewJob, queue::placement::LastSteps};
 use crate::store::db::{error::Result, transaction::Tx};
-use crate::store::jobs::end::{ended_at, final_columns};
+use crate::store::jobs::ended::{ended_at, final_columns};
 use crate::store::jobs::{enqueue::enqueue_batch, rows::insert_jobs, rows::lock_or_skip_given_jobs};
 use entity::jobs::{self, Entity as Jobs};
 use sea_orm::sea_query::ExprTrait;

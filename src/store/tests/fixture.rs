@@ -99,7 +99,13 @@ pub fn success() -> AttemptResult {
 }
 
 pub fn finished(job: &ClaimedJob, result: AttemptResult) -> FinishedAttempt {
-    FinishedAttempt { job: job.clone(), result, finished: Uptime::now(), took: Duration::ZERO }
+    FinishedAttempt {
+        job: job.clone(),
+        result,
+        children: Vec::new(),
+        finished: Uptime::now(),
+        took: Duration::ZERO,
+    }
 }
 
 impl Fixture {

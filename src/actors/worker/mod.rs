@@ -1,5 +1,7 @@
 //! The Worker runs attempts and reports their outcomes. It also keeps the processes of the config's workers.
 
+mod attempt;
+
 use super::messages::{
     CapacityChanged, Done, Drain, Interrupt, JobsWait, LeaseNews, Load, SaveResult, Start,
 };
@@ -12,6 +14,8 @@ use crate::runner::{Guardians, Live, Orders, Reporter, Runner};
 use crate::store::{Result, WorkerStore};
 use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
+use attempt::{ReplyRules, run_attempt};
+use jiff::tz::TimeZone;
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::watch;
 
@@ -27,6 +31,7 @@ pub struct WorkerPeers {
 pub struct Worker {
     runner: Rc<Runner>,
     store: WorkerStore,
+    reply_rules: Rc<RefCell<ReplyRules>>,
     dispatcher: Recipient<SaveResult>,
     metrics: Arc<Metrics>,
     running: HashMap<Token, Running>,
@@ -84,6 +89,7 @@ impl Worker {
         Self {
             runner: Rc::new(Runner::new(node_name, guardians, reporter)),
             store,
+            reply_rules: Rc::new(RefCell::new(ReplyRules { types: Arc::default(), zone: TimeZone::UTC })),
             dispatcher: peers.results,
             outage: Outage::new("save live output or look for cancels", &metrics.troubles),
             metrics,
@@ -200,7 +206,7 @@ impl Handler<Start> for Worker {
 
     fn handle(&mut self, Start { jobs, since }: Start, ctx: &mut Context<Self>) {
         let began = Uptime::now();
-        for mut job in jobs {
+        for job in jobs {
             let (orders, obeyed) =
                 watch::channel(Orders { deadline: job.job_type.lease.deadline(since), stop: None });
             let running = Running { id: job.id, began, orders, live: Rc::default(), saved: Saved::default() };
@@ -208,13 +214,13 @@ impl Handler<Start> for Worker {
                 running.stop(Outcome::Interrupted);
             }
             let (runner, live, worker) = (self.runner.clone(), running.live.clone(), ctx.address());
+            let (store, rules) =
+                (job.job_type.flow.takes_inputs.then(|| self.store.clone()), self.reply_rules.clone());
             self.running.insert(job.token, running);
             actix::spawn(async move {
-                let result = runner.run(&mut job, obeyed, &live).await;
-                // The result may wait a while to be saved, and the payload is no longer needed.
-                job.payload = String::new();
-                let (finished, took) = (Uptime::now(), began.elapsed());
-                worker.do_send(AttemptReturned(FinishedAttempt { job, result, finished, took }));
+                let attempt =
+                    run_attempt(job, store, rules, async |job| runner.run(job, obeyed, &live).await);
+                worker.do_send(AttemptReturned(attempt.await));
             });
         }
         self.metrics.worker.backlog.set(self.running.len());
@@ -262,8 +268,9 @@ impl Handler<Interrupt> for Worker {
 impl Handler<Load> for Worker {
     type Result = Done;
 
-    fn handle(&mut self, Load { types, .. }: Load, _: &mut Context<Self>) -> Done {
+    fn handle(&mut self, Load { types, timezone, .. }: Load, _: &mut Context<Self>) -> Done {
         self.runner.workers.load(&types);
+        self.reply_rules.replace(ReplyRules { types, zone: timezone });
         Ok(())
     }
 }
