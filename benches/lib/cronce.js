@@ -13,7 +13,7 @@ import { now } from "./time.js";
 /** @typedef {Record<string, Record<string, string | number | boolean | string[]>>} Config TOML tables by their headers. */
 
 /** Values of the `stage` column. Unlike `status` it is indexed, so asking is cheap. */
-export const STAGES = { behind: "-1", delayed: "1", dueOrRunning: "0, 2, 3, 4, 5", succeeded: "6" };
+export const STAGES = { waiting: "-2", behind: "-1", delayed: "1", dueOrRunning: "0, 2, 3, 4, 5", succeeded: "6" };
 
 export const LISTENING = { http: { listen: "127.0.0.1:0" } };
 

@@ -2,6 +2,7 @@ import { backlog } from "./backlog.js";
 import { locks, nodes } from "./coordination.js";
 import { databases } from "./databases.js";
 import { enqueue } from "./enqueue.js";
+import { flows } from "./flows.js";
 import { history, lookups, memory } from "./growth.js";
 import { idle } from "./idle.js";
 import { laravel } from "./laravel.js";
@@ -27,6 +28,7 @@ export const SCENARIOS = [
   locks,
   keys,
   fairness,
+  ...flows,
   nodes,
   databases,
   backlog,

@@ -30,13 +30,13 @@ pub async fn run(ops: &Ops, FlowArgs { id, limit, wait, format }: FlowArgs) -> R
 
 /// It waits out an outage. Looking takes a fifth of the time at most, however large the flow is.
 async fn until_ended(ops: &Ops, id: FlowId) -> Result {
-    let mut last_problem = None;
+    let (mut last_problem, mut has_seen_it) = (None, false);
     loop {
         let began = Uptime::now();
         match ops.flow(id, 0).await {
             Ok(flow) if flow.state.is_final() => return Ok(()),
-            Ok(_) => {}
-            Err(OpsError::Store(error)) => {
+            Ok(_) => has_seen_it = true,
+            Err(OpsError::Store(error)) if has_seen_it => {
                 let problem = error.to_string();
                 if last_problem.replace(problem.clone()).is_none_or(|last| last != problem) {
                     note("waiting", &problem);

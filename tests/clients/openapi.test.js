@@ -75,6 +75,7 @@ test("schemathesis finds no answer that departs from the description", async (t)
   const failed = await site.enqueue("bad");
   await site.waitForJob(failed, "failed");
   const { id: pending } = await site.json("enqueue", "ok", "--delay", "1h");
+  const { flow } = await site.json("enqueue", "ok", "--after", String(failed));
   await site.json("schedules", "set", "timed", "kept", "@yearly");
   site.write(
     "schemathesis.toml",
@@ -94,6 +95,10 @@ dictionaries.types.values = ["ok", "bad"]
 [[operations]]
 include-operation-id = ["show", "retry"]
 parameters = { "path.id" = ${failed} }
+
+[[operations]]
+include-operation-id = "show_flow"
+parameters = { "path.id" = ${flow} }
 
 [[operations]]
 include-operation-id = "cancel"
@@ -131,6 +136,7 @@ checks.positive_data_acceptance.enabled = false
     `GET /v1/jobs/${failed} 200`,
     `POST /v1/jobs/${failed}/retry 200`,
     `POST /v1/jobs/${pending}/cancel 200`,
+    `GET /v1/flows/${flow} 200`,
     "POST /v1/types/ok/pause 200",
     "POST /v1/types/ok/resume 200",
     "POST /v1/jobs/cancel 200",

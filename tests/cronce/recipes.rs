@@ -1,8 +1,8 @@
 //! The config and the commands of each recipe in docs/recipes.md, on every database.
 
+use crate::support::recipe::Recipe;
 use crate::support::web::{Sink, call};
 use crate::support::*;
-use std::os::unix::fs::PermissionsExt;
 
 on_each_database!(
     the_last_edit_is_reindexed_once_and_never_lost,
@@ -17,44 +17,6 @@ on_each_database!(
 
 const PAGE: &str = include_str!("../../docs/recipes.md");
 
-struct Recipe {
-    world: World,
-    text: String,
-}
-
-impl Recipe {
-    /// `edits` are made in the recipe's text. Each program that its config names is `script`.
-    fn new(stores: Stores, heading: &str, edits: &[(&str, &str)], script: &str) -> Self {
-        let section = PAGE.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
-        let text = edits.iter().fold(section.to_owned(), |text, (from, to)| text.replace(from, to));
-        let recipe = Self { world: World::on(stores, ""), text };
-        let config = recipe.block("toml", 0);
-        recipe.world.configure(config);
-        for program in config.split("\"./").skip(1).map(|rest| rest.split('"').next().unwrap()) {
-            recipe.world.write(program, format!("#!/bin/sh\n{script}\n"));
-            std::fs::set_permissions(recipe.world.path(program), PermissionsExt::from_mode(0o755)).unwrap();
-        }
-        recipe
-    }
-
-    fn block(&self, language: &str, number: usize) -> &str {
-        self.text.split(&format!("```{language}\n")).nth(number + 1).unwrap().split("```").next().unwrap()
-    }
-
-    /// Returns what the block of commands printed.
-    #[track_caller]
-    fn run(&self, number: usize) -> String {
-        let script = format!(
-            "cronce() {{ '{}' \"$@\"; }}\n{}",
-            env!("CARGO_BIN_EXE_cronce"),
-            self.block("sh", number)
-        );
-        let output = self.world.program("sh", &["-ec", &script]).output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    }
-}
-
 fn milliseconds(time: &Value) -> i64 {
     time.as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond()
 }
@@ -65,7 +27,7 @@ fn insert(world: &World, job_type: &str, payload: Value) {
 
 fn the_last_edit_is_reindexed_once_and_never_lost(stores: Stores) {
     let script = r#"flock -n lock -c 'cat >> runs; echo >> runs; sleep 0.02' || echo overlap >> runs"#;
-    let recipe = Recipe::new(stores, "Reindex", &[], script);
+    let recipe = Recipe::new(PAGE, stores, "Reindex", &[], script);
     let world = &recipe.world;
     assert_eq!(
         recipe.run(0),
@@ -105,7 +67,7 @@ fn the_last_edit_is_reindexed_once_and_never_lost(stores: Stores) {
 }
 
 fn a_reminder_is_moved_and_cancelled_by_its_key(stores: Stores) {
-    let recipe = Recipe::new(stores, "Move or cancel", &[], "");
+    let recipe = Recipe::new(PAGE, stores, "Move or cancel", &[], "");
     let world = &recipe.world;
     recipe.run(0);
     let [job] = &world.jobs("remind")[..] else { panic!("there is not one reminder") };
@@ -120,7 +82,7 @@ fn a_reminder_is_moved_and_cancelled_by_its_key(stores: Stores) {
 
 fn an_accounts_updates_stay_in_order_through_a_retry(stores: Stores) {
     let script = r#"[ "$CRONCE_JOB_ID-$CRONCE_ATTEMPT" != 1-1 ] || exit 1; echo "$CRONCE_JOB_ID" >> applied"#;
-    let recipe = Recipe::new(stores, "Apply an account", &[], script);
+    let recipe = Recipe::new(PAGE, stores, "Apply an account", &[], script);
     let world = &recipe.world;
     recipe.run(0);
     insert(world, "apply_update", json!({"account": 7}));
@@ -135,7 +97,7 @@ fn a_small_tenant_and_mail_pass_a_backlog_of_videos(stores: Stores) {
     // A video runs until the test lets it end.
     let script = r#"echo "$(cat)" >> "$CRONCE_JOB_TYPE"
         [ "$CRONCE_JOB_TYPE" = send_mail ] || until mv "leave" "left" 2> /dev/null; do sleep 0.02; done"#;
-    let recipe = Recipe::new(stores, "Share the slots", &[("./transcode", "./video")], script);
+    let recipe = Recipe::new(PAGE, stores, "Share the slots", &[("./transcode", "./video")], script);
     let world = &recipe.world;
     world.enqueue_all("transcode", (0..3000).map(|number| json!({"tenant": number / 500})));
     let _node = world.start(&[]);
@@ -155,7 +117,7 @@ fn a_small_tenant_and_mail_pass_a_backlog_of_videos(stores: Stores) {
 fn jobs_are_found_by_key_and_retried_by_error(stores: Stores) {
     let script = r#"[ ! -e mended ] || exit 0
         case $(cat) in *1001*) echo "SQLSTATE: Unknown column 'total'" >&2 ;; *) echo "no such order" >&2 ;; esac; exit 1"#;
-    let recipe = Recipe::new(stores, "Find and retry", &[], script);
+    let recipe = Recipe::new(PAGE, stores, "Find and retry", &[], script);
     let world = &recipe.world;
     world.enqueue_all("sync_order", [1001, 1002].map(|order| json!({"order": order})));
     world.run(&["tick"]);
@@ -171,6 +133,7 @@ fn jobs_are_found_by_key_and_retried_by_error(stores: Stores) {
 fn a_field_stays_text_in_a_url_and_an_argument(stores: Stores) {
     let sink = Sink::new(|_| Some("200 OK"));
     let recipe = Recipe::new(
+        PAGE,
         stores,
         "Put a field",
         &[("https://shop.example.com", &sink.url)],
@@ -191,7 +154,7 @@ fn a_field_stays_text_in_a_url_and_an_argument(stores: Stores) {
 fn a_tenant_gets_its_own_schedule(stores: Stores) {
     let script = r#"echo "$CRONCE_SCHEDULE_KEY $(cat)" >> reports"#;
     let mut recipe =
-        Recipe::new(stores, "Give each tenant", &[("\"127.0.0.1:7070\"", "\"127.0.0.1:0\"")], script);
+        Recipe::new(PAGE, stores, "Give each tenant", &[("\"127.0.0.1:7070\"", "\"127.0.0.1:0\"")], script);
     let (_node, at) = recipe.world.serve();
     recipe.text = recipe.text.replace("127.0.0.1:7070", &at);
     let made: Value = serde_json::from_str(&recipe.run(0)).unwrap();
@@ -204,6 +167,7 @@ fn a_tenant_gets_its_own_schedule(stores: Stores) {
 
 fn nightly_jobs_are_spread_triggered_and_backfilled(stores: Stores) {
     let recipe = Recipe::new(
+        PAGE,
         stores,
         "Spread the nightly",
         &[],

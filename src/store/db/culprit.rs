@@ -29,6 +29,11 @@ impl Tx {
         choice.chosen.extend(&ids);
         ids
     }
+
+    /// From now on, [`Self::choose`] allows no job.
+    pub fn choose_none(&self) {
+        self.choice.borrow_mut().only = Some(Default::default());
+    }
 }
 
 impl Database {

@@ -14,7 +14,6 @@ use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
 use sea_orm::{ActiveValue::Set, DerivePartialModel, QuerySelect};
 use std::collections::{BTreeSet, HashMap};
 
-#[derive(Default)]
 pub struct MadeChildren {
     /// The parents that get none of their children, and so must not succeed.
     pub refused: HashMap<JobId, FlowRefusal>,
@@ -31,9 +30,6 @@ struct WaiterCount {
 
 /// The parents' rows are locked, and the caller ends them afterwards.
 pub async fn make_children(tx: &Tx, replies: &[(&JobRow, &[NewJob])]) -> Result<MadeChildren> {
-    if replies.is_empty() {
-        return Ok(MadeChildren::default());
-    }
     // The rows of jobs are locked before those of flows.
     lock_unique_owners(tx, replies.iter().flat_map(|(_, children)| *children)).await?;
     let refused = refused_for_size(tx, replies).await?;

@@ -16,9 +16,6 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 /// The rows of the `joiners` must be written already. Returns the lines that the caller must advance.
 pub async fn link(tx: &Tx, joiners: &[Joiner<'_>]) -> Result<Lines> {
-    if joiners.is_empty() {
-        return Ok(Lines::new());
-    }
     let mut locked = LockedFlows::default();
     let mut linking = read_what_they_touch(tx, joiners, &mut locked).await?;
     let stored = linking.steps.clone();

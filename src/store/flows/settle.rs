@@ -57,9 +57,11 @@ struct Settling<'a> {
 
 /// Returns the lines that the caller must advance.
 pub async fn settle(tx: &Tx, changed: Vec<Changed>) -> Result<Lines> {
-    if changed.is_empty() {
-        return Ok(Lines::new());
-    }
+    // The box keeps this large future out of those of jobs that are in no flow.
+    if changed.is_empty() { Ok(Lines::new()) } else { Box::pin(settle_some(tx, changed)).await }
+}
+
+async fn settle_some(tx: &Tx, changed: Vec<Changed>) -> Result<Lines> {
     let mut settling = Settling {
         tx,
         flows: LockedFlows::default(),

@@ -136,7 +136,11 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
     let holds =
         attempts.iter().filter_map(|it| Some((it.result.snooze.as_ref()?.hold.as_ref()?, it.finished_at)));
     begin_holds(tx, holds.collect()).await?;
-    let mut lines = end_parents(tx, &parents, &mut next).await?;
+    let mut lines = if parents.is_empty() {
+        Lines::new()
+    } else {
+        Box::pin(end_parents(tx, &parents, &mut next)).await?
+    };
     // An earlier job may have joined a line during the attempt, and then goes before the retry.
     add_lines(&mut lines, attempts.iter().flat_map(|attempt| attempt.row.lines()));
     end_jobs_and_advance(tx, next.endings, lines).await

@@ -10,6 +10,9 @@ use crate::store::flows::link::link;
 
 /// Puts the `joiners` in their flows, along with the steps that the config declares for those that are roots.
 pub async fn add_to_flows(tx: &Tx, joiners: Vec<Joiner<'_>>) -> Result<LastSteps> {
+    if joiners.is_empty() {
+        return Ok(LastSteps::default());
+    }
     let steps = joiners.iter().flat_map(|root| root.job.declared_steps(root.id));
     // The same steps were made once before, when their root was validated.
     let steps: Vec<NewJob> = steps.collect::<Result<_, _>>().map_err(StoreError::aborted)?;
@@ -20,5 +23,5 @@ pub async fn add_to_flows(tx: &Tx, joiners: Vec<Joiner<'_>>) -> Result<LastSteps
         .enumerate()
         .map(|(position, step)| Joiner::new(ids[position], step, |places| Some(ids[position - places])));
     let all: Vec<Joiner> = joiners.into_iter().chain(step_joiners).collect();
-    Ok(LastSteps { lines_to_advance: link(tx, &all).await?, ..LastSteps::default() })
+    Ok(LastSteps { lines_to_advance: Box::pin(link(tx, &all)).await?, ..LastSteps::default() })
 }

@@ -77,7 +77,9 @@ pub async fn take_last_steps(tx: &Tx, steps: LastSteps) -> Result<()> {
 pub async fn advance_lines(tx: &Tx, lines: Lines) -> Result<()> {
     let (of_flows, mut lines): (Lines, Lines) =
         lines.into_iter().partition(|(line, _)| matches!(line, Line::Flows(_)));
-    add_lines(&mut lines, advance_flows(tx, &of_flows).await?);
+    if !of_flows.is_empty() {
+        add_lines(&mut lines, Box::pin(advance_flows(tx, &of_flows)).await?);
+    }
     let (unique, mut ordered): (Lines, Lines) =
         lines.into_iter().partition(|(line, _)| matches!(line, Line::Unique(_)));
     let joined = advance(tx, &unique).await?;
@@ -95,9 +97,6 @@ pub async fn read_lines(db: &Session, lines: impl Iterator<Item = Line>) -> Resu
 
 /// Lets the jobs of the run at the front of each line pass. Returns the further lines that those have joined.
 async fn advance_flows(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
-    if lines.is_empty() {
-        return Ok(Vec::new());
-    }
     let stored = create_and_lock_lines(tx, lines).await?;
     let turns = turns_in(tx, &stored).await?;
     let mut rows = lock_or_skip_jobs(tx, turns.values().flat_map(|turn| turn.jobs.iter().copied())).await?;

@@ -35,6 +35,14 @@ impl DispatcherStore {
         }
         for (group, cause) in sifted.failed {
             for attempt in group {
+                // The refused row may be that of a job which waits for this one. The Reaper can set that aside.
+                let without_waiters = async |tx: &Tx| {
+                    tx.choose_none();
+                    save_unless_held(tx, std::slice::from_ref(attempt), &held_gates).await
+                };
+                if cause.is_refusal() && db.write(without_waiters).await.is_ok_and(|held| held.is_empty()) {
+                    continue;
+                }
                 let gives_up = cause.is_refusal() && attempt.finished.elapsed() > GIVE_UP_RESULT_AFTER;
                 let is_given_up = match gives_up {
                     false => false,

@@ -5,6 +5,7 @@ mod batches;
 mod fair;
 mod filters;
 pub mod fixture;
+mod flows;
 mod gates;
 mod history;
 mod keys;

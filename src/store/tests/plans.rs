@@ -10,6 +10,8 @@ const TYPES: &str = "plain unique_key = '{k}', on_success = ['hook'], expect_suc
     keyed lock_key = 'k', max_running = 5, overlap = 'queue'
     timed schedule = '@every 1s', start_within = '1h'
     turns fair_key = '{k}', lock_key = '{k}', ordered = true, unique_key = '{k}', on_duplicate = 'replace'
+    root overlap = 'queue'
+    step after = 'root', inputs = true
     hook";
 
 /// A scan here would make each job cost more as the history grows.
@@ -26,7 +28,10 @@ async fn no_statement_of_a_working_node_reads_the_whole_jobs_table() {
             let names_ids = ["WHERE", "AND"].map(|word| format!(r#"{word} "jobs"."id" IN (?"#));
             let uses_stage_for_ids = names_ids.iter().any(|it| sql.contains(it)) && step.contains("by_stage");
             let walks_ids = step.contains("rowid<");
-            let scans = step.starts_with("SCAN") && step.split(' ').any(|word| word.ends_with("jobs"));
+            let is_large = |word: &str| {
+                ["jobs", "flows", "steps", "waits", "waiter"].iter().any(|it| word.ends_with(it))
+            };
+            let scans = step.starts_with("SCAN") && step.split(' ').any(is_large);
             assert!(!scans && !walks_ids && !uses_stage_for_ids, "{step}\n{sql}");
         }
     }
@@ -53,7 +58,31 @@ mod mysql {
     }
 }
 
+/// Unboxed, these futures overflow the stack of a test in a debug build.
 async fn work_like_a_node(it: &Fixture) {
+    Box::pin(work_on_a_flow(it)).await;
+    Box::pin(work_on_single_jobs(it)).await;
+}
+
+async fn work_on_a_flow(it: &Fixture) {
+    let root = it.enqueue("root", "1").await;
+    it.finish(&it.claim_one().await, success()).await;
+    let step = it.claim_one().await;
+    it.worker.inputs(&step).await.unwrap();
+    it.reaper.repair_steps(State::Pending, JobId(0)).await.unwrap();
+    it.reaper.settle_left_over(JobId(0)).await.unwrap();
+    it.ops.flow(step.flow.unwrap(), 9).await.unwrap();
+    let in_flow = it.ops.matching(&Filter { flow: step.flow, ..Filter::default() }, 9, Duration::ZERO).await;
+    assert_eq!(in_flow.unwrap().items, [step.id, root]);
+    it.finish(&step, success()).await;
+    it.sql("UPDATE @cronce_flows SET ended_at = 1").await;
+    let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
+    let [mut flows, _] =
+        it.reaper.expired_flows(retention, &["root", "step"].map(String::from).into()).await.unwrap();
+    assert_eq!(it.reaper.prune_flows(&mut flows).await.unwrap().deleted, 2);
+}
+
+async fn work_on_single_jobs(it: &Fixture) {
     let cursor = [Cursor::shared(
         "timed",
         it.schedules.get("timed").cloned(),

@@ -14,6 +14,7 @@ pub struct Evidence {
     pub max_attempts: HashMap<String, usize>,
     /// The acknowledged requests for the types `ordered` and `replaced`.
     pub updates: Vec<Update>,
+    pub flows: Vec<Flow>,
 
     /// Whether each host has a database of its own.
     pub shares_only_redis: bool,
@@ -42,6 +43,17 @@ impl Update {
     pub fn name(self) -> String {
         format!("{}-{}-{}", self.job_type, self.key, self.number)
     }
+}
+
+/// A flow that was asked for. Its steps write the history as `NAME.STEP`.
+pub struct Flow {
+    pub name: String,
+    pub database: usize,
+    /// Whether its step `left` fails for good.
+    pub is_doomed: bool,
+    pub is_acknowledged: bool,
+    /// Whether a later request for a job after its root was acknowledged.
+    pub has_late_job: bool,
 }
 
 /// A look at `status` while no job started or ended, although ticks are due every second.

@@ -4,6 +4,7 @@
 mod accidents;
 mod checker;
 mod evidence;
+mod flows;
 mod nemesis;
 mod observer;
 mod workload;
@@ -84,6 +85,7 @@ impl Cluster {
             has_had_accidents: AtomicBool::default(),
         };
         cluster.world.write("job.sh", include_str!("job.sh"));
+        cluster.world.write("flow.sh", include_str!("flow.sh"));
         cluster.world.write("worker.sh", include_str!("worker.sh"));
         std::fs::create_dir(cluster.world.path("witnesses")).unwrap();
         for host in &cluster.hosts {
@@ -242,13 +244,16 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         });
         let producer = scope.spawn(move || workload::produce(cluster, for_jobs));
         let burst_producer = scope.spawn(move || workload::produce_bursts(cluster, for_bursts));
+        let for_flows = random();
+        let flow_producer = scope.spawn(move || flows::produce(cluster, for_flows));
         while !strikers.iter().all(|striker| striker.is_finished()) {
             observer.look();
             pause(&mut for_looks, 100..400);
         }
         let nodes: Vec<Process> = strikers.into_iter().map(|striker| striker.join().unwrap()).collect();
         let updates = updaters.map(|updater| updater.join().unwrap()).concat();
-        (Evidence { updates, ..producer.join().unwrap() }, burst_producer.join().unwrap(), nodes)
+        let flows = flow_producer.join().unwrap();
+        (Evidence { updates, flows, ..producer.join().unwrap() }, burst_producer.join().unwrap(), nodes)
     });
     let until = jiff::Timestamp::now().as_second();
     observer.look();
@@ -276,7 +281,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "promised": evidence.promised.len(), "ticks": ticks, "skipped": skipped,
         "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
         "updates": evidence.updates.len(), "replaced": checker::updates::replaced(&evidence),
-        "workers": misdeeds,
+        "flows": evidence.flows.iter().filter(|flow| flow.is_acknowledged).count(), "workers": misdeeds,
         "long_standstills": checker::standstills::judged(&evidence).count(),
     });
     println!("{counts}");
@@ -287,6 +292,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     );
     assert!(skipped < ticks, "no tick ran");
     assert!(evidence.updates.len() >= FEWEST_PROMISED, "too few updates were accepted");
+    assert!(evidence.flows.iter().any(|flow| flow.is_acknowledged), "no flow was accepted");
     assert!(held_back > 0, "the rate limit never held a job back");
     assert!(!evidence.seen_starts.is_empty(), "no throttled job noted its start");
 }

@@ -1,7 +1,7 @@
 //! What runs during the faults: schedules, producers of every kind of job, and `cronce lock`.
 
 use super::evidence::{Evidence, Schedule, Update};
-use super::{Cluster, pause};
+use super::{Cluster, flows::TYPES as FLOW_TYPES, pause};
 use crate::support::{json, sql};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
 use std::sync::atomic::Ordering;
@@ -47,6 +47,7 @@ pub fn config(version: usize, shares_only_redis: bool) -> String {
          replaced = {{ command = 'sh job.sh', unique_key = '{{key}}', on_duplicate = 'replace', delay = '50ms', max_delay = '1s' }}
          ordered = {{ command = 'sh job.sh', lock_key = 'line-{{key}}', ordered = true }}
          {per_tenant}
+         {FLOW_TYPES}
          limited = {{ command = 'sh job.sh', max_running = 2, rate_limit = '20/s' }}
          throttled = {{ command = 'sh job.sh', rate_limit = '{RATE_STARTS}/{RATE_SPAN_MS}ms' }}"
     )

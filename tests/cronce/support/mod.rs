@@ -3,6 +3,7 @@
 pub mod log_pipe;
 mod problems;
 pub mod proxy;
+pub mod recipe;
 pub mod server;
 pub mod sql;
 pub mod web;

@@ -1,5 +1,6 @@
 //! Judges a run by its evidence.
 
+mod flows;
 mod history;
 pub mod rate_limit;
 mod skip_reasons;
@@ -20,6 +21,9 @@ pub struct Violations {
     pub overlaps: Vec<String>,
     /// Updates that started after a later one of their key had.
     pub out_of_order: Vec<String>,
+    /// Steps of flows that started before what they wait for was over, or although that had failed.
+    pub early_steps: Vec<String>,
+    pub doubled_steps: Vec<String>,
     pub fences_not_rising: Vec<String>,
     pub beyond_max_attempts: Vec<String>,
     pub doubled_ticks: Vec<String>,
@@ -39,6 +43,7 @@ pub fn check(evidence: &Evidence) -> Violations {
     let mut violations = Violations::default();
     history::check(evidence, &mut violations);
     updates::check(evidence, &mut violations);
+    flows::check(evidence, &mut violations);
     ticks::check(evidence, &mut violations);
     skip_reasons::check(evidence, &mut violations);
     rate_limit::check(evidence, &mut violations);

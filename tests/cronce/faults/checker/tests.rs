@@ -1,9 +1,9 @@
 //! The checker must report each kind of bad history, and as that kind alone.
 
 use super::ticks::tick_name;
-use super::{Violations, check, rate_limit};
+use super::{Violations, check, flows, rate_limit};
 use crate::faults::evidence::{
-    Evidence, Schedule, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart, Update,
+    Evidence, Flow, Schedule, ScheduledJob, SeenStart, SkipRecord, Standstill, StoredStart, Update,
 };
 use std::time::Duration;
 
@@ -41,6 +41,7 @@ fn good_run() -> Evidence {
         withdrawn: strings(&["w"]),
         max_attempts: [("a".to_owned(), 1)].into(),
         updates: Vec::new(),
+        flows: Vec::new(),
         shares_only_redis: false,
         schedules: vec![Schedule { job_type: "it".to_owned(), catches_up_all: false, skips_overlaps: true }],
         due_ticks: 10..13,
@@ -294,4 +295,65 @@ fn a_replaced_update_may_vanish_but_the_last_may_not() {
     );
     let stale = Violations { out_of_order: strings(&["replaced-0-2"]), ..none() };
     assert_eq!(check_updates("replaced", &[(3, true), (2, true)]), stale);
+}
+
+/// Flow `a` ran all its steps, one after another. Then `b` did, whose step `left` failed.
+fn check_flows(change: impl FnOnce(&mut Vec<String>)) -> Violations {
+    check_changed(|run| {
+        let mut lines = Vec::new();
+        for (name, is_doomed) in [("a", false), ("b", true)] {
+            run.flows.push(Flow {
+                name: name.into(),
+                database: 0,
+                is_doomed,
+                is_acknowledged: true,
+                has_late_job: true,
+            });
+            for (step, _) in flows::STEPS {
+                lines.extend(
+                    ["start", "end"].map(|event| format!("{event} {name}.{step} {name}{step} none 1 alone")),
+                );
+            }
+        }
+        lines.retain(|line| !line.contains("b.join") && !line.starts_with("end b.left"));
+        change(&mut lines);
+        run.history.extend(lines);
+    })
+}
+
+/// Moves the line that begins like `line` to just before the one that begins like `before`.
+fn move_line(lines: &mut Vec<String>, line: &str, before: &str) {
+    let line = lines.remove(lines.iter().position(|it| it.starts_with(line)).unwrap());
+    lines.insert(lines.iter().position(|it| it.starts_with(before)).unwrap(), line);
+}
+
+#[test]
+fn steps_that_are_early_doubled_or_left_waiting_are_reported() {
+    assert_eq!(check_flows(|_| ()), none());
+    assert_eq!(
+        check_flows(|lines| move_line(lines, "start a.left", "end a.part3")),
+        Violations { early_steps: strings(&["a.left"]), ..none() }
+    );
+    assert_eq!(
+        check_flows(|lines| {
+            lines.extend(strings(&["start b.join J none 1 alone", "end b.join J none 1 alone"]));
+            move_line(lines, "start b.join", "start b.last");
+            move_line(lines, "end b.join", "start b.last");
+        }),
+        Violations { early_steps: strings(&["b.join"]), ..none() }
+    );
+    assert_eq!(
+        check_flows(
+            |lines| lines.extend(strings(&["start b.late 2 none 1 alone", "end b.late 2 none 1 alone"]))
+        ),
+        Violations { doubled_steps: strings(&["b.late"]), ..none() }
+    );
+    assert_eq!(
+        check_flows(|lines| lines.retain(|line| !line.contains("b.last"))),
+        Violations { lost: strings(&["b.last"]), ..none() }
+    );
+    assert_eq!(
+        check_flows(|lines| move_line(lines, "start b.split", "end a.last")),
+        Violations { overlaps: strings(&["a and b"]), ..none() }
+    );
 }
