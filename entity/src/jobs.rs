@@ -23,7 +23,7 @@ pub struct Model {
 
     pub stage: Stage,
     /// The order within a stage: by due time, by priority and then due time, or by finishing time. It is 0 in
-    /// the stages that go by id, and `root_id` in a line of flows.
+    /// the stages that go by id, and goes by `root_id` in a line of runs.
     pub place: i64,
     pub created_at: Option<i64>,
     /// Null until the row has been admitted.
@@ -60,8 +60,8 @@ pub struct Model {
     pub fair_key: Option<i64>,
     /// A job that has this also has `has_follow_up`, and a row in `cronce_steps`.
     pub flow_id: Option<i64>,
-    /// Set if the `overlap` of a declared flow covers the job: the job of that flow's root, and a hash that names the
-    /// flows which must not overlap.
+    /// Set if the job is in a run, which the `overlap` of a declared flow covers: the run's root, and a hash that names
+    /// the runs which must not overlap.
     pub root_id: Option<i64>,
     pub overlap_scope: Option<i64>,
 

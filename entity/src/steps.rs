@@ -39,7 +39,7 @@ pub enum Index {
     ByFlow,
     /// On `status` and `job_id`.
     ByStatus,
-    /// On `root_id` and `status`.
+    /// On `root_id`, `status` and `awaited_open`.
     ByRoot,
     /// On `is_unsettled` and `job_id`.
     ByUnsettled,

@@ -12,7 +12,7 @@ const INDEXES: [(&str, &str, &[&str], bool); 6] = [
     ("cronce_flows", "by_end", &["has_failed", "ended_at", "id"], false),
     ("cronce_steps", "by_flow", &["flow_id", "job_id"], false),
     ("cronce_steps", "by_status", &["status", "job_id"], false),
-    ("cronce_steps", "by_root", &["root_id", "status"], true),
+    ("cronce_steps", "by_root", &["root_id", "status", "awaited_open"], true),
     ("cronce_steps", "by_unsettled", &["is_unsettled", "job_id"], true),
     ("cronce_waits", "by_waiter", &["waiter_id", "awaited_id"], false),
 ];

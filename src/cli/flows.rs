@@ -30,6 +30,12 @@ pub async fn run(ops: &Ops, FlowArgs { id, limit, wait, format }: FlowArgs) -> R
 
 /// It waits out an outage. Looking takes a fifth of the time at most, however large the flow is.
 async fn until_ended(ops: &Ops, id: FlowId) -> Result {
+    // A parent begins its flow only when it ends, and an inserted root when it is admitted.
+    if let Err(OpsError::NotFound(_)) = ops.flow(id, 0).await
+        && ops.job(id.first_job()).await.is_ok_and(|job| job.flow.is_none())
+    {
+        ops.job_when_ended(id.first_job(), std::future::pending()).await?;
+    }
     let (mut last_problem, mut has_seen_it) = (None, false);
     loop {
         let began = Uptime::now();

@@ -9,7 +9,7 @@ use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Reason, State};
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, printable, shortened};
-use crate::ops::{JobAction, Ops, OpsError, Payloads, Targets, no_such_job};
+use crate::ops::{FilterText, JobAction, Ops, OpsError, Payloads, Targets, no_such_job};
 use jiff::tz::TimeZone;
 use std::{io::IsTerminal, time::Duration};
 
@@ -30,7 +30,7 @@ pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
             if let Some(before) = cut_short_before {
                 note("warning", &cut_short(before));
             } else if jobs.is_empty() {
-                warn_of_unknown_type(ops, filter.text().job_type);
+                explain_empty_match(ops, filter.text()).await;
             }
             Ok(())
         }
@@ -122,7 +122,7 @@ async fn change(
         false => Targets::named(named.clone()),
     };
     if targets.ids.is_empty() {
-        warn_of_unknown_type(ops, filter.text().job_type);
+        explain_empty_match(ops, filter.text()).await;
     }
     let progress = Progress::new("handled", targets.ids.len());
     let changed = ops.apply(action, &targets, dry_run, |done| progress.show(done)).await?;
@@ -148,6 +148,17 @@ async fn change(
     }
     problems.extend(changed.cut_short_before.map(cut_short));
     if problems.is_empty() { Ok(()) } else { Err(AppError::Failed(problems.join("\n"))) }
+}
+
+async fn explain_empty_match(ops: &Ops, filter: FilterText<'_>) {
+    warn_of_unknown_type(ops, filter.job_type);
+    let Some(id) = filter.flow else { return };
+    match ops.flow(id, 0).await {
+        Ok(flow) => {
+            note("note", &format!("flow {id} has {}; --state chooses among them", flow.counts_note()))
+        }
+        Err(error) => note("warning", &error.to_string()),
+    }
 }
 
 /// It is no error, since other hosts' configs and the history may have other types.

@@ -1,9 +1,9 @@
 //! Reads the keys for flows, and gives the root of each declared flow its steps.
 
 use super::{error::ConfigError, job_keys::JobKeys, table::Table};
-use crate::domain::flow::declared::{BadGraph, DeclaredStep, FlowRules, find_flows};
+use crate::domain::flow::graph::{BadGraph, find_flows};
 use crate::domain::flow::links::RunsWhen;
-use crate::domain::job::job_type::{JobType, JobTypes};
+use crate::domain::job::job_type::{DeclaredStep, FlowRules, JobType, JobTypes};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -38,7 +38,10 @@ pub fn rules(table: &Table, keys: &JobKeys) -> Result<FlowRules, ConfigError> {
 }
 
 /// `jobs` is the table of all types.
-pub fn link(mut built: BTreeMap<String, JobType>, jobs: &Table) -> Result<JobTypes, ConfigError> {
+pub fn give_roots_their_steps(
+    mut built: BTreeMap<String, JobType>,
+    jobs: &Table,
+) -> Result<JobTypes, ConfigError> {
     let after =
         built.iter().map(|(name, job_type)| (name.as_str(), job_type.flow.after.as_slice())).collect();
     let flows: Vec<Vec<String>> = match find_flows(&after) {

@@ -51,7 +51,7 @@ pub fn read_all(
         scheduled.extend(keys.schedule.clone().map(|expression| (name, expression, table, keys)));
     }
     // A schedule's payload must suit the steps of its flow too, so those come first.
-    let (types, mut schedules) = (flows::link(built, &jobs)?, Schedules::new());
+    let (types, mut schedules) = (flows::give_roots_their_steps(built, &jobs)?, Schedules::new());
     for (name, expression, table, keys) in scheduled {
         schedules
             .insert(name.to_owned(), Arc::new(schedule(&expression, &types[name], &table, &keys, timezone)?));

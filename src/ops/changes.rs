@@ -4,10 +4,10 @@ use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Chosen, Filter};
-use crate::domain::job::{record::Job, refusal::Refusal, state::State};
+use crate::domain::job::{record::Job, refusal::Refusal, refusal::RefusalCause, state::State};
 use crate::store::{Changed, StoreError};
 use serde::Serialize;
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 use utoipa::ToSchema;
 
 const BULK_BATCH: usize = 500;
@@ -29,11 +29,13 @@ pub struct Targets {
     pub ids: Vec<JobId>,
     chosen: Chosen,
     cut_short_before: Option<JobId>,
+    /// Set for the cancel of a flow, to which replies may add jobs meanwhile.
+    look_again_with: Option<Filter>,
 }
 
 impl Targets {
     pub fn named(ids: Vec<JobId>) -> Self {
-        Self { ids, chosen: Chosen::ById, cut_short_before: None }
+        Self { ids, chosen: Chosen::ById, cut_short_before: None, look_again_with: None }
     }
 }
 
@@ -106,6 +108,8 @@ impl Ops {
                 admitted => admitted?,
             }
         }
+        let may_grow = action == JobAction::Cancel && filter.flow.is_some() && limit.is_none();
+        let look_again_with = may_grow.then(|| filter.clone());
         let (mut ids, mut cut_short_before, limit) = (Vec::new(), None, limit.unwrap_or(u32::MAX as usize));
         for filter in action.filters(filter)? {
             let found = self.patient().matching(&filter, limit, SEARCH_FOR_A_CHANGE).await?;
@@ -120,7 +124,12 @@ impl Ops {
             states: action.states(filter.state)?,
             replacing_types: replacing_types.collect(),
         };
-        Ok(Targets { ids: ids.split_off(ids.len().saturating_sub(limit)), chosen, cut_short_before })
+        Ok(Targets {
+            ids: ids.split_off(ids.len().saturating_sub(limit)),
+            chosen,
+            cut_short_before,
+            look_again_with,
+        })
     }
 
     pub async fn count_targets(&self, action: JobAction, filter: &Filter) -> Result<i64> {
@@ -134,7 +143,7 @@ impl Ops {
         Ok(count)
     }
 
-    /// In short transactions, so that nodes keep working. `progress` gets the number handled so far.
+    /// `progress` gets the number handled so far.
     pub async fn apply(
         &self,
         action: JobAction,
@@ -142,17 +151,11 @@ impl Ops {
         dry_run: bool,
         progress: impl Fn(usize),
     ) -> Result<ChangeReport> {
-        let mut all = Changed::default();
-        for (index, batch) in targets.ids.chunks(BULK_BATCH).enumerate() {
-            let Changed { done, refused } = match action {
-                JobAction::Cancel => self.store.cancel(batch, &targets.chosen, dry_run).await?,
-                retry => {
-                    self.store.retry(batch, &targets.chosen, retry == JobAction::RetryNow, dry_run).await?
-                }
-            };
-            all.done.extend(done);
-            all.refused.extend(refused);
-            progress(index * BULK_BATCH + batch.len());
+        let mut all = self.apply_in_batches(action, &targets.ids, &targets.chosen, dry_run, progress).await?;
+        match &targets.look_again_with {
+            _ if dry_run => {}
+            Some(filter) => self.cancel_newcomers(filter, targets, &mut all).await?,
+            None => self.retry_unblocked(action, targets, &mut all).await?,
         }
         self.counted.forget();
         let (count, is_cancel) = (all.done.len(), action == JobAction::Cancel);
@@ -165,6 +168,51 @@ impl Ops {
             dry_run,
             cut_short_before: targets.cut_short_before,
         })
+    }
+
+    /// A job that has been told to stop enqueues nothing, so this comes to an end.
+    async fn cancel_newcomers(&self, filter: &Filter, targets: &Targets, all: &mut Changed) -> Result<()> {
+        let mut seen = BTreeSet::from_iter(targets.ids.iter().copied());
+        loop {
+            let mut ids = self.targets(JobAction::Cancel, filter, None, false).await?.ids;
+            ids.retain(|id| seen.insert(*id));
+            if ids.is_empty() {
+                return Ok(());
+            }
+            all.add(self.apply_in_batches(JobAction::Cancel, &ids, &targets.chosen, false, |_| ()).await?);
+        }
+    }
+
+    /// A job may wait for one with a higher id, which only a later batch has retried.
+    async fn retry_unblocked(&self, action: JobAction, targets: &Targets, all: &mut Changed) -> Result<()> {
+        let mut done_before = 0;
+        while all.done.len() > done_before {
+            done_before = all.done.len();
+            let blocked = all.refused.extract_if(.., |it| matches!(it.cause, RefusalCause::BlockedBy(_)));
+            let ids: Vec<JobId> = blocked.map(|refusal| refusal.id).collect();
+            all.add(self.apply_in_batches(action, &ids, &targets.chosen, false, |_| ()).await?);
+        }
+        Ok(())
+    }
+
+    /// In short transactions, so that nodes keep working.
+    async fn apply_in_batches(
+        &self,
+        action: JobAction,
+        ids: &[JobId],
+        chosen: &Chosen,
+        dry_run: bool,
+        progress: impl Fn(usize),
+    ) -> Result<Changed> {
+        let mut all = Changed::default();
+        for (index, batch) in ids.chunks(BULK_BATCH).enumerate() {
+            all.add(match action {
+                JobAction::Cancel => self.store.cancel(batch, chosen, dry_run).await?,
+                retry => self.store.retry(batch, chosen, retry == JobAction::RetryNow, dry_run).await?,
+            });
+            progress(index * BULK_BATCH + batch.len());
+        }
+        Ok(all)
     }
 
     pub async fn apply_to_one(&self, action: JobAction, id: JobId) -> Result<Job> {

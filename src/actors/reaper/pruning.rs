@@ -18,6 +18,8 @@ const LONGEST_PAUSE_FOR_LEFTOVERS: Duration = Duration::from_secs(600);
 const LONGEST_PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// But rows that cannot be deleted are found by halving batches. The pause is at least this many times as long as that took.
 const PAUSE_FOR_SIFTING: u32 = 10;
+/// The same holds for reading past jobs that stay, as those of a flow that is kept do.
+const PAUSE_FOR_READING_IN_VAIN: u32 = 20;
 
 enum Step {
     DeadNodes,
@@ -34,6 +36,7 @@ pub struct Pruning {
     began: Uptime,
     has_failed: bool,
     spent_sifting: Duration,
+    spent_in_vain: Duration,
     next_pass: Uptime,
     next_leftovers: Uptime,
     forgotten_types: HashSet<String>,
@@ -48,6 +51,7 @@ impl Pruning {
             began: Uptime::default(),
             has_failed: false,
             spent_sifting: Duration::ZERO,
+            spent_in_vain: Duration::ZERO,
             next_pass: Uptime::default(),
             next_leftovers: Uptime::default(),
             forgotten_types: HashSet::new(),
@@ -69,6 +73,7 @@ impl Pruning {
         }
         self.steps.push_back(Step::FindHistory);
         (self.began, self.has_failed, self.spent_sifting) = (Uptime::now(), false, Duration::ZERO);
+        self.spent_in_vain = Duration::ZERO;
     }
 
     /// Does one round's share of the pass. Returns the last failure.
@@ -126,6 +131,8 @@ impl Pruning {
         if let Some((job, cause)) = batch.refused {
             self.spent_sifting += began.elapsed();
             self.fail(&format_args!("job {job} ({remark}): {cause}"));
+        } else if batch.deleted == 0 {
+            self.spent_in_vain += began.elapsed();
         }
     }
 
@@ -153,7 +160,8 @@ impl Pruning {
             self.next_pass = Uptime::now() + pause;
         } else {
             self.outage.succeeded();
-            self.next_pass = self.began + pause(setup, LONGEST_PAUSE);
+            self.next_pass =
+                self.began + pause(setup, LONGEST_PAUSE).max(self.spent_in_vain * PAUSE_FOR_READING_IN_VAIN);
         }
     }
 }

@@ -188,6 +188,7 @@ pub struct EnqueueArgs {
     pub label: Option<String>,
     /// Start only after these jobs, e.g. 12,13; it joins the flow of the first
     #[arg(long, value_name = "ID", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| text.trim().parse::<i64>().map_err(|_| "it takes the ids of jobs, such as 12,13"))]
     pub after: Vec<i64>,
     /// succeeded, or ended to run even if one of those does not succeed [default: the type's `when`]
     #[arg(long, requires = "after")]

@@ -1,8 +1,9 @@
 //! Works out the steps and waits that new jobs add to their flows.
 
 use super::limits::{FlowRefusal, FlowSize};
-use super::links::{Awaited, Origin, Run};
-use super::step::{AwaitedCounts, Flows, Step};
+use super::links::{Awaited, Origin};
+use super::run::Run;
+use super::step::{Flows, Step};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::{new_job::NewJob, state::State};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -15,7 +16,7 @@ pub struct Joiner<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Wait {
+pub struct NewWait {
     pub awaited: JobId,
     pub waiter: JobId,
 }
@@ -36,7 +37,7 @@ pub struct Linking {
     pub children: HashMap<JobId, Vec<JobId>>,
     /// Of the jobs whose replies made new ones.
     pub waiters: HashMap<JobId, Vec<JobId>>,
-    pub new_waits: Vec<Wait>,
+    pub new_waits: Vec<NewWait>,
 }
 
 impl<'a> Joiner<'a> {
@@ -54,19 +55,19 @@ impl Linking {
     /// A job must be added after those of the new jobs that it names.
     pub fn add(&mut self, Joiner { id, job, after }: &Joiner) -> Result<(), FlowRefusal> {
         let mut step = self.first_step(*id, job, after.first().copied())?;
-        step.run = step.run.or(job.overlap_scope().map(|scope| Run { root: *id, scope }));
+        step.run = job.overlap_scope().map(|scope| Run::new(*id, scope, step.flow)).or(step.run);
         step.when = job.runs_when();
         step.start_within = job.start_within();
         for awaited in self.with_descendants(after, step.flow)? {
-            step.awaited += AwaitedCounts::of(self.step(awaited)?.state);
-            self.new_waits.push(Wait { awaited, waiter: *id });
+            step.awaited += self.step(awaited)?.as_awaited();
+            self.new_waits.push(NewWait { awaited, waiter: *id });
         }
         let inherited =
             step.parent.and_then(|parent| self.waiters.get(&parent)).map_or(&[][..], Vec::as_slice);
         let waits = step.awaited.all + inherited.len() as i64;
         for waiter in inherited {
-            self.steps.entry(*waiter).and_modify(|it| it.awaited += AwaitedCounts::of(State::Pending));
-            self.new_waits.push(Wait { awaited: *id, waiter: *waiter });
+            self.steps.entry(*waiter).and_modify(|it| it.awaited += step.as_awaited());
+            self.new_waits.push(NewWait { awaited: *id, waiter: *waiter });
         }
         self.put(step, waits)
     }

@@ -22,15 +22,16 @@
 //!    later one sees the earlier.
 //! 2. A step's counts add up the states that the *steps* of its awaited jobs record. Older releases write no steps,
 //!    so they cannot make the counts wrong. They can leave a step behind its job, which the Reaper looks for.
-//! 3. No job's row is waited for under a flow's lock. A job that cannot be moved now is marked as *unsettled*, and the
-//!    Reaper moves it.
+//! 3. The end of a job never waits for the row of a waiter. One that cannot be moved now is marked as *unsettled*, and
+//!    the Reaper moves it.
 //! 4. A wait is only ever added from a new job, or to a new job that waits for nothing older. So none forms a cycle.
 
-pub mod declared;
+pub mod graph;
 pub mod limits;
 pub mod linking;
 pub mod links;
 pub mod report;
+pub mod run;
 pub mod settlement;
 pub mod step;
 #[cfg(test)]

@@ -8,10 +8,9 @@ use crate::domain::ids::JobId;
 use crate::domain::job::state::State;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// Where a job stands, as far as its flow cares.
+/// Where a job stands, as far as its flow cares. A job moves among the first three as the jobs that it waits for change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standing {
-    /// These first three follow from the jobs that it waits for.
     Waiting,
     /// It is pending, and has not started since it was made or retried.
     Queued,
@@ -34,6 +33,8 @@ pub struct Change {
     pub from: Standing,
     pub to: Standing,
     unique_key: Option<Vec<u8>>,
+    /// What its waiters have been told of it so far.
+    passed_on: AwaitedCounts,
 }
 
 /// What a [`Settlement`] must be given before it can go on.
@@ -109,7 +110,9 @@ impl Settlement {
     }
 
     pub fn add_step(&mut self, step: Step, standing: Standing, unique_key: Option<Vec<u8>>) {
-        let change = Change { step_before: step.clone(), step, from: standing, to: standing, unique_key };
+        let passed_on = step.as_awaited();
+        let change =
+            Change { step_before: step.clone(), step, passed_on, from: standing, to: standing, unique_key };
         self.changes.insert(change.step.job, change);
     }
 
@@ -131,8 +134,9 @@ impl Settlement {
             };
             change.step.awaited += owed;
             change.decide(&mut self.key_owners);
-            let (counted, state) = (change.step.state, change.to.state(change.step.state));
-            if state == counted {
+            change.step.state = change.to.state(change.step.state);
+            let news = AwaitedCounts::change(change.passed_on, change.step.as_awaited());
+            if news == AwaitedCounts::default() {
                 continue;
             }
             let Some(waiters) = self.waiters.get(&id) else {
@@ -140,9 +144,9 @@ impl Settlement {
                 put_off.entry(id).or_default();
                 continue;
             };
-            change.step.state = state;
+            change.passed_on = change.step.as_awaited();
             for waiter in waiters {
-                *self.due.entry(*waiter).or_default() += AwaitedCounts::change(counted, state);
+                *self.due.entry(*waiter).or_default() += news;
             }
         }
         self.due = put_off;

@@ -1,7 +1,7 @@
 //! One job's part in its flow, and what its flow keeps count of.
 
 use super::limits::FlowSize;
-use super::links::{Run, RunsWhen};
+use super::{links::RunsWhen, run::Run};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::state::State;
 use std::{collections::BTreeMap, ops::AddAssign, time::Duration};
@@ -66,19 +66,20 @@ impl Step {
         self.when == RunsWhen::Succeeded && self.awaited.unsuccessful > 0
     }
 
+    /// What it adds to the counts of its waiters. A job is skipped at the first failure, but counts as open until the
+    /// others that it waits for have ended. Otherwise a clean-up step after it could start while those still run.
+    pub fn as_awaited(&self) -> AwaitedCounts {
+        let is_open = !self.state.is_final() || (self.state == State::Skipped && self.awaited.open > 0);
+        AwaitedCounts { all: 1, open: is_open.into(), unsuccessful: self.state.is_unsuccessful().into() }
+    }
+
     pub fn must_wait(&self) -> bool {
         self.awaited.open > 0 && !self.is_blocked()
     }
 }
 
 impl AwaitedCounts {
-    /// One job in this state.
-    pub fn of(state: State) -> Self {
-        Self { all: 1, open: (!state.is_final()).into(), unsuccessful: state.is_unsuccessful().into() }
-    }
-
-    pub fn change(from: State, to: State) -> Self {
-        let (from, to) = (Self::of(from), Self::of(to));
+    pub fn change(from: Self, to: Self) -> Self {
         Self { all: 0, open: to.open - from.open, unsuccessful: to.unsuccessful - from.unsuccessful }
     }
 }

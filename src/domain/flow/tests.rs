@@ -1,4 +1,4 @@
-use super::declared::find_flows;
+use super::graph::find_flows;
 use super::limits::{FlowRefusal, FlowSize};
 use super::links::RunsWhen;
 use super::settlement::{Settlement, Standing};
@@ -102,13 +102,21 @@ impl Model {
         }
     }
 
+    /// A skipped job hides none.
+    fn awaits_an_open_job(&self, position: usize) -> bool {
+        self.awaited[position].iter().any(|awaited| match self.standings[*awaited] {
+            Standing::SkippedUpstream => self.awaits_an_open_job(*awaited),
+            standing => !matches!(standing, Standing::Ended(_)),
+        })
+    }
+
     /// Where a job that has not started should stand, from the states of the others alone.
     fn expected(&self, position: usize) -> Standing {
         let awaited = || self.awaited[position].iter().map(|it| self.standings[*it]);
         let has_no_success = |it| matches!(it, Standing::SkippedUpstream | Standing::Ended(State::Failed));
         if self.steps[position].when == RunsWhen::Succeeded && awaited().any(has_no_success) {
             Standing::SkippedUpstream
-        } else if awaited().any(|it| matches!(it, Standing::Waiting | Standing::Queued)) {
+        } else if self.awaits_an_open_job(position) {
             Standing::Waiting
         } else {
             Standing::Queued

@@ -5,7 +5,7 @@ use super::retry::RetryRule;
 use super::template::{BodyTemplate, Template};
 use super::url_path::UrlPath;
 use super::worker::WorkerSettings;
-use crate::domain::flow::{declared::FlowRules, links::OverlapScope};
+use crate::domain::flow::{links::RunsWhen, run::OverlapScope};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
 use crate::domain::schedule::catch_up::CatchUpRule;
 use crate::domain::words::{suggestion, word_enum};
@@ -168,6 +168,31 @@ pub struct Unique {
     pub at_most: Option<Duration>,
     pub on_duplicate: OnDuplicate,
     pub max_delay: Option<Duration>,
+}
+
+/// A type's keys for flows.
+#[derive(Debug)]
+pub struct FlowRules {
+    pub after: Vec<String>,
+    pub when: RunsWhen,
+    pub takes_inputs: bool,
+    /// `None` means all.
+    pub may_enqueue: Option<Vec<String>>,
+    /// Set on the root of a declared flow: its other types, each after those that it waits for.
+    pub steps: Vec<DeclaredStep>,
+}
+
+#[derive(Debug)]
+pub struct DeclaredStep {
+    pub job_type: Arc<JobType>,
+    /// The positions of the types that it waits for. The root is at 0, and the first step at 1.
+    pub after: Vec<usize>,
+}
+
+impl FlowRules {
+    pub fn is_root(&self) -> bool {
+        !self.steps.is_empty()
+    }
 }
 
 /// The keys of one job that decide which gates it must pass.

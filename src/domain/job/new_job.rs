@@ -3,7 +3,8 @@
 use super::job_type::{Action, GateKeys, JobType};
 use super::payload::{Payload, PayloadError};
 use super::template::{MAX_KEY_BYTES, Template};
-use crate::domain::flow::links::{Awaited, Links, Origin, OverlapScope, Parent, RunsWhen};
+use crate::domain::flow::links::{Awaited, Links, Origin, Parent, RunsWhen};
+use crate::domain::flow::run::OverlapScope;
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::{fair::FairKey, line::Line, rank::MAX_PRIORITY};
 use crate::domain::{ids::JobId, time::Time, words::printable};
@@ -216,11 +217,10 @@ impl NewJob {
     /// Set if the job begins a run of its own.
     pub fn overlap_scope(&self) -> Option<OverlapScope> {
         let schedule_key = self.tick.as_ref().and_then(|tick| tick.schedule_key.as_deref());
-        let is_in_parents_run = self.parent().is_some_and(|parent| parent.run.is_some());
-        self.job_type.overlap_scope(schedule_key, self.host.as_deref()).filter(|_| !is_in_parents_run)
+        self.job_type.overlap_scope(schedule_key, self.host.as_deref())
     }
 
-    /// Whether it is its flow that queues it. The root of a run needs its id to take its place in a line.
+    /// Whether it starts in the stage `Waiting`. The root of a run needs its id to take its place in a line.
     pub fn begins_waiting(&self) -> bool {
         !self.after().is_empty() || self.overlap_scope().is_some()
     }

@@ -73,8 +73,14 @@ pub struct WaitingJob {
     pub hold: GateName,
     /// Set if it waits to start again.
     pub last_attempt: Option<LastAttempt>,
-    /// Set if it waits in a flow: the steps that have not ended, of those that it waits for.
-    pub awaited: Option<Vec<Step>>,
+    /// Set if it waits in a flow.
+    pub awaited: Option<AwaitedJobs>,
+}
+
+/// The jobs that one job still waits for.
+pub struct AwaitedJobs {
+    pub newest: Option<Step>,
+    pub count: i64,
 }
 
 pub struct LastAttempt {
@@ -95,7 +101,7 @@ impl Obstacles {
             job.detail = Some(format!("{name} is paused"));
         } else if let Wait::Behind(line) = &waiting.wait {
             job.reason = Some(match line {
-                Line::Flows(_) => Reason::Overlap,
+                Line::Runs(_) => Reason::Overlap,
                 Line::Unique(_) => Reason::Waiting,
                 Line::Ordered(_) => Reason::Locked,
             });
@@ -143,19 +149,13 @@ impl Obstacles {
     }
 }
 
-fn what_is_awaited(open: &[Step]) -> String {
-    match open {
-        [] => "the jobs that it waits for have ended, and a node will act on that in a moment".to_owned(),
-        [only] => format!("it waits for job {} ({})", only.job, only.job_type),
-        [first, others @ ..] => {
-            format!(
-                "it waits for job {} ({}) and {}",
-                first.job,
-                first.job_type,
-                counted(others.len(), "other")
-            )
-        }
-    }
+fn what_is_awaited(AwaitedJobs { newest, count }: &AwaitedJobs) -> String {
+    let Some(Step { job, job_type, state, .. }) = newest else {
+        return "the jobs that it waits for have ended, and a node will act on that in a moment".to_owned();
+    };
+    let before = if state.is_final() { "the jobs before " } else { "" };
+    let others = if *count > 1 { format!(" and {}", counted(count - 1, "other")) } else { String::new() };
+    format!("it waits for {before}job {job} ({job_type}){others}")
 }
 
 /// What a job that is behind in `line` waits for.
@@ -163,7 +163,7 @@ pub fn what_is_ahead(line: &Line, lines: &LineStates) -> String {
     let front = lines.get(line).and_then(|state| state.front);
     let job = front.map_or("an earlier job".to_owned(), |id| format!("job {id}"));
     match line {
-        Line::Flows(_) => format!("the end of the flow of {job} (overlap)"),
+        Line::Runs(_) => format!("the end of the flow of {job}"),
         Line::Unique(_) => format!("the end of {job}, which has the same unique key and has started"),
         Line::Ordered(key) => format!("the end of {job}, which is first in the order of lock {key:?}"),
     }

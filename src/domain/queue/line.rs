@@ -9,7 +9,7 @@
 //!   joins ─▶ Behind, by id ─▶ front: queued, running, or awaiting a retry ─▶ ends
 //! ```
 //!
-//! In a line of flows, the front is a whole [`Run`]. Each of its jobs passes through, and it stays until all have ended.
+//! In a line of runs, the front is a whole [`Run`]. Each of its jobs passes through, and it stays until all have ended.
 //!
 //! # Invariants
 //!
@@ -17,12 +17,12 @@
 //!    lock of the line's row. So of two that race, the later one sees what the earlier one did.
 //! 2. What the front's own row says counts for more than the line's row. An older release ends jobs without advancing
 //!    their lines, and the Reaper repairs that.
-//! 3. A job passes its lines in one order: that of its flow, of its unique key, and of its lock key. So no two lines
+//! 3. A job passes its lines in one order: that of its run, of its unique key, and of its lock key. So no two lines
 //!    wait for each other.
 //!
-//! [`Run`]: crate::domain::flow::links::Run
+//! [`Run`]: crate::domain::flow::run::Run
 
-use crate::domain::flow::links::OverlapScope;
+use crate::domain::flow::run::OverlapScope;
 use crate::domain::gate::name::GateName;
 use crate::domain::{ids::JobId, time::Time};
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -30,8 +30,8 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 /// The variants stand in the order in which a job joins them, and in which their rows are locked.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Line {
-    /// Under the `overlap` of a declared flow: its runs, in the order of their roots' ids.
-    Flows(OverlapScope),
+    /// Under the `overlap` of a declared flow: its runs.
+    Runs(OverlapScope),
     /// Under `on_duplicate = "replace"`: a job that has started, and the job that follows it up. The key has its
     /// type's name in front.
     Unique(String),
@@ -54,7 +54,7 @@ impl Line {
     /// The name of its row. No gate's name begins like it, since a job keeps either in the same column.
     pub fn stored(&self) -> String {
         match self {
-            Self::Flows(scope) => format!("line:flows:{}", scope.0),
+            Self::Runs(scope) => format!("line:runs:{}", scope.0),
             Self::Unique(key) => format!("line:unique:{key}"),
             Self::Ordered(key) => format!("line:ordered:{key}"),
         }
@@ -62,7 +62,7 @@ impl Line {
 
     pub fn from_stored(name: &str) -> Option<Self> {
         match name.strip_prefix("line:")?.split_once(':')? {
-            ("flows", scope) => Some(Self::Flows(OverlapScope(scope.parse().ok()?))),
+            ("runs", scope) => Some(Self::Runs(OverlapScope(scope.parse().ok()?))),
             ("unique", key) => Some(Self::Unique(key.to_owned())),
             ("ordered", key) => Some(Self::Ordered(key.to_owned())),
             _ => None,
@@ -156,7 +156,7 @@ mod tests {
     #[test]
     fn a_name_reads_back_whatever_its_key() {
         for line in
-            [Line::Ordered("unique:a:".into()), Line::Unique("a:b/".into()), Line::Flows(OverlapScope(-7))]
+            [Line::Ordered("unique:a:".into()), Line::Unique("a:b/".into()), Line::Runs(OverlapScope(-7))]
         {
             assert_eq!(Line::from_stored(&line.stored()), Some(line));
         }

@@ -4,7 +4,7 @@ use super::fair::FairKey;
 use super::head::Head;
 use super::line::{Line, Lines, add_lines};
 use super::rank::{Rank, place};
-use crate::domain::flow::links::Run;
+use crate::domain::flow::run::Run;
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::JobId;
 use crate::domain::job::{new_job::NewJob, state::Stage};
@@ -28,9 +28,9 @@ pub struct Placement<'a> {
     pub parked_at: Option<GateName>,
     /// The line in which the job waits for another.
     pub behind_in: Option<Line>,
-    /// Whether it waits for other jobs of a flow. It takes its place in a line only afterwards.
+    /// Whether it waits for other jobs of a flow. It takes its place in a line only afterwards, even in `behind_in`.
     pub is_waiting: bool,
-    /// Set if it must pass the line of its flow on its way to the queue.
+    /// Its run, unless it has passed the line of that already.
     pub run: Option<Run>,
 }
 
@@ -56,14 +56,14 @@ impl<'a> Placement<'a> {
         Self { is_waiting: true, behind_in: None, ..self }
     }
 
-    /// A job joins the line of its flow, or else that of its lock key, once it is due and waits for nothing else.
+    /// A job joins the line of its run, or else that of its lock key, once it is due and waits for nothing else.
     pub fn joining_line(self, now: Time) -> Self {
         if self.is_waiting {
-            return self.waiting();
+            return self;
         }
         let ordered = || self.lock.as_ref().filter(|_| self.is_ordered).and_then(Line::of_lock);
         let line =
-            self.run.map(|run| Line::Flows(run.scope)).or_else(ordered).filter(|_| self.ready_at <= now);
+            self.run.map(|run| Line::Runs(run.scope)).or_else(ordered).filter(|_| self.ready_at <= now);
         Self { behind_in: self.behind_in.or(line), ..self }
     }
 
@@ -85,9 +85,7 @@ impl<'a> Placement<'a> {
 
     pub fn place(&self, now: Time) -> i64 {
         match self.stage(now) {
-            Stage::Behind if matches!(self.behind_in, Some(Line::Flows(_))) => {
-                self.run.map_or(0, |run| run.root.0)
-            }
+            Stage::Behind if matches!(self.behind_in, Some(Line::Runs(_))) => self.run.map_or(0, Run::place),
             Stage::Waiting | Stage::Behind => 0,
             Stage::Delayed => self.ready_at.0,
             _ => place(self.priority, self.ready_at),

@@ -2,7 +2,7 @@
 
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{ClaimId, Fence, FlowId, JobId, NodeId, Token};
-use crate::domain::{flow::links::OverlapScope, queue::fair::FairKey, time::Time};
+use crate::domain::{flow::run::OverlapScope, queue::fair::FairKey, time::Time};
 use entity::Flag;
 use sea_orm::{ColIdx, QueryResult, TryGetError, TryGetable, Value};
 

@@ -1,6 +1,6 @@
 //! Reads how the jobs that one job waited for have ended, for a type with `inputs = true`.
 
-use super::rows::awaited_steps;
+use super::awaited::all_awaited;
 use crate::domain::flow::step::Step;
 use crate::domain::ids::JobId;
 use crate::domain::job::attempt::ClaimedJob;
@@ -37,8 +37,7 @@ impl WorkerStore {
 }
 
 async fn read_inputs(db: &Session, job: &ClaimedJob) -> Result<String> {
-    let in_flow = job.flow.map(|_| job.id);
-    let mut awaited = awaited_steps(db, in_flow, State::ALL).await?.remove(&job.id).unwrap_or_default();
+    let mut awaited = if job.flow.is_some() { all_awaited(db, job.id).await? } else { Vec::new() };
     awaited.sort_by_key(|step| step.state == State::Succeeded);
     let mut counts = Counts::default();
     for step in &awaited {

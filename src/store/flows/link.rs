@@ -1,20 +1,19 @@
-//! Puts new jobs in their flows. [`Linking`] works out what that adds; this reads what it needs, and writes the result.
+//! Writes the steps and waits of new jobs. [`Linking`] works them out; this reads what it needs, and writes the result.
 
 use super::rows::{LockedFlows, delete_steps, fetch_steps, insert_steps, insert_waits, read_steps};
-use super::rows::{steps_of, update_steps, waiters_of};
-use super::settle::{Changed, settle};
+use super::rows::{membership_columns, steps_of, update_steps, waiters_of};
+use super::settle::{ToSettle, settle};
 use crate::domain::flow::linking::{Joiner, Linking, LoneJob};
-use crate::domain::flow::links::{Origin, Run};
-use crate::domain::flow::step::Step;
+use crate::domain::flow::{links::Origin, run::Run, step::Step};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::queue::line::Lines;
 use crate::store::db::{batch::delete_each, error::Result, transaction::Tx};
 use crate::store::jobs::rows::{JobRow, lock_jobs, read_jobs, update_jobs};
-use entity::{Flag, flows, jobs, steps};
-use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
+use entity::{flows, steps};
+use sea_orm::{ColumnTrait, QueryFilter};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// The rows of the `joiners` must be written already. Returns the lines that the caller must advance.
+/// Returns the lines that the caller must advance.
 pub async fn link(tx: &Tx, joiners: &[Joiner<'_>]) -> Result<Lines> {
     let mut locked = LockedFlows::default();
     let mut linking = read_what_they_touch(tx, joiners, &mut locked).await?;
@@ -32,30 +31,20 @@ pub async fn link(tx: &Tx, joiners: &[Joiner<'_>]) -> Result<Lines> {
         .await?;
     insert_waits(tx, &new_waits).await?;
 
-    // A reply's jobs were inserted with the flow and the run of their parent.
+    // `on_rows` has the jobs whose rows name their flow already, each with the run that its row names. A reply's jobs
+    // were inserted with their parent's.
     let mut on_rows: HashMap<JobId, Option<Run>> = stored.values().map(|step| (step.job, step.run)).collect();
     on_rows.extend(joiners.iter().filter_map(|joiner| Some((joiner.id, joiner.job.parent()?.run))));
     let outdated = steps.values().filter(|step| on_rows.get(&step.job) != Some(&step.run));
     update_jobs(
         tx,
-        outdated.map(|step| (step.job, flow_columns(Some(step.flow), step.run, Default::default()))),
+        outdated.map(|step| (step.job, membership_columns(Some(step.flow), step.run, Default::default()))),
     )
     .await?;
 
     let waiting = joiners.iter().filter(|joiner| joiner.job.begins_waiting());
     let decided = waiting.filter_map(|joiner| steps.get(&joiner.id)).filter(|step| !step.must_wait());
-    settle(tx, decided.map(Changed::of_step).collect()).await
-}
-
-/// `has_follow_up` sends the job's success the slow way, on which its waiters hear of it.
-pub fn flow_columns(flow: Option<FlowId>, run: Option<Run>, others: jobs::ActiveModel) -> jobs::ActiveModel {
-    jobs::ActiveModel {
-        flow_id: Set(flow.map(|flow| flow.0)),
-        root_id: Set(run.map(|run| run.root.0)),
-        overlap_scope: Set(run.map(|run| run.scope.0)),
-        has_follow_up: Set(Flag::from(flow.is_some())),
-        ..others
-    }
+    settle(tx, decided.map(ToSettle::of_step).collect()).await
 }
 
 async fn read_what_they_touch(tx: &Tx, joiners: &[Joiner<'_>], locked: &mut LockedFlows) -> Result<Linking> {

@@ -171,7 +171,7 @@ async fn delete_if_still_expired(tx: &Tx, ids: &[FlowId], ended_before: Time) ->
     let locked: Vec<EndedFlow> =
         tx.rows_among(tx.dialect.lock_or_skip(still_expired), flows::Column::Id, ids.iter().copied()).await?;
     let mut flows: BTreeSet<FlowId> = locked.iter().map(|flow| flow.id).collect();
-    for flow in awaited_from_outside(tx, &flows).await? {
+    for flow in still_awaited(tx, &flows).await? {
         flows.remove(&flow);
     }
     let newest_first = tx
@@ -202,8 +202,9 @@ async fn delete_if_still_expired(tx: &Tx, ids: &[FlowId], ended_before: Time) ->
     Ok(members.len())
 }
 
-/// Those of these ended flows for whose jobs an open job of another flow waits. It may need their results.
-async fn awaited_from_outside(tx: &Tx, flows: &BTreeSet<FlowId>) -> Result<Vec<FlowId>> {
+/// Those of these ended flows whose jobs have a waiter that is open, and may need their results, or that still counts
+/// something as open.
+async fn still_awaited(tx: &Tx, flows: &BTreeSet<FlowId>) -> Result<Vec<FlowId>> {
     let of_waiter = |column: steps::Column| Expr::col(("waiter", column));
     let mut query = tx
         .select_via(steps::Entity, steps::Index::ByFlow)
@@ -216,6 +217,11 @@ async fn awaited_from_outside(tx: &Tx, flows: &BTreeSet<FlowId>) -> Result<Vec<F
     query
         .join(JoinType::InnerJoin, tx.aliased(waits::Entity), is_for_it)
         .join_as(JoinType::InnerJoin, tx.table(steps::Entity), "waiter", is_its_waiter)
-        .and_where(of_waiter(steps::Column::Status).add(literal(0)).eq(literal(State::Pending.status())));
+        .and_where(
+            of_waiter(steps::Column::Status)
+                .add(literal(0))
+                .eq(literal(State::Pending.status()))
+                .or(of_waiter(steps::Column::AwaitedOpen).gt(literal(0))),
+        );
     tx.first_column(&query).await
 }

@@ -2,7 +2,7 @@
 //! older release ended, retried or pruned one.
 
 use super::rows::{fetch_steps, read_steps};
-use super::settle::{Changed, MOST_MOVED, settle};
+use super::settle::{MOST_MOVED, ToSettle, settle};
 use crate::domain::flow::step::Step;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::state::State;
@@ -33,6 +33,7 @@ impl ReaperStore {
         let steps = self.db.read(async |db| fetch_steps(db, page(db)).await).await?;
         self.settle_steps(&steps).await?;
         let now = self.db.read(async |db| read_steps(db, steps.iter().map(|step| step.job)).await).await?;
+        // If the last page has not shrunk, its rows are held or refused. That is reported, since their jobs are stuck.
         match now.first().filter(|_| now.iter().all(|step| step.is_unsettled) && now.len() < MOST_MOVED / 2) {
             Some(held) => Err(StoreError::NotRecovered(held.job)),
             None => Ok(steps.last().map(|last| last.job)),
@@ -61,7 +62,7 @@ impl ReaperStore {
             return Ok(());
         }
         let work = async |tx: &Tx| {
-            let lines = settle(tx, steps.iter().map(Changed::of_step).collect()).await?;
+            let lines = settle(tx, steps.iter().map(ToSettle::of_step).collect()).await?;
             advance_lines(tx, lines).await
         };
         self.db.write_setting_aside(work).await

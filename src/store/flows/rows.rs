@@ -1,21 +1,19 @@
 //! The usual ways to read, lock and write flows, steps and waits.
 
 use crate::domain::flow::limits::FlowSize;
-use crate::domain::flow::linking::Wait;
-use crate::domain::flow::links::{OverlapScope, Run, RunsWhen};
+use crate::domain::flow::run::{OverlapScope, Run};
 use crate::domain::flow::step::{AwaitedCounts, Flow, Flows, Step};
+use crate::domain::flow::{linking::NewWait, links::RunsWhen};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::{job::state::State, time::millis};
 use crate::store::db::batch::{delete_each, insert_all, update_each};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, transaction::Tx, values::flag_or_null};
-use entity::{flows, steps, waits};
+use entity::{Flag, flows, jobs, steps, waits};
 use sea_orm::sea_query::OnConflict;
 use sea_orm::{ActiveValue::Set, ColumnTrait, Iterable, QueryFilter, QueryOrder, QuerySelect, Select};
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
-
-pub const UNSUCCESSFUL: [State; 3] = [State::Failed, State::Cancelled, State::Skipped];
 
 /// The flows whose rows one transaction has locked.
 #[derive(Default)]
@@ -77,6 +75,21 @@ fn flow_columns(tx: &Tx, flow: &Flow) -> flows::ActiveModel {
     }
 }
 
+/// What a job's own row says of its flow. `has_follow_up` sends its success the slow way, on which its waiters hear of it.
+pub fn membership_columns(
+    flow: Option<FlowId>,
+    run: Option<Run>,
+    others: jobs::ActiveModel,
+) -> jobs::ActiveModel {
+    jobs::ActiveModel {
+        flow_id: Set(flow.map(|flow| flow.0)),
+        root_id: Set(run.map(|run| run.root.0)),
+        overlap_scope: Set(run.map(|run| run.scope.0)),
+        has_follow_up: Set(Flag::from(flow.is_some())),
+        ..others
+    }
+}
+
 pub fn steps_of(db: &Session, flow: FlowId) -> Select<steps::Entity> {
     db.select_via(steps::Entity, steps::Index::ByFlow).filter(steps::Column::FlowId.eq(flow))
 }
@@ -90,7 +103,7 @@ pub async fn read_steps(db: &Session, ids: impl IntoIterator<Item = JobId>) -> R
     Ok(db.rows_among(query, steps::Column::JobId, ids).await?.into_iter().map(step_of).collect())
 }
 
-fn step_of(row: steps::Model) -> Step {
+pub fn step_of(row: steps::Model) -> Step {
     Step {
         job: JobId(row.job_id),
         flow: FlowId(row.flow_id),
@@ -101,7 +114,11 @@ fn step_of(row: steps::Model) -> Step {
         has_children: row.has_children.is_some(),
         when: if row.runs_anyway.is_some() { RunsWhen::Ended } else { RunsWhen::Succeeded },
         is_unsettled: row.is_unsettled.is_some(),
-        run: Run::from_stored(row.root_id.map(JobId), row.overlap_scope.map(OverlapScope)),
+        run: Run::from_stored(
+            row.root_id.map(JobId),
+            row.overlap_scope.map(OverlapScope),
+            Some(FlowId(row.flow_id)),
+        ),
         start_within: row.start_within.map(|ms| Duration::from_millis(ms as u64)),
         awaited: AwaitedCounts {
             all: row.awaited,
@@ -153,9 +170,11 @@ pub async fn delete_steps(tx: &Tx, ids: &[JobId]) -> Result<()> {
     delete_each(tx, steps::Entity, steps::Column::JobId, ids.iter().copied()).await
 }
 
-pub async fn insert_waits(tx: &Tx, waits: &[Wait]) -> Result<()> {
-    let row =
-        |wait: &Wait| waits::ActiveModel { awaited_id: Set(wait.awaited.0), waiter_id: Set(wait.waiter.0) };
+pub async fn insert_waits(tx: &Tx, waits: &[NewWait]) -> Result<()> {
+    let row = |wait: &NewWait| waits::ActiveModel {
+        awaited_id: Set(wait.awaited.0),
+        waiter_id: Set(wait.waiter.0),
+    };
     insert_all(tx, waits.iter().map(row), None).await
 }
 
@@ -167,23 +186,4 @@ pub async fn waiters_of(db: &Session, ids: &BTreeSet<JobId>) -> Result<HashMap<J
         waiters.entry(JobId(row.awaited_id)).or_default().push(JobId(row.waiter_id));
     }
     Ok(waiters)
-}
-
-/// The steps that each of these jobs waits for, of those in `states`, in the order of their ids.
-pub async fn awaited_steps(
-    db: &Session,
-    waiters: impl IntoIterator<Item = JobId>,
-    states: &[State],
-) -> Result<HashMap<JobId, Vec<Step>>> {
-    let query = db.select_via(waits::Entity, waits::Index::ByWaiter);
-    let mut waits: Vec<waits::Model> = db.rows_among(query, waits::Column::WaiterId, waiters).await?;
-    waits.sort_unstable_by_key(|wait| wait.awaited_id);
-    let ids: BTreeSet<JobId> = waits.iter().map(|wait| JobId(wait.awaited_id)).collect();
-    let steps = read_steps(db, ids).await?.into_iter().filter(|step| states.contains(&step.state));
-    let steps: HashMap<JobId, Step> = steps.map(|step| (step.job, step)).collect();
-    let mut awaited = HashMap::<JobId, Vec<Step>>::new();
-    for wait in waits {
-        awaited.entry(JobId(wait.waiter_id)).or_default().extend(steps.get(&JobId(wait.awaited_id)).cloned());
-    }
-    Ok(awaited)
 }

@@ -1,7 +1,8 @@
 //! Releases, skips and revives the jobs that wait for others. [`Settlement`] decides; this gives it the rows that it
 //! asks for, and writes the result.
 
-use super::rows::{LockedFlows, UNSUCCESSFUL, awaited_steps, steps_of, update_steps, waiters_of};
+use super::awaited::{Kind, newest_awaited};
+use super::rows::{LockedFlows, steps_of, update_steps, waiters_of};
 use crate::domain::flow::settlement::{Change, Needs, Settlement, Standing};
 use crate::domain::flow::step::Step;
 use crate::domain::ids::{FlowId, JobId};
@@ -27,14 +28,14 @@ const READ_AHEAD_FROM_ROUND: usize = 6;
 const MOST_READ_AHEAD: u64 = 1024;
 
 /// A job whose state, or whose counts, may no longer fit its step.
-pub struct Changed {
+pub struct ToSettle {
     pub job: JobId,
     pub flow: FlowId,
     /// Set if this transaction has just ended it, which saves a read.
     pub ended_as: Option<State>,
 }
 
-impl Changed {
+impl ToSettle {
     pub fn of_step(step: &Step) -> Self {
         Self { job: step.job, flow: step.flow, ended_as: None }
     }
@@ -56,12 +57,12 @@ struct Settling<'a> {
 }
 
 /// Returns the lines that the caller must advance.
-pub async fn settle(tx: &Tx, changed: Vec<Changed>) -> Result<Lines> {
+pub async fn settle(tx: &Tx, changed: Vec<ToSettle>) -> Result<Lines> {
     // The box keeps this large future out of those of jobs that are in no flow.
     if changed.is_empty() { Ok(Lines::new()) } else { Box::pin(settle_some(tx, changed)).await }
 }
 
-async fn settle_some(tx: &Tx, changed: Vec<Changed>) -> Result<Lines> {
+async fn settle_some(tx: &Tx, changed: Vec<ToSettle>) -> Result<Lines> {
     let mut settling = Settling {
         tx,
         flows: LockedFlows::default(),
@@ -169,7 +170,7 @@ async fn move_changed_jobs(tx: &Tx, changes: &[Change], rows: &HashMap<JobId, Jo
     let skipped = to_write().filter(|it| it.to == Standing::SkippedUpstream).map(|it| it.step.job);
     let mut blockers = blockers_of(tx, skipped).await?;
     let (mut moves, mut ends, mut lines) = (Vec::new(), Vec::new(), Lines::new());
-    add_lines(&mut lines, changes.iter().filter_map(|it| Some(Line::Flows(it.step.run?.scope))));
+    add_lines(&mut lines, changes.iter().filter_map(|it| Some(Line::Runs(it.step.run?.scope))));
     for (change, row) in to_write().filter_map(|it| Some((it, rows.get(&it.step.job)?))) {
         let also = if change.from == Standing::SkippedUpstream { revived(row) } else { Default::default() };
         let end = |end: JobEnd| (row.id, end_columns(&end, tx.now, Default::default()));
@@ -209,16 +210,14 @@ fn revived(row: &JobRow) -> jobs::ActiveModel {
     }
 }
 
-/// For each job, one that it waits for and that did not succeed. A job that was only skipped in its turn comes last.
+/// For each job, one that it waits for and that did not succeed.
 async fn blockers_of(tx: &Tx, jobs: impl Iterator<Item = JobId>) -> Result<HashMap<JobId, Blocker>> {
-    let first = |steps: Vec<Step>| steps.into_iter().min_by_key(|step| step.state == State::Skipped);
-    let awaited = awaited_steps(tx, jobs, &UNSUCCESSFUL).await?.into_iter();
-    let firsts: Vec<(JobId, Step)> = awaited.filter_map(|(job, steps)| Some((job, first(steps)?))).collect();
-    let existing = existing_jobs(tx, firsts.iter().map(|(_, step)| step.job)).await?;
+    let steps = newest_awaited(tx, &Vec::from_iter(jobs), Kind::Unsuccessful).await?;
+    let existing = existing_jobs(tx, steps.values().map(|step| step.job)).await?;
     let blocker = |Step { job, job_type, state, .. }| Blocker {
         id: job,
         job_type,
         state: existing.contains(&job).then_some(state),
     };
-    Ok(firsts.into_iter().map(|(job, step)| (job, blocker(step))).collect())
+    Ok(steps.into_iter().map(|(job, step)| (job, blocker(step))).collect())
 }

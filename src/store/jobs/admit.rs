@@ -1,7 +1,6 @@
 //! Admits the rows that applications and hooks insert: checks each against its type, works out its keys, and
 //! puts it in the queue.
 
-use super::declared_steps::add_to_flows;
 use super::end::{EndingJob, end_jobs};
 use super::enqueue::make_room_for_keys;
 use super::inserted::{oldest_inserted, read_inserted};
@@ -17,6 +16,7 @@ use crate::domain::job::{end::JobEnd, job_type::JobType, state::Stage};
 use crate::domain::queue::line::{HeldUp, Lines, add_lines};
 use crate::domain::queue::placement::{LastSteps, Placement, place_new_jobs};
 use crate::store::db::{database::Database, error::Result, transaction::Tx};
+use crate::store::flows::join::add_to_flows;
 use crate::store::parts::DispatcherStore;
 use entity::jobs;
 use sea_orm::ActiveValue::Set;

@@ -146,8 +146,8 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
     end_jobs_and_advance(tx, next.endings, lines).await
 }
 
-/// A success whose children are not made is none, so each of these jobs ends in one way or another. A cancel counts
-/// even if it came too late to stop the attempt, or a job that enqueues itself could outrun every cancel.
+/// A job whose children are not made does not succeed. A cancel counts even if it came too late to stop the attempt, or
+/// a job that enqueues itself could outrun every cancel.
 async fn end_parents<'a>(
     tx: &Tx,
     parents: &[LockedAttempt<'a>],
@@ -155,7 +155,7 @@ async fn end_parents<'a>(
 ) -> Result<Lines> {
     let is_cancelled = |parent: &LockedAttempt| parent.row.cancel_requested == Flag::Yes;
     let replies = parents.iter().filter(|it| !is_cancelled(it)).map(|it| (it.row, it.children));
-    let MadeChildren { refused, last_steps } = make_children(tx, &Vec::from_iter(replies)).await?;
+    let MadeChildren { refused, lines_to_advance } = make_children(tx, &Vec::from_iter(replies)).await?;
     for parent in parents {
         let result = match (parent.result.clone(), refused.get(&parent.row.id)) {
             (ran, Some(refusal)) => {
@@ -167,10 +167,11 @@ async fn end_parents<'a>(
             ),
             (ran, None) => ran,
         };
+        // A flow that is full stays full, so a retry would be of no use.
         next.add(*parent, &AttemptResult { retry: Some(Retry::Never), ..result }, None, None);
     }
     insert_all(tx, next.history.drain(..), overwrite_history()).await?;
-    Ok(last_steps.lines_to_advance)
+    Ok(lines_to_advance)
 }
 
 /// What is to be written for some attempts.

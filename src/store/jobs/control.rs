@@ -12,8 +12,9 @@ use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::{end::JobEnd, filter::Chosen};
 use crate::domain::queue::{line::Line, line::Lines, line::add_lines, placement::Placement};
 use crate::store::db::{dialect::literal, error::Result, session::MOST_LISTED, transaction::Tx};
-use crate::store::flows::rows::{UNSUCCESSFUL, awaited_steps, read_steps};
-use crate::store::flows::settle::{self, settle};
+use crate::store::flows::awaited::{Kind, all_awaited, newest_awaited};
+use crate::store::flows::rows::read_steps;
+use crate::store::flows::settle::{ToSettle, settle};
 use crate::store::parts::OpsStore;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, attempts};
@@ -29,6 +30,13 @@ type ByUniqueKey = HashMap<Vec<u8>, JobId>;
 pub struct Changed {
     pub done: Vec<JobId>,
     pub refused: Vec<Refusal>,
+}
+
+impl Changed {
+    pub fn add(&mut self, more: Self) {
+        self.done.extend(more.done);
+        self.refused.extend(more.refused);
+    }
 }
 
 impl OpsStore {
@@ -66,7 +74,7 @@ impl OpsStore {
                     let mut lines = Lines::new();
                     add_lines(&mut lines, moves.iter().filter_map(|it| it.to.behind_in.clone()));
                     move_jobs(tx, moves).await?;
-                    let in_flows = accepted.iter().filter_map(|row| settle::Changed::of_row(row, None));
+                    let in_flows = accepted.iter().filter_map(|row| ToSettle::of_row(row, None));
                     add_lines(&mut lines, settle(tx, in_flows.collect()).await?.into_keys());
                     advance_lines(tx, lines).await?;
                 }
@@ -146,11 +154,17 @@ fn why_not_retry(row: &JobRow, key_owners: &ByUniqueKey, newest: &ByUniqueKey) -
 /// Refuses the jobs that would only be skipped again, since one that they wait for is not being retried.
 async fn take_out_blocked(tx: &Tx, accepted: &mut Vec<&JobRow>) -> Result<Vec<Refusal>> {
     let steps = read_steps(tx, accepted.iter().filter(|row| row.flow_id.is_some()).map(|row| row.id)).await?;
-    let blocked = steps.iter().filter(|step| step.is_blocked()).map(|step| step.job);
-    let blockers = BTreeMap::from_iter(awaited_steps(tx, blocked, &UNSUCCESSFUL).await?);
+    let blocked: Vec<JobId> = steps.iter().filter(|step| step.is_blocked()).map(|step| step.job).collect();
+    let newest = BTreeMap::from_iter(newest_awaited(tx, &blocked, Kind::Unsuccessful).await?);
+    let with_several = steps.iter().filter(|step| step.awaited.unsuccessful > 1);
+    let with_several: BTreeSet<JobId> = with_several.map(|step| step.job).collect();
     let (mut retried, mut refused) = (BTreeSet::from_iter(accepted.iter().map(|row| row.id)), Vec::new());
-    for (id, steps) in blockers {
-        if let Some(blocker) = steps.iter().find(|step| !retried.contains(&step.job)) {
+    for (id, newest) in newest {
+        let must_read_all = retried.contains(&newest.job) && with_several.contains(&id);
+        let awaited = if must_read_all { all_awaited(tx, id).await? } else { vec![newest] };
+        if let Some(blocker) =
+            awaited.iter().find(|it| it.state.is_unsuccessful() && !retried.contains(&it.job))
+        {
             refused.push(Refusal { id, cause: RefusalCause::BlockedBy(blocker.job) });
             retried.remove(&id);
         }

@@ -20,7 +20,7 @@ use crate::domain::queue::line::{Lines, add_lines};
 use crate::domain::time::{Time, millis};
 use crate::store::cluster::types::{note_success, stored_policies};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
-use crate::store::flows::settle::{Changed, settle};
+use crate::store::flows::settle::{ToSettle, settle};
 use entity::Flag;
 use entity::jobs::{self, Column, Entity as Jobs};
 use sea_orm::sea_query::ExprTrait;
@@ -59,7 +59,7 @@ pub async fn end_jobs_and_advance(tx: &Tx, mut jobs: Vec<EndingJob<'_>>, mut lin
     let changes =
         jobs.iter_mut().map(|job| (job.row.id, end_columns(&job.end, job.at, std::mem::take(&mut job.also))));
     update_jobs(tx, changes).await?;
-    let in_flows = jobs.iter().filter_map(|job| Changed::of_row(job.row, Some(State::of(job.end.stage()))));
+    let in_flows = jobs.iter().filter_map(|job| ToSettle::of_row(job.row, Some(State::of(job.end.stage()))));
     add_lines(&mut lines, settle(tx, in_flows.collect()).await?.into_keys());
     add_lines(&mut lines, jobs.iter().flat_map(|job| job.row.lines()));
     advance_lines(tx, lines).await?;

@@ -1,6 +1,5 @@
 //! Writes new jobs, unless their keys say that they exist.
 
-use super::declared_steps::add_to_flows;
 use super::keys::{Duplicate, KeyCheck, Original, check_keys, remember_absorbed_keys};
 use super::lines::take_last_steps;
 use super::new_rows::insert_new_jobs;
@@ -14,6 +13,7 @@ use crate::domain::queue::placement::{LastSteps, place_new_jobs};
 use crate::domain::{ids::FlowId, ids::JobId, uptime::Uptime};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{dialect::Dialect, disk::check_room_for_jobs, transaction::Tx};
+use crate::store::flows::join::add_to_flows;
 use crate::store::flows::rows::read_steps;
 use crate::store::parts::OpsStore;
 use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
@@ -164,12 +164,16 @@ async fn check_awaited_exist(tx: &Tx, jobs: impl Iterator<Item = &NewJob>) -> Re
     named.difference(&existing).next().map_or(Ok(()), |unknown| Err(FlowRefusal::UnknownJob(*unknown).into()))
 }
 
-/// A request waits for the job that absorbed one of its own. A reply does not, since that job may wait for its parent.
+/// In a request, `after` on a duplicate waits for the existing job. In a reply it does only if the same reply made that
+/// job. Any other may be waiting for the parent, which would close a cycle.
 fn joiners<'a>(jobs: &'a [NewJob], enqueued: &[Enqueued]) -> Vec<Joiner<'a>> {
+    let made = jobs.iter().zip(enqueued).filter(|(_, answer)| answer.created);
+    let parents: HashMap<JobId, JobId> =
+        made.filter_map(|(job, answer)| Some((answer.id, job.parent()?.id))).collect();
     let joiner = |(position, job): (usize, &'a NewJob)| {
         let earlier = |places: usize| {
-            let earlier = enqueued[position - places];
-            (earlier.created || job.parent().is_none()).then_some(earlier.id)
+            let id = enqueued[position - places].id;
+            job.parent().is_none_or(|parent| parents.get(&id) == Some(&parent.id)).then_some(id)
         };
         Joiner::new(enqueued[position].id, job, earlier)
     };

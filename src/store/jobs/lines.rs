@@ -8,7 +8,7 @@ use crate::domain::queue::placement::{LastSteps, Placement};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::batch::{delete_each, insert_all, update_each};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
-use crate::store::flows::overlap::turns_in;
+use crate::store::flows::{overlap::turns_in, settle::MOST_MOVED};
 use crate::store::gates::parking::make_gates_due;
 use crate::store::parts::ReaperStore;
 use entity::lines::{self, Column, Entity as LineRows};
@@ -47,16 +47,16 @@ impl ReaperStore {
             let page = db.select_via_primary_key(LineRows).filter(Column::Name.gt(after.as_bytes()));
             let rows: Vec<LineRow> =
                 db.rows(page.order_by_asc(Column::Name).limit(REPAIRED_AT_ONCE as u64)).await?;
-            let (of_flows, of_jobs): (LineStates, LineStates) =
-                rows.iter().filter_map(LineRow::state).partition(|(line, _)| matches!(line, Line::Flows(_)));
+            let (of_runs, of_jobs): (LineStates, LineStates) =
+                rows.iter().filter_map(LineRow::state).partition(|(line, _)| matches!(line, Line::Runs(_)));
             let jobs = by_id(read_jobs(db, of_jobs.values().filter_map(|state| state.front)).await?);
-            let turns = turns_in(db, &of_flows).await?;
+            let turns = turns_in(db, &of_runs, 1).await?;
             let is_stuck = |(line, state): &(Line, LineState)| match turns.get(line) {
                 Some(turn) => !turn.jobs.is_empty(),
                 None => front(line, state.front, &jobs).is_none(),
             };
             let mut stuck = Lines::new();
-            add_lines(&mut stuck, of_flows.into_iter().chain(of_jobs).filter(is_stuck).map(|(line, _)| line));
+            add_lines(&mut stuck, of_runs.into_iter().chain(of_jobs).filter(is_stuck).map(|(line, _)| line));
             Ok((stuck, rows.get(REPAIRED_AT_ONCE - 1).map(|last| last.name.0.clone())))
         };
         let (stuck, next_page) = self.db.read(find).await?;
@@ -75,10 +75,10 @@ pub async fn take_last_steps(tx: &Tx, steps: LastSteps) -> Result<()> {
 
 /// Brings the next job to the front of each line that needs one.
 pub async fn advance_lines(tx: &Tx, lines: Lines) -> Result<()> {
-    let (of_flows, mut lines): (Lines, Lines) =
-        lines.into_iter().partition(|(line, _)| matches!(line, Line::Flows(_)));
-    if !of_flows.is_empty() {
-        add_lines(&mut lines, Box::pin(advance_flows(tx, &of_flows)).await?);
+    let (of_runs, mut lines): (Lines, Lines) =
+        lines.into_iter().partition(|(line, _)| matches!(line, Line::Runs(_)));
+    if !of_runs.is_empty() {
+        add_lines(&mut lines, Box::pin(advance_runs(tx, &of_runs)).await?);
     }
     let (unique, mut ordered): (Lines, Lines) =
         lines.into_iter().partition(|(line, _)| matches!(line, Line::Unique(_)));
@@ -96,28 +96,27 @@ pub async fn read_lines(db: &Session, lines: impl Iterator<Item = Line>) -> Resu
 }
 
 /// Lets the jobs of the run at the front of each line pass. Returns the further lines that those have joined.
-async fn advance_flows(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
+async fn advance_runs(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
     let stored = create_and_lock_lines(tx, lines).await?;
-    let turns = turns_in(tx, &stored).await?;
+    let turns = turns_in(tx, &stored, MOST_MOVED).await?;
     let mut rows = lock_or_skip_jobs(tx, turns.values().flat_map(|turn| turn.jobs.iter().copied())).await?;
-    rows.retain(|row| matches!(row.behind_in(), Some(Line::Flows(_))));
-    let moves: Vec<Move> = rows
-        .iter()
-        .map(|row| Move::new(row.id, past_line_of_flows(row, row.unique_line(), tx.now)))
-        .collect();
+    rows.retain(|row| matches!(row.behind_in(), Some(Line::Runs(_))));
+    let moves: Vec<Move> =
+        rows.iter().map(|row| Move::new(row.id, past_line_of_runs(row, row.unique_line(), tx.now))).collect();
     let joined = moves.iter().filter_map(|it| it.to.behind_in.clone()).collect();
     move_jobs(tx, moves).await?;
-    let moved =
-        turns.iter().filter(|(line, turn)| stored.get(line).is_some_and(|it| it.front != Some(turn.root)));
-    update_each(tx, Column::Name, moved.map(|(line, turn)| (name(line), columns(tx, Some(turn.root)))))
+    let moved = turns
+        .iter()
+        .filter(|(line, turn)| stored.get(line).is_some_and(|it| it.front != Some(turn.run.root)));
+    update_each(tx, Column::Name, moved.map(|(line, turn)| (name(line), columns(tx, Some(turn.run.root)))))
         .await?;
     delete_each(tx, LineRows, Column::Name, lines.keys().filter(|line| !turns.contains_key(line)).map(name))
         .await?;
     Ok(joined)
 }
 
-/// Where a job goes that need not pass the line of its flow again.
-fn past_line_of_flows(row: &JobRow, behind_in: Option<Line>, now: Time) -> Placement<'_> {
+/// Where a job goes that need not pass the line of its run again.
+fn past_line_of_runs(row: &JobRow, behind_in: Option<Line>, now: Time) -> Placement<'_> {
     Placement { run: None, behind_in, ..row.placement() }.joining_line(now)
 }
 
@@ -165,7 +164,7 @@ async fn advance(tx: &Tx, lines: &Lines) -> Result<Vec<Line>> {
         }
         let to = match line {
             Line::Ordered(_) => next.placement(),
-            _ => past_line_of_flows(next, None, tx.now),
+            _ => past_line_of_runs(next, None, tx.now),
         };
         joined.extend(to.behind_in.clone());
         // Its success must advance the line again.
@@ -208,8 +207,8 @@ fn front(line: &Line, id: Option<JobId>, jobs: &HashMap<JobId, JobRow>) -> Optio
 fn is_in_front(row: &JobRow, line: &Line) -> bool {
     let has_left = match line {
         _ if row.stage == Stage::Waiting => true,
-        Line::Flows(_) => true,
-        Line::Unique(_) => row.behind_in().is_some_and(|its| its == *line || matches!(its, Line::Flows(_))),
+        Line::Runs(_) => true,
+        Line::Unique(_) => row.behind_in().is_some_and(|its| its == *line || matches!(its, Line::Runs(_))),
         Line::Ordered(_) => row.stage == Stage::Behind || (row.stage == Stage::Delayed && row.attempts == 0),
     };
     !row.state().is_final() && !has_left && row.lines().any(|its| its == *line)

@@ -15,7 +15,6 @@ pub mod admit;
 pub mod claim;
 pub mod complete;
 pub mod control;
-pub mod declared_steps;
 pub mod earlier_rows;
 pub mod end;
 pub mod ended;

@@ -3,7 +3,7 @@
 use super::{keys::key_columns, queue::insert_queued};
 use crate::domain::{ids::JobId, job::new_job::NewJob, queue::placement::Placement};
 use crate::store::db::{error::Result, transaction::Tx, values::flag_or_null};
-use crate::store::flows::link::flow_columns;
+use crate::store::flows::rows::membership_columns;
 use entity::jobs;
 use sea_orm::ActiveValue::Set;
 
@@ -18,7 +18,7 @@ pub async fn insert_new_jobs(
     let rows = jobs.zip(placements).map(|(job, placement)| {
         let (row, parent) = (new_row(tx, job, placement), job.parent());
         if has_parents {
-            flow_columns(parent.map(|it| it.flow), parent.and_then(|it| it.run), row)
+            membership_columns(parent.map(|it| it.flow), parent.and_then(|it| it.run), row)
         } else {
             row
         }

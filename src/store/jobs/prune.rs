@@ -4,7 +4,7 @@ use super::poll::heads_of_stages;
 use super::rows::{IdRow, RankRow, in_order, in_stage};
 use crate::domain::job::state::Stage;
 use crate::domain::queue::head::Head;
-use crate::domain::{ids::JobId, settings::Retention, time::Time};
+use crate::domain::{ids::FlowId, ids::JobId, settings::Retention, time::Time};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{batch::delete_each, dialect::unindexed};
 use crate::store::db::{session::MOST_LISTED, session::Session, sift::sift, transaction::Tx};
@@ -12,7 +12,7 @@ use crate::store::parts::ReaperStore;
 use entity::attempts;
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::sea_query::ExprTrait;
-use sea_orm::{ColumnTrait, QueryFilter, QueryOrder, QuerySelect};
+use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect};
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -40,6 +40,14 @@ pub struct ExpiredHistory {
 struct ExpiredStage {
     head: Head,
     ended_before: Time,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct ExpiredJob {
+    #[sea_orm(nested)]
+    rank: RankRow,
+    flow_id: Option<FlowId>,
 }
 
 #[derive(Default)]
@@ -93,11 +101,17 @@ impl ReaperStore {
         };
         let size = history.reduced_batch.unwrap_or(BATCH);
         let found = self.db.read(async |db| oldest_expired(db, expired, kept_from, size).await).await?;
+        // A flow may keep any number of expired jobs. They are read too, so that no statement has to scan past them all.
+        let last = found.get(size - 1).map(|job| job.rank);
+        let found: Vec<RankRow> =
+            found.iter().filter(|job| job.flow_id.is_none()).map(|job| job.rank).collect();
         let db = self.db.impatient();
         let delete = async |jobs: &[RankRow]| {
             db.write(async |tx| delete_if_still_expired(tx, jobs, expired).await).await
         };
-        let batch = if found.len() <= SMALL_BATCH {
+        let batch = if found.is_empty() {
+            PrunedBatch::default()
+        } else if found.len() <= SMALL_BATCH {
             let sifted = sift(&found, delete).await.unless_outage()?;
             PrunedBatch {
                 deleted: sifted.done.iter().map(|(_, count)| count).sum(),
@@ -118,7 +132,7 @@ impl ReaperStore {
         if batch.refused.is_none() {
             history.reduced_batch = Some(2 * size).filter(|doubled| *doubled < BATCH);
         }
-        match found.get(size - 1) {
+        match last {
             Some(last) => expired.head.rank = last.rank().next(),
             None => drop(history.to_prune.pop()),
         }
@@ -146,15 +160,14 @@ async fn oldest_expired(
     expired: &ExpiredStage,
     kept_from: JobId,
     size: usize,
-) -> Result<Vec<RankRow>> {
+) -> Result<Vec<ExpiredJob>> {
     let ExpiredStage { head, ended_before } = expired;
     // The read starts at the head on SQLite too, to get past the jobs that could not be deleted.
     let rank = [Column::Place.into_expr(), Column::Id.into_expr()];
     let oldest = in_order(db, head.stage, &head.job_type)
         .filter(db.dialect.pair_at_least(rank, [head.rank.place.into(), head.rank.id.into()]))
         .filter(Column::Place.lt(*ended_before))
-        .filter(unindexed(Column::Id).lt(kept_from))
-        .filter(Column::FlowId.is_null());
+        .filter(unindexed(Column::Id).lt(kept_from));
     db.rows(oldest.limit(size as u64)).await
 }
 

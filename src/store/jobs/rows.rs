@@ -1,6 +1,6 @@
 //! The usual ways to find, lock and write rows of `jobs`.
 
-use crate::domain::flow::links::{OverlapScope, Run};
+use crate::domain::flow::run::{OverlapScope, Run};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{Fence, FlowId, JobId, NodeId, Token};
 use crate::domain::job::state::{Stage, State};
@@ -121,7 +121,7 @@ impl JobRow {
     }
 
     pub fn run(&self) -> Option<Run> {
-        Run::from_stored(self.root_id, self.overlap_scope)
+        Run::from_stored(self.root_id, self.overlap_scope, self.flow_id)
     }
 
     pub fn gate_keys(&self) -> GateKeys {
@@ -147,7 +147,7 @@ impl JobRow {
     /// The lines that the job may stand in.
     pub fn lines(&self) -> impl Iterator<Item = Line> + use<> {
         self.run()
-            .map(|run| Line::Flows(run.scope))
+            .map(|run| Line::Runs(run.scope))
             .into_iter()
             .chain(self.unique_line())
             .chain(self.is_ordered.and(self.lock_key.as_ref()).and_then(Line::of_lock))

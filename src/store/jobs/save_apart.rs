@@ -35,7 +35,8 @@ impl DispatcherStore {
         }
         for (group, cause) in sifted.failed {
             for attempt in group {
-                // The refused row may be that of a job which waits for this one. The Reaper can set that aside.
+                // The refused row may be that of a job which waits for this one. With no job to choose, those are
+                // left unsettled, and the Reaper sets the refused one aside.
                 let without_waiters = async |tx: &Tx| {
                     tx.choose_none();
                     save_unless_held(tx, std::slice::from_ref(attempt), &held_gates).await

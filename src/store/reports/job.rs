@@ -6,13 +6,14 @@ use crate::domain::job::new_job::MAX_LABEL_BYTES;
 use crate::domain::job::payload::{MAX_BYTES, Payload};
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, Stage, State};
-use crate::domain::job::wait::{LastAttempt, Obstacles, Wait, WaitingJob};
+use crate::domain::job::wait::{AwaitedJobs, LastAttempt, Obstacles, Wait, WaitingJob};
 use crate::domain::job::{output::Output, reply::Progress};
 use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, values::BinaryText, values::Number};
-use crate::store::flows::rows::awaited_steps;
+use crate::store::flows::awaited::{Kind, newest_awaited};
+use crate::store::flows::rows::read_steps;
 use crate::store::gates::rows::read_gates;
 use crate::store::jobs::lines::read_lines;
 use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
@@ -180,15 +181,17 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
     // An operator's retry makes the earlier attempts irrelevant, and also makes the job due.
     let not_yet_due = pending().filter(|row| row.attempts > 0 && row.ready_at > Some(obstacles.now));
     let mut last_attempts = last_attempts(db, &Vec::from_iter(not_yet_due.map(|row| row.id))).await?;
-    let in_flows = pending().filter(|row| row.stage == Stage::Waiting).map(|row| row.id);
-    let mut awaited = awaited_steps(db, in_flows, &[State::Pending]).await?;
+    let mut awaited = awaited_by(
+        db,
+        &Vec::from_iter(pending().filter(|row| row.stage == Stage::Waiting).map(|row| row.id)),
+    )
+    .await?;
     let explained = |row: ShownRow| {
         let waiting = WaitingJob {
             wait: wait_of(&row.short),
             hold: hold_of(&row.short),
             last_attempt: last_attempts.remove(&row.short.id),
-            awaited: (row.short.stage == Stage::Waiting)
-                .then(|| awaited.remove(&row.short.id).unwrap_or_default()),
+            awaited: awaited.remove(&row.short.id),
         };
         let mut job = job_of(row, obstacles.now);
         if job.state == State::Pending {
@@ -197,6 +200,17 @@ pub async fn shown_jobs(db: &Session, rows: Vec<ShownRow>) -> Result<Vec<Job>> {
         job
     };
     Ok(rows.into_iter().map(explained).collect())
+}
+
+/// It has an entry for each of the `waiting` jobs.
+async fn awaited_by(db: &Session, waiting: &[JobId]) -> Result<HashMap<JobId, AwaitedJobs>> {
+    let mut newest = newest_awaited(db, waiting, Kind::Open).await?;
+    let mut awaited: HashMap<JobId, AwaitedJobs> =
+        waiting.iter().map(|id| (*id, AwaitedJobs { newest: newest.remove(id), count: 1 })).collect();
+    for step in read_steps(db, waiting.iter().copied()).await? {
+        awaited.entry(step.job).and_modify(|it| it.count = step.awaited.open);
+    }
+    Ok(awaited)
 }
 
 pub async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastAttempt>> {

@@ -1,6 +1,6 @@
 //! Makes jobs for past ticks.
 
-use crate::domain::job::{new_job::NewJob, state::Stage, state::State};
+use crate::domain::job::{job_type::JobType, new_job::NewJob, state::Stage, state::State};
 use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 use crate::store::cluster::types::create_and_lock_types;
 use crate::store::db::{disk::check_room_for_jobs, error::Result, session::Session, transaction::Tx};
@@ -69,8 +69,9 @@ async fn uncovered(db: &Session, job_type: &str, jobs: &[NewJob]) -> Result<Vec<
     let mut covering: Vec<CoveringJob> = db
         .fetch(columns.column_as(db.column_since(FORMAT_WITH_FLOWS, Column::FlowId), "flow_id").as_query())
         .await?;
-    if jobs.iter().any(NewJob::is_in_flow) {
-        let unsuccessful = ended_without_success(db, covering.iter().filter_map(|job| job.flow_id)).await?;
+    if let Some(root) = jobs.first().map(|job| &job.job_type).filter(|it| it.flow.is_root()) {
+        let unsuccessful =
+            ended_without_success(db, root, covering.iter().filter_map(|job| job.flow_id)).await?;
         covering.retain(|job| job.flow_id.is_none_or(|flow| !unsuccessful.contains(&flow)));
     }
     let covered: HashSet<(Time, Option<String>)> =
@@ -79,9 +80,17 @@ async fn uncovered(db: &Session, job_type: &str, jobs: &[NewJob]) -> Result<Vec<
     Ok(jobs.iter().filter(|job| !is_covered(job)).cloned().collect())
 }
 
-/// Those of these flows whose jobs have all ended, and not all with success.
-async fn ended_without_success(db: &Session, flows: impl Iterator<Item = FlowId>) -> Result<HashSet<FlowId>> {
-    let states = db.select_via(steps::Entity, steps::Index::ByFlow).distinct();
+/// Those of these flows whose declared jobs have all ended, and not all with success.
+async fn ended_without_success(
+    db: &Session,
+    root: &JobType,
+    flows: impl Iterator<Item = FlowId>,
+) -> Result<HashSet<FlowId>> {
+    let declared = root.flow.steps.iter().map(|step| &step.job_type.name).chain([&root.name]);
+    let states = db
+        .select_via(steps::Entity, steps::Index::ByFlow)
+        .filter(db.is_among(steps::Column::JobType, declared))
+        .distinct();
     let states: Vec<StateInFlow> = db.rows_among(states, steps::Column::FlowId, flows).await?;
     let with = |test: fn(State) -> bool| -> HashSet<FlowId> {
         states.iter().filter(|it| test(State::of_status(it.status))).map(|it| it.flow_id).collect()

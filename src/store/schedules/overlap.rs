@@ -110,7 +110,7 @@ pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>]) -> Re
     }
     earlier.undecided.retain(|scope, _| scope.key.is_none());
     find_earlier_jobs(tx, &mut earlier).await?;
-    find_open_flows(tx, due.iter().map(|ticks| ticks.cursor), &mut earlier).await?;
+    find_open_runs(tx, due.iter().map(|ticks| ticks.cursor), &mut earlier).await?;
 
     for DueTicks { cursor, actions, .. } in due {
         let has_jitter = cursor.schedule.as_ref().is_some_and(|schedule| schedule.job_type.jitter.is_some());
@@ -148,7 +148,7 @@ async fn find_earlier_jobs(tx: &Tx, earlier: &mut EarlierJobs) -> Result<()> {
 }
 
 /// A flow holds up ticks until its last job has ended, unless its root is about to give way.
-async fn find_open_flows(
+async fn find_open_runs(
     tx: &Tx,
     cursors: impl Iterator<Item = &Cursor>,
     earlier: &mut EarlierJobs,
@@ -156,11 +156,12 @@ async fn find_open_flows(
     let line_of = |cursor: &Cursor| {
         let job_type = &cursor.schedule.as_ref().filter(|it| it.job_type.jitter.is_none())?.job_type;
         let scope = job_type.overlap_scope(cursor.key.as_deref(), cursor.host.as_deref())?;
-        Some((Line::Flows(scope), Scope::of(cursor)))
+        Some((Line::Runs(scope), Scope::of(cursor)))
     };
     let scopes: HashMap<Line, Scope> = cursors.filter_map(line_of).collect();
-    let turns = turns_in(tx, &read_lines(tx, scopes.keys().cloned()).await?).await?;
-    for (scope, root) in scopes.into_iter().filter_map(|(line, scope)| Some((scope, turns.get(&line)?.root)))
+    let turns = turns_in(tx, &read_lines(tx, scopes.keys().cloned()).await?, 1).await?;
+    for (scope, root) in
+        scopes.into_iter().filter_map(|(line, scope)| Some((scope, turns.get(&line)?.run.root)))
     {
         if !earlier.awaiting_retry.iter().any(|(_, id)| *id == root) {
             earlier.blocked.entry(scope).or_insert(SkipReason::FlowStillOpen(root));

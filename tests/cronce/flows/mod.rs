@@ -1,5 +1,6 @@
 //! Flows through the real binary. The store's own suite has the rules in detail.
 
+mod changes;
 mod examples;
 mod page;
 mod refusals;

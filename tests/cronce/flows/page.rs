@@ -44,9 +44,7 @@ fn a_report_gets_the_inputs_that_the_page_shows() {
     recipe.run(0);
     // One pass of `tick` runs the whole flow.
     assert_eq!(recipe.world.run(&["tick"]).code, 0);
-    let mut given: Value =
-        serde_json::from_slice(&std::fs::read(recipe.world.path("given")).unwrap()).unwrap();
-    given["inputs"].as_array_mut().unwrap().truncate(2);
+    let given: Value = serde_json::from_slice(&std::fs::read(recipe.world.path("given")).unwrap()).unwrap();
     let shown = recipe.with_section(PAGE, "Inputs", &[]);
     assert_eq!(given, serde_json::from_str::<Value>(shown.block("json", 0)).unwrap());
 }

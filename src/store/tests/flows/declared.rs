@@ -9,6 +9,8 @@ on_every_database!(
     a_tick_is_skipped_until_the_last_job_of_the_flow_has_ended,
     flows_run_one_at_a_time_and_a_retry_waits_for_its_turn,
     a_job_that_waits_for_two_runs_holds_up_neither,
+    a_root_that_another_run_enqueues_waits_for_its_own_turn,
+    runs_that_wait_for_each_other_all_end,
     a_backfill_repeats_only_the_ticks_whose_flows_did_not_succeed,
 );
 
@@ -98,7 +100,7 @@ async fn flows_run_one_at_a_time_and_a_retry_waits_for_its_turn(database: TestDa
     let (first, second) = (enqueue_root(&it, 1).await, enqueue_root(&it, 2).await);
     assert_eq!(
         it.standing(second).await,
-        format!("pending overlap: it waits for the end of the flow of job {first} (overlap)")
+        format!("pending overlap: it waits for the end of the flow of job {first}")
     );
     it.finish(&it.claim_one().await, success()).await;
     let transforms = it.claim(9).await;
@@ -129,6 +131,37 @@ async fn a_job_that_waits_for_two_runs_holds_up_neither(database: TestDatabase) 
     it.reply(&it.claim_one().await, json!([{"type": "extract", "payload": {"n": 4}}])).await;
     assert_eq!(it.run_all("").await.len(), 4 * 4);
     assert_eq!(it.number("SELECT COUNT(*) FROM @jobs WHERE status <> 2").await, 0);
+}
+
+const TWO_ROOTS: &str = "a overlap = 'queue'\nafter_a after = 'a'\nb overlap = 'queue'\nafter_b after = 'b'";
+
+async fn a_root_that_another_run_enqueues_waits_for_its_own_turn(database: TestDatabase) {
+    let it = Fixture::new(database, TWO_ROOTS).await;
+    it.enqueue("b", "1").await;
+    it.finish(&it.claim_one().await, success()).await;
+    let in_the_way = it.claim_one().await;
+    it.enqueue("a", "1").await;
+    it.reply(&it.claim_one().await, json!([{"type": "b"}])).await;
+    // The first run of `a` has nothing to do but wait, and still keeps the second back.
+    it.enqueue("a", "2").await;
+    assert!(it.claim(9).await.is_empty());
+    it.finish(&in_the_way, success()).await;
+    assert_eq!(it.run_all("").await, ["b", "after_b", "after_a", "a", "after_a"]);
+}
+
+async fn runs_that_wait_for_each_other_all_end(database: TestDatabase) {
+    let it = Fixture::new(database, TWO_ROOTS).await;
+    it.post::<2>(json!([{"type": "a"}, {"type": "b"}])).await;
+    for root in it.claim(9).await {
+        it.reply(&root, json!([{"type": if root.job_type.name == "a" { "b" } else { "a" }}])).await;
+    }
+    assert_eq!(it.run_all("").await.len(), 6);
+
+    // A root waits again, for a retried job that is behind it.
+    let step = it.jobs("after_a").await[0].id;
+    it.post::<1>(json!([{"type": "a", "after": [step]}])).await;
+    it.retry(&[step]).await;
+    assert_eq!(it.run_all("").await, ["after_a", "a", "after_a"]);
 }
 
 async fn a_backfill_repeats_only_the_ticks_whose_flows_did_not_succeed(database: TestDatabase) {

@@ -5,6 +5,8 @@ use super::*;
 on_every_database!(
     a_join_starts_only_after_all_that_it_waits_for,
     each_end_without_success_skips_the_waiter_in_the_same_commit,
+    a_last_step_waits_for_the_jobs_before_one_that_was_skipped,
+    a_follow_up_job_also_waits_for_the_job_that_it_follows,
     a_job_that_has_ended_can_be_waited_for_and_an_unknown_one_cannot,
     a_wait_that_is_added_as_its_job_ends_is_never_missed,
     a_job_can_wait_for_two_flows_that_end_at_once,
@@ -23,7 +25,7 @@ async fn a_join_starts_only_after_all_that_it_waits_for(database: TestDatabase) 
     let enqueued = it.try_post(jobs).await.unwrap();
     let ([x, y, join], flow) = ([0, 1, 2].map(|index| enqueued[index].id), FlowId::of(enqueued[0].id));
     assert!(enqueued.iter().all(|job| job.flow == Some(flow)));
-    assert_eq!(it.standing(join).await, format!("pending waiting: it waits for job {x} (a) and 1 other"));
+    assert_eq!(it.standing(join).await, format!("pending waiting: it waits for job {y} (a) and 1 other"));
     let running = it.claim(9).await;
     assert_eq!((ids(&running), running[1].flow), (vec![x, y], Some(flow)));
     it.finish(&running[0], success()).await;
@@ -94,6 +96,35 @@ async fn each_end_without_success_skips_the_waiter_in_the_same_commit(database: 
         assert_eq!(it.run_all("").await, ["always"], "{end}");
     }
     assert_eq!(it.number("SELECT COUNT(*) FROM @cronce_flows WHERE ended_at IS NULL").await, 0);
+}
+
+async fn a_last_step_waits_for_the_jobs_before_one_that_was_skipped(database: TestDatabase) {
+    let it = Fixture::new(database, TYPES).await;
+    let jobs = json!([
+        {"type": "a", "ref": "x"},
+        {"type": "a", "ref": "y"},
+        {"type": "a", "ref": "join", "after": ["x", "y"]},
+        {"type": "waiter", "after": ["join"], "when": "ended"},
+    ]);
+    let ([x, _, join, last], running) = (it.post(jobs).await, it.claim(9).await);
+    it.finish(&running[0], AttemptResult::failed("no")).await;
+    assert_eq!(it.standing(join).await, skipped_for(x, "a", "failed"));
+    assert_eq!(
+        it.standing(last).await,
+        format!("pending waiting: it waits for the jobs before job {join} (a)")
+    );
+    it.finish(&running[1], success()).await;
+    assert_eq!(it.run_all("").await, ["waiter"]);
+}
+
+async fn a_follow_up_job_also_waits_for_the_job_that_it_follows(database: TestDatabase) {
+    let it = Fixture::new(database, "a\nedit unique_key = 'k', on_duplicate = 'replace'").await;
+    it.enqueue("edit", "1").await;
+    let started = it.claim_one().await;
+    it.post::<2>(json!([{"type": "a", "ref": "a"}, {"type": "edit", "after": ["a"]}])).await;
+    assert_eq!(it.run_all("").await, ["a"]);
+    it.finish(&started, success()).await;
+    assert_eq!(it.run_all("").await, ["edit"]);
 }
 
 async fn a_job_that_has_ended_can_be_waited_for_and_an_unknown_one_cannot(database: TestDatabase) {

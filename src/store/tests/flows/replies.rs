@@ -64,6 +64,11 @@ async fn a_duplicate_child_does_not_join_and_a_child_may_have_its_parents_key(da
     assert_eq!(it.flow(parent).await.steps[1].waits_for, 3);
     assert_eq!(it.run_all("").await.len(), 3);
     assert_eq!(it.job(waiter).await.state, State::Succeeded);
+
+    it.enqueue("a", "1").await;
+    let twin = json!({"type": "only", "payload": {"k": 3}, "ref": "twin"});
+    it.reply(&it.claim_one().await, json!([only(3), twin, {"type": "b", "after": ["twin"]}])).await;
+    assert_eq!(it.claim(9).await.len(), 1);
 }
 
 async fn a_reply_past_a_limit_fails_its_job_for_good(database: TestDatabase) {

@@ -36,11 +36,11 @@ async fn a_job_stays_skipped_until_all_its_failures_are_retried(database: TestDa
     let jobs = json!([{"type": "a", "ref": "x"}, {"type": "a", "ref": "y"}, {"type": "waiter", "after": ["x", "y"]}]);
     let [x, y, join] = it.post(jobs).await;
     it.run_all("a").await;
-    assert_eq!(it.standing(join).await, skipped_for(x, "a", "failed"));
-    it.retry(&[x]).await;
-    assert_eq!(it.run_all("").await, ["a"]);
     assert_eq!(it.standing(join).await, skipped_for(y, "a", "failed"));
     it.retry(&[y]).await;
+    assert_eq!(it.run_all("").await, ["a"]);
+    assert_eq!(it.standing(join).await, skipped_for(x, "a", "failed"));
+    it.retry(&[x]).await;
     assert_eq!(it.run_all("").await, ["a", "waiter"]);
 
     // The whole flow runs again in its order.

@@ -1,42 +1,14 @@
-//! Flows that the config declares, with `after` on their types.
+//! Finds the flows that the config declares with `after`, and what is wrong with them.
 
-use super::links::RunsWhen;
-use crate::domain::job::job_type::JobType;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
 
 const MOST_TYPES: usize = 1000;
-
-/// A type's keys for flows.
-#[derive(Debug)]
-pub struct FlowRules {
-    pub after: Vec<String>,
-    pub when: RunsWhen,
-    pub takes_inputs: bool,
-    /// `None` means all.
-    pub may_enqueue: Option<Vec<String>>,
-    /// Set on the root of a declared flow: its other types, each after those that it waits for.
-    pub steps: Vec<DeclaredStep>,
-}
-
-#[derive(Debug)]
-pub struct DeclaredStep {
-    pub job_type: Arc<JobType>,
-    /// The positions of the types that it waits for. The root is at 0, and the first step at 1.
-    pub after: Vec<usize>,
-}
 
 /// What is wrong with the `after` of one type.
 #[derive(Debug, PartialEq, Eq)]
 pub struct BadGraph {
     pub job_type: String,
     pub problem: String,
-}
-
-impl FlowRules {
-    pub fn is_root(&self) -> bool {
-        !self.steps.is_empty()
-    }
 }
 
 /// The types of each flow: its root, and then each after those that it waits for. `after` has every type.

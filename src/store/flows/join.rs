@@ -1,14 +1,14 @@
-//! Makes the other jobs of a declared flow, in the commit that makes or admits its root.
+//! Brings new jobs into their flows. For the root of a declared flow, that makes its other jobs too.
 
-use super::new_rows::insert_new_jobs;
+use super::link::link;
 use crate::domain::flow::linking::Joiner;
 use crate::domain::job::new_job::NewJob;
 use crate::domain::queue::placement::{LastSteps, Placement};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::transaction::Tx;
-use crate::store::flows::link::link;
+use crate::store::jobs::new_rows::insert_new_jobs;
 
-/// Puts the `joiners` in their flows, along with the steps that the config declares for those that are roots.
+/// The rows of the `joiners` must be written already.
 pub async fn add_to_flows(tx: &Tx, joiners: Vec<Joiner<'_>>) -> Result<LastSteps> {
     if joiners.is_empty() {
         return Ok(LastSteps::default());
