@@ -49,6 +49,8 @@ impl Update {
 pub struct Flow {
     pub name: String,
     pub database: usize,
+    /// If so, `overlap` keeps it apart from the other declared ones.
+    pub is_declared: bool,
     /// Whether its step `left` fails for good.
     pub is_doomed: bool,
     pub is_acknowledged: bool,

@@ -1,5 +1,5 @@
 #!/bin/sh
-# A step of the fault suite's flows. Its payload is a string: FLOW FATE, and for a child its own name too.
+# A step of the fault suite's flows. Its payload is a string: FLOW FATE, and for a `part` the name of its step.
 read -r payload
 # shellcheck disable=SC2046 # The words are meant to be split.
 set -- $(echo "$payload" | tr -d '"')

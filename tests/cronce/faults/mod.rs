@@ -244,15 +244,15 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         });
         let producer = scope.spawn(move || workload::produce(cluster, for_jobs));
         let burst_producer = scope.spawn(move || workload::produce_bursts(cluster, for_bursts));
-        let for_flows = random();
-        let flow_producer = scope.spawn(move || flows::produce(cluster, for_flows));
+        let flow_producers = [(true, random()), (false, random())]
+            .map(|(is_declared, random)| scope.spawn(move || flows::produce(cluster, is_declared, random)));
         while !strikers.iter().all(|striker| striker.is_finished()) {
             observer.look();
             pause(&mut for_looks, 100..400);
         }
         let nodes: Vec<Process> = strikers.into_iter().map(|striker| striker.join().unwrap()).collect();
         let updates = updaters.map(|updater| updater.join().unwrap()).concat();
-        let flows = flow_producer.join().unwrap();
+        let flows = flow_producers.into_iter().flat_map(|producer| producer.join().unwrap()).collect();
         (Evidence { updates, flows, ..producer.join().unwrap() }, burst_producer.join().unwrap(), nodes)
     });
     let until = jiff::Timestamp::now().as_second();

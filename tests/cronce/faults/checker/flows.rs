@@ -1,5 +1,5 @@
 //! Checks that no step of a flow starts before what it waits for has ended, is made twice, or is left waiting, and that
-//! the flows do not overlap.
+//! declared flows do not overlap.
 
 use super::{Violations, history::starts_by_name};
 use crate::faults::evidence::{Evidence, Flow};
@@ -59,7 +59,9 @@ pub fn check(evidence: &Evidence, violations: &mut Violations) {
         // `overlap` does not cover a job that a request adds.
         let covered = || STEPS.iter().filter(|(step, _)| *step != "late").filter_map(|(step, _)| trace(step));
         let span = covered().map(|it| *it.lines.start()).min().zip(covered().map(|it| *it.lines.end()).max());
-        spans.extend(span.map(|(first, last)| (flow.database, first, last, &flow.name)));
+        spans.extend(
+            span.filter(|_| flow.is_declared).map(|(first, last)| (flow.database, first, last, &flow.name)),
+        );
     }
     spans.sort_unstable();
     for pair in spans.windows(2) {

@@ -305,6 +305,7 @@ fn check_flows(change: impl FnOnce(&mut Vec<String>)) -> Violations {
             run.flows.push(Flow {
                 name: name.into(),
                 database: 0,
+                is_declared: true,
                 is_doomed,
                 is_acknowledged: true,
                 has_late_job: true,
