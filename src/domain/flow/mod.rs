@@ -30,6 +30,7 @@ pub mod graph;
 pub mod limits;
 pub mod linking;
 pub mod links;
+mod new_job;
 pub mod report;
 pub mod run;
 pub mod settlement;

@@ -1,6 +1,7 @@
 //! The busy path: saves results and claims plain jobs in one commit. Also undoes a claim that never started.
 
-use super::complete::{Completion, LockedAttempt, end_attempts};
+use super::complete::Completion;
+use super::end_attempt::{LockedAttempt, end_attempts};
 use super::rows::{in_stage, lock_or_skip_jobs};
 use super::start::{StartedPlain, StartedRow, start_chosen, start_plain, start_plain_statement};
 use crate::domain::cluster::Claimer;

@@ -1,7 +1,7 @@
 //! Retries and cancels jobs for an operator.
 
-use super::complete::{overwrite_history, without_attempt};
 use super::end::{EndingJob, end_jobs};
+use super::end_attempt::{overwrite_history, without_attempt};
 use super::keys::{expire_and_find_unique_owners, newest_with_unique_keys};
 use super::lines::advance_lines;
 use super::queue::{Move, move_jobs, readmit};

@@ -17,6 +17,7 @@ pub mod complete;
 pub mod control;
 pub mod earlier_rows;
 pub mod end;
+pub mod end_attempt;
 pub mod ended;
 pub mod enqueue;
 pub mod hooks;

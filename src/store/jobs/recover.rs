@@ -1,7 +1,7 @@
 //! Ends the attempts that dead nodes left running, and the jobs that did not start in time.
 
-use super::complete::{LockedAttempt, end_attempts};
 use super::end::{EndingJob, end_jobs};
+use super::end_attempt::{LockedAttempt, end_attempts};
 use super::rows::{JobRow, in_stage, lock_or_skip_jobs, not_set_aside};
 use crate::domain::ids::{JobId, NodeId};
 use crate::domain::job::{

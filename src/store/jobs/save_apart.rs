@@ -1,6 +1,7 @@
 //! Saves results whose shared commit failed, so that a locked or refused row holds up only its own job.
 
-use super::complete::{Completion, LockedAttempt, end_attempts};
+use super::complete::Completion;
+use super::end_attempt::{LockedAttempt, end_attempts};
 use super::rows::{IdRow, existing_jobs, lock_or_skip_given_jobs};
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{JobId, Token};
