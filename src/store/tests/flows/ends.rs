@@ -241,6 +241,7 @@ async fn ids_that_repeat_do_not_inherit_old_waits(database: TestDatabase) {
 
 async fn a_locked_waiter_holds_up_no_result_and_is_moved_later(database: TestDatabase) {
     let it = Fixture::new(database, TYPES).await;
+    // MySQL 5.7 cannot pass over a locked row, so there the result waits for it.
     if it.store.db.dialect() == (crate::store::db::dialect::Dialect::MySql { skips_locked: false }) {
         return;
     }

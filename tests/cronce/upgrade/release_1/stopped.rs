@@ -39,7 +39,7 @@ fn all_jobs(world: &World, stored: &StoredJobs) -> Vec<Value> {
             if id == stored.inserted && job["state"] == "pending" {
                 assert!(job["created_at"].take().is_string());
             }
-            for added_since in ["label", "progress", "message", "result", "schedule_key"] {
+            for added_since in ["label", "progress", "message", "result", "schedule_key", "flow"] {
                 assert!(job.as_object_mut().unwrap().remove(added_since).is_none_or(|value| value.is_null()));
             }
             // Release 1 stored these, but did not show them.
