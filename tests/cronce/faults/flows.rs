@@ -5,13 +5,14 @@ use super::{Cluster, pause};
 use crate::support::{Value, sql};
 use rand::{RngExt, rngs::StdRng};
 
-/// The lines of the config. `flow.sh` has the replies.
-pub const TYPES: &str = "split = { command = 'sh flow.sh', overlap = 'queue' }
-     left = { command = 'sh flow.sh', after = 'split' }
-     right = { command = 'sh flow.sh', after = 'split' }
-     join = { command = 'sh flow.sh', after = ['left', 'right'] }
-     last = { command = 'sh flow.sh', after = ['join', 'right'], when = 'ended' }
-     part = { command = 'sh flow.sh' }";
+/// The lines of the config. `flow.sh` has the replies. Without their priority, each step would wait out the backlog of
+/// other jobs, and few would run while the faults last.
+pub const TYPES: &str = "split = { command = 'sh flow.sh', priority = 2, overlap = 'queue' }
+     left = { command = 'sh flow.sh', priority = 2, after = 'split' }
+     right = { command = 'sh flow.sh', priority = 2, after = 'split' }
+     join = { command = 'sh flow.sh', priority = 2, after = ['left', 'right'] }
+     last = { command = 'sh flow.sh', priority = 2, after = ['join', 'right'], when = 'ended' }
+     part = { command = 'sh flow.sh', priority = 2 }";
 
 /// Makes the jobs of one flow on one host.
 struct Producer<'a> {
@@ -78,7 +79,7 @@ pub fn produce(cluster: &Cluster, is_declared: bool, mut random: StdRng) -> Vec<
                 pause(&mut random, 100..300);
             }
         }
-        pause(&mut random, 0..800);
+        pause(&mut random, 1000..4000);
     }
     flows
 }
