@@ -1,6 +1,7 @@
 //! `cronce flow`, and the flows in `cronce check`.
 
 use super::args::FlowArgs;
+use super::jobs::{DETAIL_WIDTH, LABEL_WIDTH};
 use super::output::{Cells, Style, note, or_dash, plain, print, print_json, table};
 use crate::app::{AppError, Result};
 use crate::domain::flow::links::RunsWhen;
@@ -12,8 +13,6 @@ use crate::ops::{Ops, OpsError};
 use std::time::Duration;
 
 const MOST_AWAITED_SHOWN: usize = 5;
-const LABEL_WIDTH: usize = 60;
-const DETAIL_WIDTH: usize = 300;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn run(ops: &Ops, FlowArgs { id, limit, wait, format }: FlowArgs) -> Result {

@@ -15,8 +15,8 @@ use std::{io::IsTerminal, time::Duration};
 
 const MOST_REFUSALS_SHOWN: usize = 10;
 /// A list cuts longer text. `jobs show` has all of it.
-const LABEL_WIDTH: usize = 60;
-const DETAIL_WIDTH: usize = 300;
+pub const LABEL_WIDTH: usize = 60;
+pub const DETAIL_WIDTH: usize = 300;
 
 pub async fn run(ops: &Ops, command: JobsCommand) -> Result {
     let zone = &ops.config.timezone;

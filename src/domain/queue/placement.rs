@@ -47,7 +47,7 @@ impl<'a> Placement<'a> {
             parked_at: None,
             behind_in: None,
             is_waiting: job.begins_waiting(),
-            // A new job is in a run only if its parent is, and that run is then at the front.
+            // A new job need not pass the line of a run: its parent's is at the front already, and a root begins waiting.
             run: None,
         }
     }

@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, HashMap};
 
 const AWAITED: &str = "awaited_step";
 
-/// These are the two kinds that a step counts.
+/// The two kinds of awaited job that a step counts. They must match [`Step::as_awaited`].
 #[derive(Clone, Copy)]
 pub enum Kind {
     Open,
@@ -20,7 +20,7 @@ pub enum Kind {
 }
 
 #[derive(FromQueryResult)]
-struct Example {
+struct NewestAwaited {
     job_id: JobId,
     awaited_id: Option<JobId>,
 }
@@ -38,7 +38,7 @@ pub async fn all_awaited(db: &Session, waiter: JobId) -> Result<Vec<Step>> {
 /// retried oldest first, so this reads little of a wide join.
 pub async fn newest_awaited(db: &Session, waiters: &[JobId], kind: Kind) -> Result<HashMap<JobId, Step>> {
     let of_awaited = |column: steps::Column| Expr::col((AWAITED, column));
-    // The sum keeps the planner from the index of states.
+    // Adding 0 keeps the planner away from the index on `status`, as `unindexed` does for a column with no alias.
     let status = || of_awaited(steps::Column::Status).add(literal(0));
     let is = |state: State| status().eq(literal(state.status()));
     let is_of_kind = match kind {
@@ -61,7 +61,7 @@ pub async fn newest_awaited(db: &Session, waiters: &[JobId], kind: Kind) -> Resu
         is_its_step,
     );
 
-    let mut found = Vec::<Example>::new();
+    let mut found = Vec::<NewestAwaited>::new();
     for waiters in waiters.chunks(MOST_LISTED) {
         let query = db
             .select_via_primary_key(steps::Entity)
