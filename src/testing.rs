@@ -28,7 +28,7 @@ pub fn config(jobs: &str) -> Config {
         format!("jobs.{name} = {{ {action}{keys} }}\n")
     };
     let text = jobs.lines().map(table).collect::<String>() + "workers.app.command = 'true'";
-    Config::parse(&text, Path::new("test.toml")).unwrap()
+    Config::parse(&text, Path::new("test.toml"), crate::config::Needs::All).unwrap()
 }
 
 pub fn identity(concurrency: usize) -> Arc<Identity> {

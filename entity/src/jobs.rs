@@ -101,6 +101,8 @@ pub struct Model {
     pub progress: Option<String>,
     /// JSON: the `result` that the successful attempt replied.
     pub result: Option<String>,
+    /// JSON: the CPU time and peak memory of each attempt of a command.
+    pub attempt_usage: Option<String>,
 }
 
 #[derive(Clone, Copy, DeriveIden)]

@@ -4,7 +4,9 @@
 //! alike on every database. The store adds `table_prefix` to each table's name.
 
 pub mod absorbed_keys;
+pub mod alerts;
 pub mod attempts;
+pub mod audit;
 pub mod cron_locks;
 mod flag;
 pub mod flows;
@@ -13,6 +15,7 @@ pub mod jobs;
 pub mod lines;
 pub mod meta;
 pub mod nodes;
+pub mod pauses;
 pub mod runtime_schedules;
 pub mod schedules;
 mod stage;

@@ -16,11 +16,12 @@ mod m0004_webhook_id;
 mod m0005_replies;
 mod m0006_tenants;
 mod m0007_flows;
+mod m0008_fleet;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
-pub const TABLES: [&str; 13] = [
+pub const TABLES: [&str; 16] = [
     "jobs",
     "cron_locks",
     "job_attempts",
@@ -34,6 +35,9 @@ pub const TABLES: [&str; 13] = [
     "cronce_flows",
     "cronce_steps",
     "cronce_waits",
+    "cronce_pauses",
+    "cronce_audit",
+    "cronce_alerts",
 ];
 
 /// The oldest storage format that has every column used by the commands that run no jobs. Those commands
@@ -56,6 +60,10 @@ pub const FORMAT_WITH_TENANTS: usize = 6;
 /// The first format that has flows. Commands refuse to make or show one before then.
 pub const FORMAT_WITH_FLOWS: usize = 7;
 
+/// The first format that has the audit trail, the terms of pauses, and what attempts used. Commands do without
+/// those before then, and refuse a pause with a reason or an end.
+pub const FORMAT_WITH_AUDIT: usize = 8;
+
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
     vec![
@@ -66,5 +74,6 @@ pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
         Box::new(m0005_replies::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0006_tenants::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0007_flows::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0008_fleet::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

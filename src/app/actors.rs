@@ -6,12 +6,14 @@ use crate::actors::{
     Dispatcher, DispatcherPeers, LockKeeper, Reaper, ReaperSetup, Scheduler, SchedulerSetup, Worker,
     WorkerPeers,
 };
-use crate::domain::{cluster::Registration, settings::Retention};
+use crate::config::Config;
+use crate::domain::cluster::Registration;
 use crate::locks::Locks;
 use crate::runner::{Descriptors, Guardians};
 use crate::telemetry::Metrics;
 use actix::{Actor, Addr, AsyncContext, Context};
 use std::sync::Arc;
+use tokio::sync::watch;
 
 pub struct Actors {
     pub scheduler: Addr<Scheduler>,
@@ -27,7 +29,7 @@ impl Actors {
         registration: Registration,
         guardians: Guardians,
         descriptors: Descriptors,
-        retention: Retention,
+        config: watch::Receiver<Arc<Config>>,
         metrics: &Arc<Metrics>,
     ) -> Self {
         let (store, node) = (&backend.store, registration.identity.clone());
@@ -71,7 +73,7 @@ impl Actors {
             locks: locks.clone(),
             node,
             store_name,
-            retention,
+            config,
             take_lock: keeper.clone().recipient(),
             release_lock: keeper.recipient(),
             metrics: metrics.clone(),

@@ -2,10 +2,11 @@
 
 use super::error::AppError;
 use crate::config::Config;
+use crate::domain::settings::{DatabaseSettings, DatabaseUrl};
 use crate::domain::{backoff::reconnect_pause, queue::wake::Wake, time::Time};
 use crate::redis::Redis;
-use crate::store::{Announcement, Store, Tables, WakeChannel};
-use std::{collections::BTreeMap, time::Duration};
+use crate::store::{Announcement, Store, StoreError, Tables, WakeChannel};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 use tokio::sync::mpsc;
 
 pub struct Backend {
@@ -75,6 +76,25 @@ impl Backend {
         }
         let runtime_schedules = store.rewind_runtime_schedules(now, dry_run).await?;
         Ok(Rewound { now, ahead, runtime_schedules })
+    }
+
+    /// Returns how many jobs the SQLite file had. Its tables may have this store's prefix, or none.
+    pub async fn move_from(&self, file: &Path, table_prefix: &str) -> Result<usize, AppError> {
+        let settings = |prefix: &str| DatabaseSettings {
+            url: DatabaseUrl::Sqlite(file.to_owned()),
+            table_prefix: prefix.to_owned(),
+        };
+        for settings in [settings(table_prefix), settings("")] {
+            match Store::open(&settings, Tables::Require).await {
+                Err(StoreError::NoTables | StoreError::ForeignTable(_)) => continue,
+                found => drop(found?),
+            }
+            let old = Store::open(&settings, Tables::Upgrade).await?;
+            let moved = self.store.move_from(&old).await;
+            old.close().await;
+            return Ok(moved?);
+        }
+        Err(AppError::Usage(format!("{} is no SQLite file with cronce's tables", file.display())))
     }
 
     pub async fn close(mut self) {

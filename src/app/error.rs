@@ -17,6 +17,9 @@ pub enum AppError {
     Usage(String),
     #[error("{0}")]
     Failed(String),
+    /// A failure that a command which only shows the config can do without.
+    #[error("{0}")]
+    NoTables(String),
     #[error("{0}")]
     Busy(String),
     /// With the exit code that a shell would give.
@@ -32,7 +35,11 @@ impl From<ConfigError> for AppError {
 
 impl From<StoreError> for AppError {
     fn from(error: StoreError) -> Self {
-        (if error.is_misconfiguration() { Self::Usage } else { Self::Failed })(error.to_string())
+        match error {
+            StoreError::NoTables => Self::NoTables(error.to_string()),
+            _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 
@@ -73,8 +80,11 @@ impl From<OpsError> for AppError {
     fn from(error: OpsError) -> Self {
         match error {
             OpsError::Store(error) => error.into(),
+            OpsError::Redis(error) => error.into(),
             OpsError::Invalid(problem) => Self::Usage(problem),
-            OpsError::NotFound(problem) | OpsError::Refused(problem) => Self::Failed(problem),
+            OpsError::NotFound(problem) | OpsError::Refused(problem) | OpsError::Forbidden(problem) => {
+                Self::Failed(problem)
+            }
         }
     }
 }

@@ -9,9 +9,9 @@ use crate::domain::gate::grant::{LockAnswer, LockRequest};
 use crate::domain::gate::{lease::Lease, name::GateName};
 use crate::domain::ids::{Fence, NodeId, Token};
 use crate::domain::{job::state::Outcome, settings::Stores, uptime::Uptime};
-use crate::locks::Locks;
-use crate::runner::children::Children;
-use crate::runner::{Exit, Exited, Guardians, Orders, Pipes, Spec, Stdio, Watch};
+use crate::locks::{COMMAND_HOLDER, Locks};
+use crate::runner::{Exit, Exited, Guardians, Orders, Spec, Stdio, Watch};
+use crate::runner::{children::Children, presence::Presence};
 use crate::store::Tables;
 use actix::prelude::*;
 use nix::sys::signal::Signal::{self, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -58,7 +58,8 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
     } else {
         Sentinel::default()
     };
-    let holder = format!("`cronce lock` on {} (pid {})", host.unwrap_or_else(host_name), std::process::id());
+    let holder =
+        format!("{COMMAND_HOLDER} on {} (pid {})", host.unwrap_or_else(host_name), std::process::id());
     let request = LockRequest {
         lock: GateName::Lock(command.key),
         token: Token::random(),
@@ -84,25 +85,25 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
         }
     };
     orders.send_modify(|orders| orders.deadline = orders.deadline.max(lease.deadline(since)));
-    let spec = Spec {
-        argv: command.argv,
-        cwd: None,
-        env: vec![("CRONCE_FENCE".to_owned(), fence.0.to_string())],
-        user: None,
-        stdio: Stdio::Inherited,
-        keep_children: false,
-        kill_grace: Duration::from_secs(10),
-        pipes: Pipes::default(),
-    };
+    let env = vec![("CRONCE_FENCE".to_owned(), fence.0.to_string())];
+    let spec = Spec { env, ..Spec::plain(command.argv, Stdio::Inherited) };
     let (live, signals) = (RefCell::default(), &mut forwarded_signals()?);
-    let watch = Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), live: &live };
-    let exited = Guardians::new(children, sentinel.presence()).run(spec, None, watch).await;
+    let watch =
+        Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), live: &live, relay: None };
+    // With no sentinel, this file is what shows `cronce unlock` that the process was killed.
+    let unwatched =
+        (!command.hold.is_zero()).then(|| Presence::create(locks.node).ok().map(Arc::new)).flatten();
+    let exited =
+        Guardians::new(children, sentinel.presence().or(unwatched.clone())).run(spec, None, watch).await;
 
     match keeper
         .send(ReleaseLock { holding: request.holding(), linger: (since + command.hold).remaining() })
         .await?
     {
-        Ok(()) => sentinel.dismiss(),
+        Ok(()) => {
+            sentinel.dismiss();
+            unwatched.inspect(|presence| presence.proof.discard());
+        }
         Err(error) => tracing::warn!(error = error.to_string(), "cannot release the lock, so it will expire"),
     }
     if let Some(store) = &locks.store {
@@ -117,6 +118,7 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
         Exit::Done => 0,
         Exit::Code(code) => code as u8,
         Exit::Signal(number) => 128 + number as u8,
+        Exit::PastMaxMemory { .. } => 128 + Signal::SIGKILL as u8,
         Exit::NotStarted(code, problem) => return Err(AppError::NotStarted(code as u8, problem)),
         Exit::PutOff(cause) => return Err(AppError::NotStarted(126, cause)),
     })

@@ -3,6 +3,7 @@
 mod actors;
 mod backend;
 mod error;
+pub mod exec;
 pub mod lock;
 pub mod node;
 mod process;
@@ -13,4 +14,4 @@ mod tests;
 pub use crate::store::Tables;
 pub use backend::{Backend, Rewound};
 pub use error::{AppError, Result};
-pub use process::runtime;
+pub use process::{host_name, runtime};

@@ -29,7 +29,7 @@ pub struct Sentinel(Option<(Rc<Children>, Pid, Arc<Presence>)>);
 impl Sentinel {
     pub fn post(children: &Rc<Children>, stores: Stores, node: NodeId) -> Self {
         let posting = || {
-            let presence = Presence::create()?;
+            let presence = Presence::create(node)?;
             // The URLs hold passwords, so they go through a pipe and not the command line.
             let (reader, mut writer) = io::pipe()?;
             let pid = children.add(

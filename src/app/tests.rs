@@ -59,7 +59,7 @@ fn a_dead_actor_ends_the_process_with_an_error() {
 
 /// Returns only if the process survives its actor.
 async fn outlive(victim: &str) {
-    let config = Config::parse("", Path::new("config.toml")).unwrap();
+    let config = Config::parse("", Path::new("config.toml"), crate::config::Needs::All).unwrap();
     crate::telemetry::logging::init(&config.log);
     exit_on_panic();
     let backend = Backend::open(&config, Tables::Upgrade).await.unwrap();
@@ -74,7 +74,7 @@ async fn outlive(victim: &str) {
         registration,
         guardians,
         descriptors,
-        config.retention,
+        tokio::sync::watch::channel(Arc::new(config)).1,
         &Arc::default(),
     );
     let (name, death) = victim.split_once(' ').unwrap();

@@ -24,7 +24,7 @@ pub fn is_detached() -> bool {
 /// The file, locked, unless another process has it.
 fn try_lock(config: &Config, role: &str) -> io::Result<Option<File>> {
     let mut hasher = DefaultHasher::new();
-    (nix::unistd::getuid().as_raw(), &config.path, std::env::args_os().skip(1).collect::<Vec<_>>())
+    (nix::unistd::getuid().as_raw(), &config.origin.main, std::env::args_os().skip(1).collect::<Vec<_>>())
         .hash(&mut hasher);
     let path = std::env::temp_dir().join(format!("cronce-{role}-{:x}", hasher.finish()));
     let file =

@@ -1,14 +1,14 @@
 //! `cronce jobs`.
 
 use super::args::{ChangeArgs, JobsCommand};
-use super::output::{Progress, Style, note, or_dash, plain, print, print_json, safe_lines, table, try_print};
+use super::output::{Progress, Style, note, or_dash, plain, print, print_json, table, try_print};
 use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::Found;
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Reason, State};
 use crate::domain::time::{Time, brief};
-use crate::domain::words::{counted, printable, shortened};
+use crate::domain::words::{counted, printable, safe_lines, shortened};
 use crate::ops::{FilterText, JobAction, Ops, OpsError, Payloads, Targets, no_such_job};
 use jiff::tz::TimeZone;
 use std::{io::IsTerminal, time::Duration};

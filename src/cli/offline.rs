@@ -5,26 +5,30 @@ use super::flows::{comes_after, graph};
 use super::output::{Style, note, plain, print, print_json, read_input, table};
 use crate::app::AppError::Usage;
 use crate::app::Result;
-use crate::config::{Config, import};
-use crate::domain::job::job_type::JobType;
+use crate::config::{Config, VariableUse, dotenv, import};
+use crate::domain::job::job_type::{Action, JobType};
 use crate::domain::schedule::{configured::Schedule, timetable::Timetable};
 use crate::domain::time::{Time, brief, parse_time, parse_zone, zone_name};
 use crate::domain::words::counted;
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 const TICKS_IN_CHECK: usize = 3;
 const MOST_CRONTAB_BYTES: u64 = 16 << 20;
 
-pub fn check(config: &Config, format: Format) -> Result {
-    let (now, store) = (Time::from(Timestamp::now()), config.database.url.to_string());
+/// With `no_env`, the config was read without its variables, so the stores may not be the real ones.
+pub fn check(config: &Config, no_env: bool, format: Format) -> Result {
+    let (now, store) = (Time::from(Timestamp::now()), (!no_env).then(|| config.database.url.to_string()));
     let ticks = |schedule: Option<&Schedule>| -> Vec<Time> {
         let enabled = schedule.into_iter().filter(|schedule| schedule.enabled);
         enabled.flat_map(|schedule| schedule.timetable.ticks(now)).take(TICKS_IN_CHECK).collect()
     };
     let schedule_of = |name: &str| config.schedules.get(name).map(AsRef::as_ref);
-    let warnings = config.warnings_and_hints();
+    let mut warnings = config.warnings_and_hints();
+    if !no_env {
+        warnings.extend(about_env_files(config));
+    }
     for warning in &warnings {
         note("warning", warning);
     }
@@ -39,14 +43,30 @@ pub fn check(config: &Config, format: Format) -> Result {
                 "after": job_type.flow.after,
             })
         });
-        let (types, redis) = (types.collect::<Vec<_>>(), config.redis.as_ref().map(ToString::to_string));
-        return print_json(&json!({ "store": store, "redis": redis, "types": types, "warnings": warnings }));
+        let (types, redis) = (types.collect::<Vec<_>>(), config.redis.as_ref().filter(|_| !no_env));
+        let variables = config
+            .variables
+            .iter()
+            .map(|(name, it)| json!({ "name": name, "required": it.required, "keys": it.keys }));
+        return print_json(&json!({
+            "store": store, "redis": redis.map(ToString::to_string), "types": types,
+            "variables": Vec::from_iter(variables), "warnings": warnings,
+        }));
     }
     let mut text = format!(
-        "{} is valid: {}, in {store}.\n",
-        config.path.display(),
-        counted(config.types.len(), "job type")
+        "{} is valid: {}{}.\n",
+        config.origin.main.display(),
+        counted(config.types.len(), "job type"),
+        store.map(|store| format!(", in {store}")).unwrap_or_default()
     );
+    if no_env && !config.variables.is_empty() {
+        let row = |(name, it): (&String, &VariableUse)| {
+            let keys = Vec::from_iter(it.keys.iter().map(String::as_str)).join(", ");
+            vec![plain(name), plain(if it.required { "yes" } else { "no" }), plain(keys)]
+        };
+        text +=
+            &format!("\n{}", table(&["VARIABLE", "REQUIRED", "USED BY"], config.variables.iter().map(row)));
+    }
     for job_type in config.types.values() {
         text += &format!("\n{}: ", Style::Bold.paint(&job_type.name));
         text += &match schedule_of(&job_type.name) {
@@ -62,6 +82,20 @@ pub fn check(config: &Config, format: Format) -> Result {
         text.extend(job_type.flow.is_root().then(|| graph(job_type)));
     }
     print(text)
+}
+
+/// They are no error, since a type's file may be only on the hosts that run it.
+fn about_env_files(config: &Config) -> impl Iterator<Item = String> {
+    let of_type = |job_type: &'_ JobType| match &job_type.action {
+        Action::Command(command) => command.env_file.clone(),
+        Action::Worker(worker) => worker.command.env_file.clone(),
+        Action::Url(_) | Action::Mail(_) => None,
+    };
+    let files = BTreeSet::from_iter(config.types.values().filter_map(|it| of_type(it)));
+    files
+        .into_iter()
+        .filter_map(|file| dotenv::read(&file).err())
+        .map(|problem| format!("env_file: {problem}"))
 }
 
 fn jitter_note(job_type: &JobType) -> Option<String> {
@@ -107,7 +141,13 @@ fn explanation(timetable: &Timetable, ticks: &[Time]) -> String {
     )
 }
 
-pub fn import(file: &Path, system: bool, timezone: Option<String>) -> Result {
+pub fn import(
+    file: &Path,
+    timezone: Option<String>,
+    system: bool,
+    is_included: bool,
+    prefix: &str,
+) -> Result {
     let zone = match timezone {
         Some(name) => parse_zone(&name).map_err(Usage)?,
         None => TimeZone::try_system().unwrap_or(TimeZone::UTC),
@@ -119,8 +159,9 @@ pub fn import(file: &Path, system: bool, timezone: Option<String>) -> Result {
     if bytes.len() as u64 > MOST_CRONTAB_BYTES {
         return Err(Usage("the crontab is larger than the limit of 16 MiB".to_owned()));
     }
-    let imported = import::import(&bytes, &import::Options { system, timezone: zone_name(&zone) })
-        .map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
+    let imported =
+        import::import(&bytes, &import::Options { system, timezone: zone_name(&zone), is_included, prefix })
+            .map_err(|problem| Usage(format!("{}: {problem}", file.display())))?;
     for warning in &imported.warnings {
         note("warning", warning);
     }

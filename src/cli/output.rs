@@ -2,7 +2,7 @@
 
 use crate::app::{AppError, Result};
 use crate::domain::uptime::Uptime;
-use crate::domain::{job::state::State, words::printable};
+use crate::domain::{job::state::State, words::printable, words::safe_lines};
 use serde::Serialize;
 use std::io::{self, IsTerminal, Read, Write};
 use std::{cell::Cell, path::Path, time::Duration};
@@ -30,12 +30,6 @@ pub fn print_json(value: &impl Serialize) -> Result {
 /// A labelled message on stderr.
 pub fn note(label: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{label}: {}", safe_lines(message));
-}
-
-/// Keeps line breaks and tabs, and escapes whatever else could steer a terminal.
-pub fn safe_lines(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
-    text.replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Reads a file, or stdin for `-`, up to `limit` bytes and one more.

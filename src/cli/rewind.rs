@@ -2,17 +2,30 @@
 
 use super::args::Format;
 use super::output::{print, print_json};
-use crate::app::{Backend, Result, Rewound, Tables};
+use super::stores::with_ops;
+use crate::app::{Result, Rewound, Tables};
 use crate::config::Config;
+use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::time::Time;
 use crate::domain::words::{counted, printable};
 use serde_json::json;
 
 pub async fn run(config: Config, dry_run: bool, format: Format) -> Result {
-    let backend = Backend::open(&config, Tables::Require).await?;
-    let rewound = backend.rewind(dry_run).await;
-    backend.close().await;
-    let Rewound { now, ahead, runtime_schedules } = rewound?;
+    with_ops(config, Tables::Require, async |ops, backend| {
+        let rewound = backend.rewind(dry_run).await?;
+        let detail = counted(rewound.ahead.len() + rewound.runtime_schedules, "schedule");
+        ops.record(AuditAction::Rewind, (!dry_run).then_some(Deed { job_type: None, detail })).await;
+        report(&ops.config, rewound, dry_run, format)
+    })
+    .await
+}
+
+fn report(
+    config: &Config,
+    Rewound { now, ahead, runtime_schedules }: Rewound,
+    dry_run: bool,
+    format: Format,
+) -> Result {
     if format.json {
         let schedules: Vec<_> =
             ahead.iter().map(|(name, at)| json!({ "name": name, "handled_until": at })).collect();

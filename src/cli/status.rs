@@ -28,6 +28,20 @@ pub async fn show(ops: &Ops, format: Format) -> Result {
         }
     };
 
+    let pauses = status.pauses.iter().map(|pause| {
+        let until = pause
+            .until
+            .map_or("resumed".to_owned(), |at| format!("{} ({})", at.local(zone), at.relative_to(now)));
+        vec![
+            (pause.job_type.clone(), Style::Yellow),
+            or_dash(pause.by.as_ref()),
+            or_dash(pause.since.map(|at| at.relative_to(now))),
+            plain(until),
+            or_dash(pause.reason.as_ref()),
+        ]
+    });
+    section(&["PAUSED", "BY", "SINCE", "UNTIL", "REASON"], pauses.collect());
+
     let mut schedules: Vec<&ScheduleStatus> = status.schedules.iter().collect();
     schedules.sort_by_key(|schedule| (schedule.next_tick.is_none(), schedule.next_tick));
     let schedule = |it: &&ScheduleStatus| {

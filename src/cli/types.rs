@@ -2,28 +2,43 @@
 
 use super::args::Format;
 use super::output::{Cells, or_dash, plain, print, print_json, table};
-use crate::app::Result;
+use super::stores::with_ops;
+use crate::app::{AppError, Result, Tables};
+use crate::config::Config;
 use crate::domain::time::brief;
 use crate::ops::{Ops, OpsError, TypeReport};
 use std::time::Duration;
 
 const HEADINGS: [&str; 5] = ["TYPE", "DUE", "DELAYED", "RUNNING", "OLDEST WAIT"];
 
-pub async fn run(ops: &Ops, name: Option<String>, format: Format) -> Result {
-    let Some(name) = name else { return list(ops, format).await };
-    let report = ops.type_report(&name).await.map_err(OpsError::not_found_as_invalid)?;
-    if format.json {
-        return print_json(&report);
+pub async fn run(config: Config, name: Option<String>, format: Format) -> Result {
+    let with_counts = async |ops: &Ops, _: &mut _| match &name {
+        Some(name) => show(&ops.type_report(name).await.map_err(OpsError::not_found_as_invalid)?, format),
+        None => list(&ops.type_reports().await?, format),
+    };
+    match (with_ops(config.clone(), Tables::Require, with_counts).await, &name) {
+        // Before the first node has started, there are no jobs to count.
+        (Err(AppError::NoTables(_)), None) => list(
+            &Vec::from_iter(config.types.keys().map(|name| TypeReport::of_config(&config, name))),
+            format,
+        ),
+        (Err(AppError::NoTables(_)), Some(name)) if config.types.contains_key(name) => {
+            show(&TypeReport::of_config(&config, name), format)
+        }
+        (Err(AppError::NoTables(_)), Some(name)) => Err(AppError::Usage(config.unknown_type(name))),
+        (shown, _) => shown,
     }
-    let keys = report.definition.iter().flatten().map(|(key, value)| vec![plain(key), plain(value)]);
-    print(format!("{}\n{}", table(&HEADINGS, [counts(&report)]), table(&[], keys)))
 }
 
-async fn list(ops: &Ops, format: Format) -> Result {
-    let mut reports = Vec::new();
-    for name in ops.config.types.keys() {
-        reports.push(ops.type_report(name).await?);
+fn show(report: &TypeReport, format: Format) -> Result {
+    if format.json {
+        return print_json(report);
     }
+    let keys = report.definition.iter().flatten().map(|(key, value)| vec![plain(key), plain(value)]);
+    print(format!("{}\n{}", table(&HEADINGS, [counts(report)]), table(&[], keys)))
+}
+
+fn list(reports: &[TypeReport], format: Format) -> Result {
     if format.json { print_json(&reports) } else { print(table(&HEADINGS, reports.iter().map(counts))) }
 }
 

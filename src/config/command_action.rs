@@ -4,10 +4,14 @@ use super::job_keys::{CommandLine, JobKeys};
 use crate::domain::{job::arguments::Arguments, job::job_type::CommandAction, secret::Secret};
 use std::{path::Path, time::Duration};
 
+/// `folder` is that of the file which defines it.
 pub fn build(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAction {
     let shell = keys.shell.as_deref().unwrap_or("/bin/sh");
+    let inherits_env = keys.inherit_env.unwrap_or(keys.user.is_none());
     // The shell of a service's account is `nologin`, which programs such as `flock -c` would run.
-    let login_shell = keys.user.as_ref().map(|_| ("SHELL".to_owned(), Secret::new(shell)));
+    let login_shell =
+        (keys.user.is_some() || !inherits_env).then(|| ("SHELL".to_owned(), Secret::new(shell)));
+    let env = keys.env.iter().map(|(name, value)| (name.clone(), value.clone().unwrap_or(Secret::new(""))));
     CommandAction {
         argv: match command {
             // The first word after the script becomes `$0`.
@@ -18,11 +22,11 @@ pub fn build(command: &CommandLine, keys: &JobKeys, folder: &Path) -> CommandAct
             CommandLine::Direct(words) => words.clone(),
         },
         args: Arguments(keys.args.clone().unwrap_or_default()),
-        cwd: keys.cwd.as_ref().map_or_else(
-            || folder.to_owned(),
-            |cwd| if Path::new(cwd).starts_with("~") { cwd.into() } else { folder.join(cwd) },
-        ),
-        env: login_shell.into_iter().chain(keys.env.iter().cloned()).collect(),
+        cwd: keys.cwd.clone().unwrap_or_else(|| folder.to_owned()),
+        env: login_shell.into_iter().chain(env).collect(),
+        env_file: keys.env_file.clone(),
+        inherits_env,
+        max_memory: keys.max_memory,
         user: keys.user.clone(),
         stdin: keys.stdin.clone(),
         keep_children: keys.keep_children.unwrap_or(false),

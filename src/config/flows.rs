@@ -1,6 +1,7 @@
 //! Reads the keys for flows, and gives the root of each declared flow its steps.
 
-use super::{error::ConfigError, job_keys::JobKeys, table::Table};
+use super::table::{NamedTables, Table};
+use super::{error::ConfigError, job_keys::JobKeys};
 use crate::domain::flow::graph::{BadGraph, find_flows};
 use crate::domain::flow::links::RunsWhen;
 use crate::domain::job::job_type::{DeclaredStep, FlowRules, JobType, JobTypes};
@@ -37,10 +38,9 @@ pub fn rules(table: &Table, keys: &JobKeys) -> Result<FlowRules, ConfigError> {
     })
 }
 
-/// `jobs` is the table of all types.
 pub fn give_roots_their_steps(
     mut built: BTreeMap<String, JobType>,
-    jobs: &Table,
+    jobs: &NamedTables,
 ) -> Result<JobTypes, ConfigError> {
     let after =
         built.iter().map(|(name, job_type)| (name.as_str(), job_type.flow.after.as_slice())).collect();

@@ -1,9 +1,9 @@
 //! Checks the keys of job types against each other.
 
 use super::job_keys::{CommandLine, JobKeys};
-use super::{error::ConfigError, table::Table, workers};
+use super::table::{NamedTables, Table};
+use super::{error::ConfigError, workers};
 use crate::domain::job::job_type::{JobType, JobTypes, OnDuplicate, OnLocked};
-use crate::domain::words::suggestion;
 use std::collections::HashSet;
 
 /// A key in `[defaults]` applies where it can. One in the job's own table that cannot apply is a mistake.
@@ -11,9 +11,20 @@ pub fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), Conf
     let tick_keys = ["timezone", "catch_up", "catch_up_window", "start_within", "jitter"];
     let has_ticks = keys.schedule.is_some() || keys.runtime_schedules == Some(true);
     let replaces = keys.on_duplicate == Some(OnDuplicate::Replace);
-    let needs: [(&[&str], &str, bool); 10] = [
+    let needs: [(&[&str], &str, bool); 11] = [
         (
-            &["args", "cwd", "env", "user", "stdin", "keep_children", "kill_grace"],
+            &[
+                "args",
+                "cwd",
+                "env",
+                "env_file",
+                "inherit_env",
+                "user",
+                "stdin",
+                "keep_children",
+                "kill_grace",
+                "max_memory",
+            ],
             "`command`",
             keys.command.is_some(),
         ),
@@ -30,13 +41,16 @@ pub fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), Conf
         (&["unique_until"], "`on_duplicate = \"keep\"`; a job that has started is never replaced", !replaces),
         (&["on_locked", "ordered"], "`lock_key`", keys.lock_key.is_some()),
         (
-            &["no_retry_on", "hold_on"],
+            &["success_on", "no_retry_on", "hold_on"],
             "`command` or `url`; a worker says so in its reply",
-            keys.worker.is_none(),
+            keys.command.is_some() || keys.url.is_some(),
         ),
+        (&["log_output", "on_output", "may_enqueue"], "`command`, `url` or `worker`", keys.mail.is_none()),
     ];
-    if let Some((worker, key)) =
-        keys.worker.as_ref().zip(workers::PROCESS_KEYS.iter().find(|key| table.has(key)))
+    if let Some((worker, key)) = keys
+        .worker
+        .as_ref()
+        .zip(workers::PROCESS_KEYS.iter().chain([&workers::MEMORY_KEY]).find(|key| table.has(key)))
     {
         return Err(table.error(key, &format!("it belongs to the process, so move it to [workers.{worker}]")));
     }
@@ -50,7 +64,12 @@ pub fn check_every_key_matters(table: &Table, keys: &JobKeys) -> Result<(), Conf
 
 pub fn check_keys_agree(table: &Table, keys: &JobKeys, job_type: &JobType) -> Result<(), ConfigError> {
     let max_delay = job_type.unique.as_ref().and_then(|unique| unique.max_delay);
-    if max_delay.is_some_and(|most| most < job_type.delay) {
+    let succeeds_on = |code: &&i64| job_type.success_on.iter().flatten().any(|it| it == *code);
+    let mut own_success_codes = keys.success_on.iter().flatten().filter(|_| table.has("success_on"));
+    if let Some(code) = own_success_codes.find(|code| !succeeds_on(code)) {
+        let what = if keys.url.is_some() { "an HTTP status" } else { "an exit code" };
+        Err(table.error("success_on", &format!("{code} is not {what}")))
+    } else if max_delay.is_some_and(|most| most < job_type.delay) {
         Err(table.error("max_delay", "it must be at least as long as `delay`"))
     } else if job_type.is_ordered && keys.on_locked == Some(OnLocked::Discard) {
         Err(table.error("ordered", "ordered jobs wait for their key, so `on_locked` cannot be \"discard\""))
@@ -61,19 +80,15 @@ pub fn check_keys_agree(table: &Table, keys: &JobKeys, job_type: &JobType) -> Re
     }
 }
 
-pub fn check_type_names(table: &Table, keys: &JobKeys, jobs: &Table) -> Result<(), ConfigError> {
+pub fn check_type_names(table: &Table, keys: &JobKeys, jobs: &NamedTables) -> Result<(), ConfigError> {
     for (key, names) in [
         ("on_success", &keys.on_success),
         ("on_failure", &keys.on_failure),
+        ("on_output", &keys.on_output),
         ("after", &keys.after),
         ("may_enqueue", &keys.may_enqueue),
     ] {
-        if let Some(unknown) = names.iter().flatten().find(|name| !jobs.has(name)) {
-            return Err(table.error(
-                key,
-                &format!("there is no job type {unknown:?}{}", suggestion(unknown, jobs.keys())),
-            ));
-        }
+        jobs.check_types_exist(table, key, names.as_deref().unwrap_or_default())?;
     }
     Ok(())
 }
@@ -88,8 +103,8 @@ pub fn hook_cycle(types: &JobTypes) -> Option<Vec<&str>> {
             path.last().and_then(|name| types.get(*name)).map(AsRef::as_ref)
         {
             let steps = flow.steps.iter().map(|step| &step.job_type.name);
-            let mut hooks =
-                policy.on_success.iter().chain(&policy.on_failure).chain(steps).map(String::as_str);
+            let hooks = [&policy.on_success, &policy.on_failure, &policy.on_output].into_iter().flatten();
+            let mut hooks = hooks.chain(steps).map(String::as_str);
             let Some(hook) = hooks.find(|hook| !cleared.contains(hook)) else {
                 cleared.extend(path.pop());
                 continue;

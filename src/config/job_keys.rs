@@ -1,39 +1,54 @@
 //! The keys of a job table and of `[defaults]`, each read on its own.
 
-use super::{error::ConfigError, table::Table, values};
+use super::variables::{Expanded, Unset, Variables};
+use super::{error::ConfigError, mail, table::Table, values};
 use crate::domain::flow::links::RunsWhen;
 use crate::domain::gate::rate::RateLimit;
 use crate::domain::job::job_type::{OnDuplicate, OnLocked, Overlap, UniqueUntil};
 use crate::domain::job::template::{BodyTemplate, Template};
 use crate::domain::job::url_path::UrlPath;
 use crate::domain::queue::rank::MAX_PRIORITY;
+use crate::domain::retention::TypeRetention;
 use crate::domain::schedule::catch_up::CatchUp;
 use crate::domain::{gate::lease::Lease, job::payload::Payload, secret::Secret, time::parse_zone};
 use aws_lc_rs::hmac;
 use base64::Engine;
-use http::header::{HeaderMap, HeaderName, HeaderValue};
+use http::header::{HeaderName, HeaderValue};
 use jiff::tz::TimeZone;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 use toml::de::DeValue;
 
+/// The keys after the semicolon may have variables.
 macro_rules! job_keys {
-    ($($key:ident: $type:ty = $read:expr,)+) => {
+    ($($key:ident: $type:ty = $read:expr,)+ ; $($expanded:ident: $expanded_type:ty = $parse:expr,)+) => {
         #[derive(Clone, Default)]
         pub struct JobKeys {
             $(pub $key: Option<$type>,)+
-            pub env: Vec<(String, Secret)>,
-            pub headers: HeaderMap,
+            $(pub $expanded: Option<Expanded<$expanded_type>>,)+
+            pub cwd: Option<PathBuf>,
+            pub env_file: Option<PathBuf>,
+            pub env: Vec<(String, Expanded<Secret>)>,
+            pub headers: Vec<(HeaderName, Expanded<HeaderValue>)>,
+            pub retention: TypeRetention,
         }
 
         impl JobKeys {
-            pub const NAMES: &[&str] = &[$(stringify!($key),)+ "env", "headers"];
+            pub const NAMES: &[&str] =
+                &[$(stringify!($key),)+ $(stringify!($expanded),)+ "cwd", "env_file", "env", "headers", "retention"];
 
-            /// Reads `table` over `defaults`. Entries of `env` and `headers` merge; other keys replace.
-            pub fn read(table: &Table, defaults: &Self) -> Result<Self, ConfigError> {
+            /// Reads `table` over `defaults`. Entries of `env`, `headers` and `retention` merge; other keys replace.
+            pub fn read(table: &Table, defaults: &Self, variables: &Variables) -> Result<Self, ConfigError> {
                 Ok(Self {
                     $($key: table.get(stringify!($key), $read)?.or_else(|| defaults.$key.clone()),)+
-                    env: env(&table.table("env")?, defaults.env.clone())?,
-                    headers: headers(&table.table("headers")?, defaults.headers.clone())?,
+                    $($expanded: variables
+                        .expand(table, stringify!($expanded), $parse)?
+                        .or_else(|| defaults.$expanded.clone()),)+
+                    cwd: cwd(table)?.or_else(|| defaults.cwd.clone()),
+                    env_file: table.path("env_file")?.or_else(|| defaults.env_file.clone()),
+                    env: env(&table.table("env")?, defaults.env.clone(), variables)?,
+                    headers: headers(&table.table("headers")?, defaults.headers.clone(), variables)?,
+                    retention: retention(table.table("retention")?, defaults.retention)?,
                 })
             }
         }
@@ -44,17 +59,17 @@ job_keys! {
     command: CommandLine = command,
     args: Vec<Template> = |value| values::list(value, |item| Template::parse(&values::scalar(item)?)),
     shell: String = values::name,
-    cwd: String = |value| values::text(value).map(str::to_owned),
     user: String = values::name,
     stdin: String = |value| values::text(value).map(str::to_owned),
     keep_children: bool = values::boolean,
+    inherit_env: bool = values::boolean,
+    max_memory: u64 = values::memory,
     worker: String = values::name,
-    url: url::Url = url,
     path: UrlPath = |value| UrlPath::parse(values::text(value)?),
-    proxy: Option<url::Url> = proxy,
     method: http::Method = method,
     body: BodyTemplate = body,
-    secret: hmac::Key = signing_key,
+    mail: Vec<String> = mail::recipients,
+    log_output: bool = values::boolean,
     schedule: String = |value| values::text(value).map(str::to_owned),
     runtime_schedules: bool = values::boolean,
     jitter: Duration = values::duration,
@@ -70,6 +85,7 @@ job_keys! {
     max_attempts: u32 = values::count,
     backoff: Duration = values::duration,
     backoff_max: Duration = values::duration,
+    success_on: Vec<i64> = success_codes,
     no_retry_on: Vec<i64> = codes,
     hold_on: Vec<i64> = codes,
     give_up_after: Duration = values::positive_duration,
@@ -99,9 +115,37 @@ job_keys! {
     may_enqueue: Vec<String> = |value| values::list(value, values::name),
     on_success: Vec<String> = |value| values::list(value, values::name),
     on_failure: Vec<String> = |value| values::list(value, values::name),
+    on_output: Vec<String> = |value| values::list(value, values::name),
     expect_success_within: Duration = values::positive_duration,
     expect_start_within: Duration = values::positive_duration,
     warn_after: Duration = values::positive_duration,
+    ;
+    url: url::Url = url,
+    proxy: Option<url::Url> = proxy,
+    secret: hmac::Key = signing_key,
+}
+
+impl JobKeys {
+    /// The first variable that a process with these keys lacks.
+    pub fn unset_for_process(&self) -> Option<Unset> {
+        self.env.iter().find_map(|(_, value)| value.clone().err())
+    }
+
+    /// The first variable that a request with these keys lacks.
+    pub fn unset_for_request(&self) -> Option<Unset> {
+        let of_keys = [self.url.clone()?.err(), self.proxy.clone().and_then(Result::err)];
+        let of_headers = self.headers.iter().map(|(_, value)| value.clone().err());
+        of_keys
+            .into_iter()
+            .chain([self.secret.clone().and_then(Result::err)])
+            .chain(of_headers)
+            .flatten()
+            .next()
+    }
+
+    pub fn hooks(&self) -> impl Iterator<Item = &String> {
+        [&self.on_success, &self.on_failure, &self.on_output].into_iter().flatten().flatten()
+    }
 }
 
 #[derive(Clone)]
@@ -124,9 +168,27 @@ fn codes(value: &DeValue) -> Result<Vec<i64>, String> {
     values::list(value, |code| values::integer(code, 1..=599))
 }
 
-fn url(value: &DeValue) -> Result<url::Url, String> {
-    let url = url::Url::parse(&values::expanded(value)?)
-        .map_err(|error| format!("the URL is not valid ({error})"))?;
+fn success_codes(value: &DeValue) -> Result<Vec<i64>, String> {
+    let codes = values::list(value, |code| values::integer(code, 0..=599))?;
+    if codes.is_empty() { Err("with an empty list, no job could succeed".to_owned()) } else { Ok(codes) }
+}
+
+/// A leading `~` stays, since it is the home of whichever user the command runs as.
+fn cwd(table: &Table) -> Result<Option<PathBuf>, ConfigError> {
+    let cwd = table.get("cwd", values::text)?.map(Path::new);
+    Ok(cwd.map(|cwd| if cwd.starts_with("~") { cwd.to_owned() } else { table.folder().join(cwd) }))
+}
+
+fn retention(table: Table, defaults: TypeRetention) -> Result<TypeRetention, ConfigError> {
+    let table = table.only(&["succeeded", "failed"])?;
+    Ok(TypeRetention {
+        succeeded: table.get("succeeded", values::duration)?.or(defaults.succeeded),
+        failed: table.get("failed", values::duration)?.or(defaults.failed),
+    })
+}
+
+fn url(text: &str) -> Result<url::Url, String> {
+    let url = url::Url::parse(text).map_err(|error| format!("the URL is not valid ({error})"))?;
     if matches!(url.scheme(), "http" | "https") {
         Ok(url)
     } else {
@@ -135,8 +197,8 @@ fn url(value: &DeValue) -> Result<url::Url, String> {
 }
 
 /// Empty means none, so that a type can opt out of `[defaults]`, and a host out of `${HTTPS_PROXY:-}`.
-fn proxy(value: &DeValue) -> Result<Option<url::Url>, String> {
-    let text = match values::expanded(value)?.trim() {
+fn proxy(text: &str) -> Result<Option<url::Url>, String> {
+    let text = match text.trim() {
         "" => return Ok(None),
         text if text.contains("://") => text.to_owned(),
         // curl takes the variable without a scheme, so people set it that way.
@@ -166,8 +228,7 @@ fn body(value: &DeValue) -> Result<BodyTemplate, String> {
 }
 
 /// Standard Webhooks libraries decode the secret as base64, with or without its prefix, so this must too.
-fn signing_key(value: &DeValue) -> Result<hmac::Key, String> {
-    let secret = values::expanded(value)?;
+fn signing_key(secret: &str) -> Result<hmac::Key, String> {
     let encoded = secret.trim().trim_start_matches("whsec_").trim_end_matches('=');
     let bytes = base64::engine::general_purpose::STANDARD_NO_PAD
         .decode(encoded)
@@ -185,17 +246,30 @@ fn key(value: &DeValue) -> Result<Template, String> {
     }
 }
 
-fn env(table: &Table, mut env: Vec<(String, Secret)>) -> Result<Vec<(String, Secret)>, ConfigError> {
+type Entries<Name, Value> = Vec<(Name, Expanded<Value>)>;
+
+fn env(
+    table: &Table,
+    mut env: Entries<String, Secret>,
+    variables: &Variables,
+) -> Result<Entries<String, Secret>, ConfigError> {
     for name in table.keys() {
         if name.is_empty() || name.contains(['=', '\0']) {
             return Err(table.error(name, "not a valid name for an environment variable"));
         }
-        env.extend(table.get(name, values::expanded)?.map(|value| (name.to_owned(), Secret::new(value))));
+        env.retain(|(known, _)| known != name);
+        env.extend(
+            variables.expand(table, name, |text| Ok(Secret::new(text)))?.map(|it| (name.to_owned(), it)),
+        );
     }
     Ok(env)
 }
 
-fn headers(table: &Table, mut headers: HeaderMap) -> Result<HeaderMap, ConfigError> {
+fn headers(
+    table: &Table,
+    mut headers: Entries<HeaderName, HeaderValue>,
+    variables: &Variables,
+) -> Result<Entries<HeaderName, HeaderValue>, ConfigError> {
     for key in table.keys() {
         let name =
             HeaderName::try_from(key).map_err(|_| table.error(key, "not a valid name for a header"))?;
@@ -203,14 +277,15 @@ fn headers(table: &Table, mut headers: HeaderMap) -> Result<HeaderMap, ConfigErr
         if ours || name.as_str().starts_with("cronce-") {
             return Err(table.error(key, "cronce sets this header itself"));
         }
-        let value = table.get(key, |value| {
-            HeaderValue::from_bytes(values::expanded(value)?.as_bytes())
-                .map_err(|_| "a header's value must be one line, without control characters".to_owned())
-        })?;
-        if let Some(mut value) = value {
-            value.set_sensitive(true);
-            headers.insert(name, value);
-        }
+        headers.retain(|(known, _)| *known != name);
+        headers.extend(variables.expand(table, key, header_value)?.map(|value| (name, value)));
     }
     Ok(headers)
+}
+
+fn header_value(text: &str) -> Result<HeaderValue, String> {
+    let mut value = HeaderValue::from_bytes(text.as_bytes())
+        .map_err(|_| "a header's value must be one line, without control characters")?;
+    value.set_sensitive(true);
+    Ok(value)
 }

@@ -2,62 +2,84 @@
 
 use super::job_checks::{check_every_key_matters, check_keys_agree, check_type_names, hook_cycle};
 use super::job_keys::{CommandLine, JobKeys};
+use super::table::{NamedTables, Table};
+use super::variables::{Expanded, Needs, Unset, Variables};
 use super::workers::{self, Workers};
-use super::{command_action, error::ConfigError, flows, table::Table, url_action, values};
+use super::{command_action, defaults::Defaults, error::ConfigError, flows, url_action, values};
 use crate::domain::gate::lease::Lease;
 use crate::domain::job::job_type::*;
+use crate::domain::job::mail::{MailAction, MailSettings};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::{payload::Payload, retry::RetryRule};
 use crate::domain::schedule::catch_up::{CatchUp, CatchUpRule};
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::schedule::timetable::Timetable;
-use crate::domain::{digest::Digest, words::suggestion};
+use crate::domain::{alert::AlertRule, digest::Digest, words::suggestion};
 use jiff::tz::TimeZone;
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-const ACTIONS: [&str; 3] = ["command", "url", "worker"];
-const NOT_DEFAULTS: [&str; 9] =
-    ["command", "args", "url", "path", "worker", "schedule", "runtime_schedules", "payload", "after"];
+const ACTIONS: [&str; 4] = ["command", "url", "worker", "mail"];
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
 
-pub fn read_all(
-    top: &Table,
-    folder: &Path,
-    timezone: &TimeZone,
-) -> Result<(JobTypes, Schedules), ConfigError> {
-    let defaults_table = top.table("defaults")?.only(JobKeys::NAMES)?;
-    if let Some(key) = NOT_DEFAULTS.iter().find(|key| defaults_table.has(key)) {
-        return Err(defaults_table.error(key, "it belongs to one job type; move it to a [jobs.NAME] table"));
+/// What the types of all files have in common.
+pub struct Shared<'a> {
+    pub variables: &'a Variables<'a>,
+    pub timezone: &'a TimeZone,
+    pub alerts: &'a [AlertRule],
+    pub mail: Expanded<Arc<MailSettings>>,
+}
+
+impl Shared<'_> {
+    fn sends_alerts(&self, name: &str) -> bool {
+        self.alerts.iter().any(|rule| rule.notify.iter().any(|it| it == name))
     }
-    let defaults = JobKeys::read(&defaults_table, &JobKeys::default())?;
-    let hookless =
-        JobKeys { on_success: None, on_failure: None, expect_success_within: None, ..defaults.clone() };
-    let default_hooks: Vec<&String> =
-        defaults.on_success.iter().chain(&defaults.on_failure).flatten().collect();
-    let workers = workers::read_all(top, &defaults, folder)?;
-    let jobs = top.table("jobs")?;
-    check_type_names(&defaults_table, &defaults, &jobs)?;
+
+    /// Whether the problems of `job_type` go to `notified`.
+    fn alerts_of(&self, job_type: &str, notified: &String) -> bool {
+        self.alerts.iter().any(|rule| rule.scope.has(job_type) && rule.notify.contains(notified))
+    }
+}
+
+/// `files` begins with the main one.
+pub fn read_all(
+    files: &[Table],
+    jobs: &NamedTables,
+    shared: &Shared,
+) -> Result<(JobTypes, Schedules), ConfigError> {
+    let Shared { variables, timezone, .. } = shared;
+    let (defaults, mut workers) = (Defaults::of_each(files, jobs, variables)?, Workers::new());
+    for (file, defaults) in files.iter().zip(&defaults) {
+        workers.extend(workers::read_all(file, &defaults.keys, variables)?);
+    }
     let (mut built, mut scheduled) = (BTreeMap::new(), Vec::new());
-    for name in jobs.keys() {
-        check_name(name).map_err(|problem| jobs.error(name, &problem))?;
-        let table = job_table(&jobs, name)?;
-        let is_hook = default_hooks.iter().any(|hook| *hook == name);
-        let keys = JobKeys::read(&table, if is_hook { &hookless } else { &defaults })?;
-        check_type_names(&table, &keys, &jobs)?;
-        let action = action(&table, &keys, &workers, folder)?;
-        let job_type = build(name, &table, &keys, action, timezone)?;
-        check_every_key_matters(&table, &keys)?;
-        check_keys_agree(&table, &keys, &job_type)?;
-        built.insert(name.to_owned(), job_type);
-        scheduled.extend(keys.schedule.clone().map(|expression| (name, expression, table, keys)));
+    for (file, defaults) in files.iter().zip(&defaults) {
+        let own_jobs = file.table("jobs")?;
+        for name in own_jobs.keys() {
+            check_name(name).map_err(|problem| own_jobs.error(name, &problem))?;
+            let table = job_table(&own_jobs, name)?;
+            let keys = JobKeys::read(&table, defaults.for_type(name, shared.sends_alerts(name)), variables)?;
+            check_type_names(&table, &keys, jobs)?;
+            let (action, unset) = action(&table, &keys, &workers, shared)?;
+            if let Some(Unset(error)) = unset.filter(|_| variables.needs == Needs::Type(name)) {
+                return Err(error);
+            }
+            let job_type = build(name, &table, &keys, action, shared)?;
+            check_every_key_matters(&table, &keys)?;
+            check_keys_agree(&table, &keys, &job_type)?;
+            built.insert(name.to_owned(), job_type);
+            scheduled.extend(keys.schedule.clone().map(|expression| (name, expression, table, keys)));
+        }
     }
     // A schedule's payload must suit the steps of its flow too, so those come first.
-    let (types, mut schedules) = (flows::give_roots_their_steps(built, &jobs)?, Schedules::new());
+    let (types, mut schedules) = (flows::give_roots_their_steps(built, jobs)?, Schedules::new());
     for (name, expression, table, keys) in scheduled {
         schedules
             .insert(name.to_owned(), Arc::new(schedule(&expression, &types[name], &table, &keys, timezone)?));
     }
     match hook_cycle(&types) {
-        Some(cycle) => Err(jobs.error(cycle[0], &format!("its hooks form a cycle: {}", cycle.join(" -> ")))),
+        Some(cycle) => {
+            Err(jobs.table(cycle[0])?.error("", &format!("its hooks form a cycle: {}", cycle.join(" -> "))))
+        }
         None => Ok((types, schedules)),
     }
 }
@@ -78,18 +100,45 @@ fn job_table<'a>(jobs: &Table<'a>, name: &str) -> Result<Table<'a>, ConfigError>
     }
 }
 
-fn action(table: &Table, keys: &JobKeys, workers: &Workers, folder: &Path) -> Result<Action, ConfigError> {
-    match (&keys.command, &keys.url, &keys.worker) {
-        (Some(command), None, None) => Ok(Action::Command(command_action::build(command, keys, folder))),
-        (None, Some(url), None) => Ok(Action::Url(Box::new(url_action::build(url, table, keys)?))),
-        (None, None, Some(name)) => workers.get(name).cloned().map(Action::Worker).ok_or_else(|| {
-            table
-                .error("worker", &format!("there is no [workers.{name}]{}", suggestion(name, workers.keys())))
-        }),
-        (None, None, None) => Err(table.error("", "set one of `command`, `url` and `worker`")),
-        (_, _, None) => Err(table.error("url", "set either `command` or `url`, not both")),
-        (_, _, Some(_)) => Err(table.error("worker", "set only one of `command`, `url` and `worker`")),
+/// With the first variable that it lacks.
+fn action(
+    table: &Table,
+    keys: &JobKeys,
+    workers: &Workers,
+    shared: &Shared,
+) -> Result<(Action, Option<Unset>), ConfigError> {
+    match *Vec::from_iter(ACTIONS.into_iter().filter(|key| table.has(key))) {
+        ["command", "url"] => return Err(table.error("url", "set either `command` or `url`, not both")),
+        [_, .., last] => {
+            return Err(table.error(last, "set only one of `command`, `url`, `worker` and `mail`"));
+        }
+        _ => {}
     }
+    if let Some(command) = &keys.command {
+        Ok((Action::Command(command_action::build(command, keys, table.folder())), keys.unset_for_process()))
+    } else if keys.url.is_some() {
+        Ok((
+            Action::Url(Box::new(url_action::build(table, keys, shared.variables)?)),
+            keys.unset_for_request(),
+        ))
+    } else if let Some(name) = &keys.worker {
+        let unknown = || format!("there is no [workers.{name}]{}", suggestion(name, workers.keys()));
+        let (worker, unset) = workers.get(name).cloned().ok_or_else(|| table.error("worker", &unknown()))?;
+        Ok((Action::Worker(worker), unset))
+    } else if let Some(to) = keys.mail.clone() {
+        let settings = shared.mail.clone().unwrap_or_default();
+        Ok((Action::Mail(MailAction { to, settings }), shared.mail.clone().err()))
+    } else {
+        Err(table.error("", "set one of `command`, `url`, `worker` and `mail`"))
+    }
+}
+
+/// Those of `success_on` that the action can end with. `[defaults]` may list exit codes and statuses together.
+fn success_codes(keys: &JobKeys, action: &Action) -> Option<Vec<i64>> {
+    let possible = action.possible_codes()?;
+    let codes =
+        Vec::from_iter(keys.success_on.iter().flatten().copied().filter(|code| possible.contains(code)));
+    (!codes.is_empty()).then_some(codes)
 }
 
 fn build(
@@ -97,7 +146,7 @@ fn build(
     table: &Table,
     keys: &JobKeys,
     action: Action,
-    default_zone: &TimeZone,
+    shared: &Shared,
 ) -> Result<JobType, ConfigError> {
     let catch_up = CatchUpRule {
         mode: keys.catch_up.unwrap_or(CatchUp::Latest),
@@ -115,8 +164,7 @@ fn build(
         None => Overlap::Allow,
     };
     let retry = RetryRule::default();
-    // A worker's attempt has no exit code.
-    let hold_on = keys.hold_on.clone().filter(|_| keys.worker.is_none()).unwrap_or_default();
+    let hold_on = keys.hold_on.clone().filter(|_| action.possible_codes().is_some()).unwrap_or_default();
     // One from `[defaults]` applies only where it is needed, or jobs without its field would be refused for nothing.
     let uses_limit_key = table.has("limit_key")
         || keys.max_running.is_some()
@@ -124,7 +172,12 @@ fn build(
         || !hold_on.is_empty();
     Ok(JobType {
         name: name.to_owned(),
-        timeout: keys.timeout.or(keys.url.as_ref().map(|_| Duration::from_secs(300))),
+        timeout: keys
+            .timeout
+            .or(matches!(action, Action::Url(_) | Action::Mail(_)).then_some(REQUEST_TIMEOUT)),
+        success_on: success_codes(keys, &action),
+        logs_output: keys.log_output == Some(true),
+        is_alert: shared.sends_alerts(name),
         expect_start_within: keys.expect_start_within.unwrap_or(DEFAULT_EXPECT_START_WITHIN),
         warn_after: keys.warn_after,
         action_digest: action_digest(table, keys, &action)?,
@@ -136,7 +189,8 @@ fn build(
         catch_up,
         per_host: is_scheduled && keys.per_host.unwrap_or(false),
         jitter: keys.jitter.filter(|span| has_ticks && !span.is_zero()),
-        runtime_zone: has_runtime_schedules.then(|| keys.timezone.as_ref().unwrap_or(default_zone).clone()),
+        runtime_zone: has_runtime_schedules
+            .then(|| keys.timezone.as_ref().unwrap_or(shared.timezone).clone()),
         delay: keys.delay.unwrap_or_default(),
         expire_after: keys.expire_after,
         lease: keys.lease.unwrap_or(Lease::DEFAULT),
@@ -163,6 +217,15 @@ fn build(
             is_fair: keys.fair_key.is_some(),
             on_success: keys.on_success.clone().unwrap_or_default(),
             on_failure: keys.on_failure.clone().unwrap_or_default(),
+            on_output: keys.on_output.clone().unwrap_or_default(),
+            alerted_hooks: keys
+                .on_output
+                .iter()
+                .flatten()
+                .filter(|hook| shared.alerts_of(name, hook))
+                .cloned()
+                .collect(),
+            retention: keys.retention,
             expect_success_within: keys.expect_success_within,
             catch_up_window: is_scheduled.then_some(catch_up.window),
             unloaded_since: None,
@@ -189,6 +252,7 @@ fn action_digest(table: &Table, keys: &JobKeys, action: &Action) -> Result<Diges
         (Some(CommandLine::Shell(line)), _) => vec![line.clone()],
         (Some(CommandLine::Direct(words)), _) => words.clone(),
         (None, Action::Worker(worker)) => worker.command.argv.clone(),
+        (None, Action::Mail(mail)) => mail.to.clone(),
         (None, _) => table.get("url", |value| values::text(value).map(str::to_owned))?.into_iter().collect(),
     };
     let templates = keys.args.iter().flatten().chain(keys.path.as_ref().map(|path| &path.0));

@@ -1,42 +1,59 @@
 //! Loads and validates `config.toml`, and imports crontabs.
 
+mod alerts;
 mod command_action;
+mod defaults;
+pub mod dotenv;
 mod error;
+mod files;
 mod flows;
+mod http;
 pub mod import;
 mod job_checks;
 mod job_keys;
 mod job_type;
+mod mail;
 mod sections;
 pub mod store_url;
 mod table;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod url_action;
 mod values;
+mod variables;
 mod warnings;
 mod workers;
 
 pub use error::ConfigError;
-pub use sections::{HttpSettings, NodeSettings, parse_listen};
+pub use files::{Origin, absolute};
+pub use http::{HttpSettings, parse_listen};
+pub use sections::NodeSettings;
+pub use variables::{Needs, VariableUse};
 
+use crate::domain::alert::AlertRule;
 use crate::domain::job::job_type::{Action, JobTypes, unknown_type};
+use crate::domain::retention::Retention;
 use crate::domain::schedule::configured::{Schedule, Schedules};
-use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Retention, Stores};
-use crate::domain::{text, time};
+use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Stores};
+use crate::domain::time;
+use files::ConfigFile;
 use jiff::tz::TimeZone;
-use std::io::Read;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use table::{Source, Table};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use table::{NamedTables, Source, Table};
+use variables::Variables;
 
-const MAX_BYTES: u64 = 16 << 20;
-const TOP_KEYS: [&str; 10] =
-    ["timezone", "database", "redis", "node", "http", "log", "retention", "defaults", "workers", "jobs"];
+/// The JSON Schema of the main file and of those that it includes.
+pub const SCHEMA: &str = include_str!("schema.json");
+
+/// The keys that an included file can have too.
+const KEYS_OF_ANY_FILE: [&str; 5] = ["timezone", "alerts", "defaults", "workers", "jobs"];
+const KEYS_OF_MAIN_FILE: [&str; 9] =
+    ["include", "env_file", "database", "redis", "node", "http", "log", "retention", "mail"];
 
 #[derive(Clone, Debug)]
 pub struct Config {
-    pub path: PathBuf,
+    pub origin: Origin,
     pub timezone: TimeZone,
     pub database: DatabaseSettings,
     pub redis: Option<RedisSettings>,
@@ -44,57 +61,83 @@ pub struct Config {
     pub http: HttpSettings,
     pub log: LogSettings,
     pub retention: Retention,
+    pub audit_retention: Duration,
+    pub alerts: Vec<AlertRule>,
     pub types: Arc<JobTypes>,
     pub schedules: Arc<Schedules>,
+    pub variables: BTreeMap<String, VariableUse>,
     pub warnings: Vec<String>,
     /// About the stores' URLs. These may explain why a connection fails, so they are given before it is tried.
     pub url_warnings: Vec<String>,
 }
 
 impl Config {
-    pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        let fail = |problem: String| ConfigError(format!("{}: {problem}", path.display()));
-        let mut bytes = Vec::new();
-        std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(
-            |error| {
-                fail(match error.kind() {
-                    std::io::ErrorKind::NotFound => {
-                        "no such config file; pass --config PATH, or write one with `cronce init`".into()
-                    }
-                    _ => format!("cannot read the config: {error}"),
-                })
-            },
-        )?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(fail("the config is larger than the limit of 16 MiB".to_owned()));
-        }
-        Self::parse(&text::decode(&bytes).map_err(|error| fail(error.to_string()))?, path)
+    pub fn load(path: &Path, needs: Needs) -> Result<Self, ConfigError> {
+        Self::parse(&ConfigFile::read(path)?.text, path, needs)
     }
 
-    pub fn parse(text: &str, path: &Path) -> Result<Self, ConfigError> {
-        let source = Source { text, path };
+    /// `text` is that of the main file.
+    pub fn parse(text: &str, path: &Path, needs: Needs) -> Result<Self, ConfigError> {
+        let source = Source::new(text, path);
         let document = source.parse()?;
-        let top = Table::root(&source, &document).only(&TOP_KEYS)?;
-        let path = absolute(path);
-        let folder = path.parent().unwrap_or(Path::new("/"));
-        let timezone = top.get("timezone", |value| time::parse_zone(values::text(value)?))?;
-        let mut warnings = Vec::new();
+        let main =
+            Table::root(&source, &document).only(&[&KEYS_OF_ANY_FILE[..], &KEYS_OF_MAIN_FILE].concat())?;
+        let patterns = |value| values::list(value, |item| values::path(item).map(str::to_owned));
+        let origin = Origin {
+            main: absolute(path),
+            include: main.get("include", patterns)?.unwrap_or_default(),
+            env_file: main.path("env_file")?,
+        };
+        let variables = Variables::new(needs, origin.env_file.as_deref())
+            .map_err(|problem| main.error("env_file", &problem))?;
+
+        let included = origin.read_included(text.len()).map_err(|problem| main.error("include", &problem))?;
+        let sources = Vec::from_iter(included.iter().map(|file| Source::new(&file.text, &file.path)));
+        let documents = sources.iter().map(Source::parse).collect::<Result<Vec<_>, _>>()?;
+        let mut files = vec![main.clone()];
+        for (source, document) in sources.iter().zip(&documents) {
+            let file = Table::root(source, document);
+            if let Some(key) = KEYS_OF_MAIN_FILE.iter().find(|key| file.has(key)) {
+                return Err(file.error(key, &format!("it belongs in the main file, {}", path.display())));
+            }
+            files.push(file.only(&KEYS_OF_ANY_FILE)?);
+        }
+        Self::read(origin, &main, &files, variables)
+    }
+
+    /// `files` begins with `main`.
+    fn read(
+        origin: Origin,
+        main: &Table,
+        files: &[Table],
+        variables: Variables,
+    ) -> Result<Self, ConfigError> {
+        let timezone = main.get("timezone", |value| time::parse_zone(values::text(value)?))?;
+        let mut warnings = Vec::from_iter(origin.warnings());
         if timezone.is_none() {
             warnings.extend(warnings::about_host_zone());
         }
         let timezone = timezone.unwrap_or(TimeZone::UTC);
-        let (types, schedules) = job_type::read_all(&top, folder, &timezone)?;
+        let jobs = NamedTables::collect(files, "jobs")?;
+        let alerts = alerts::read_all(files, &jobs)?;
+        let mail = mail::settings(main, &variables)?;
+        let shared = job_type::Shared { variables: &variables, timezone: &timezone, alerts: &alerts, mail };
+        let (types, schedules) = job_type::read_all(files, &jobs, &shared)?;
+        let (retention, audit_retention) = sections::retention(main)?;
         let mut url_warnings = Vec::new();
         let mut config = Self {
-            database: sections::database(&top, folder, &mut url_warnings)?,
-            redis: sections::redis(&top, &mut url_warnings)?,
-            node: sections::node(&top)?,
-            http: sections::http(&top)?,
-            log: sections::log(&top)?,
-            retention: sections::retention(&top)?,
+            database: sections::database(main, &variables, &mut url_warnings)?,
+            redis: sections::redis(main, &variables, &mut url_warnings)?,
+            node: sections::node(main)?,
+            http: http::read(main, &jobs, &variables)?,
+            log: sections::log(main)?,
             types: Arc::new(types),
             schedules: Arc::new(schedules),
-            path,
+            variables: variables.into_uses(),
+            retention,
+            audit_retention,
+            alerts,
+            origin,
             timezone,
             warnings,
             url_warnings,
@@ -103,9 +146,14 @@ impl Config {
         if let Some(job_type) = with_runtime_schedules.filter(|_| config.is_redis_alone()) {
             let problem = "schedules made at run time need a database that all hosts share, and with SQLite and \
                            [redis] they share only Redis";
-            return Err(top.table("jobs")?.table(&job_type.name)?.error("runtime_schedules", problem));
+            return Err(jobs.table(&job_type.name)?.error("runtime_schedules", problem));
         }
-        config.warnings.extend(warnings::about(&config, &top)?);
+        config.warnings.extend(warnings::about(
+            &config,
+            main,
+            &jobs,
+            &NamedTables::collect(files, "workers")?,
+        )?);
         Ok(config)
     }
 
@@ -141,18 +189,16 @@ impl Config {
 
 /// The stores that the environment names, for `cronce lock` without a config.
 pub fn stores_from_environment(warnings: &mut Vec<String>) -> Result<Option<Stores>, ConfigError> {
-    let database = sections::database_url(None, &absolute(Path::new(".")), warnings)?
+    let variables = Variables::without_file(Needs::Stores);
+    let database = sections::database_url(None, &absolute(Path::new(".")), &variables, warnings)?
         .map(|url| DatabaseSettings { url, table_prefix: String::new() });
-    let redis = sections::redis_url(None, warnings)?
+    let redis = sections::redis_url(None, &variables, warnings)?
         .map(|url| RedisSettings { url, prefix: RedisSettings::DEFAULT_PREFIX.to_owned() });
     Ok((database.is_some() || redis.is_some()).then_some(Stores { database, redis }))
 }
 
-/// Keeps symlinks, also in the working directory, so that jobs follow a `current` link across deploys.
-pub fn absolute(path: &Path) -> PathBuf {
-    let physical = std::env::current_dir().unwrap_or_default();
-    let logical = std::env::var_os("PWD").map(PathBuf::from);
-    let logical =
-        logical.filter(|pwd| pwd.is_absolute() && pwd.canonicalize().is_ok_and(|real| real == physical));
-    logical.unwrap_or(physical).join(path).components().collect()
+/// Whether the environment names a store, which `cronce lock` then uses without a config.
+pub fn environment_names_store() -> bool {
+    let is_set = |name| std::env::var_os(name).is_some_and(|url| !url.is_empty());
+    is_set(sections::DATABASE_VARIABLE) || is_set(sections::REDIS_VARIABLE)
 }

@@ -1,14 +1,14 @@
-//! The tables of the config other than jobs.
+//! The tables `[database]`, `[redis]`, `[node]`, `[log]` and `[retention]`.
 
+use super::variables::{Needs, Variables};
 use super::{error::ConfigError, store_url, table::Table, values};
-use crate::domain::secret::Secret;
-use crate::domain::settings::{
-    DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, RedisUrl, Retention,
-};
-use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use crate::domain::retention::Retention;
+use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, RedisUrl};
 use std::{collections::BTreeMap, path::Path, time::Duration};
 use toml::de::DeValue;
 
+pub const DATABASE_VARIABLE: &str = "CRONCE_DATABASE_URL";
+pub const REDIS_VARIABLE: &str = "CRONCE_REDIS_URL";
 const DAY: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -27,40 +27,26 @@ impl NodeSettings {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HttpSettings {
-    pub listen: Option<SocketAddr>,
-    pub token: Option<Secret>,
-    pub read_token: Option<Secret>,
-}
-
-impl HttpSettings {
-    pub fn check_exposure(&self) -> Result<(), String> {
-        match self.listen {
-            Some(address) if !address.ip().is_loopback() && self.token.is_none() => {
-                Err(format!("{address} can be reached from other hosts, so `token` must be set in [http]"))
-            }
-            _ => Ok(()),
-        }
-    }
-}
-
 /// Reads a store's URL from its variable, or else from the table's `url`. Each warning names where it came from.
+///
+/// `stand_in` takes the place of a URL that lacks a variable, for a command that connects to nothing.
 fn read_url<T>(
-    variable: &str,
+    (variable, stand_in): (&str, &str),
     table: Option<&Table>,
+    variables: &Variables,
     warnings: &mut Vec<String>,
     parse: impl Fn(&str, &mut Vec<String>) -> Result<T, String>,
 ) -> Result<Option<T>, ConfigError> {
     let mut found = Vec::new();
-    let (url, source) = match (std::env::var(variable).ok().filter(|text| !text.is_empty()), table) {
+    let (url, source) = match (variables.get(variable).filter(|text| !text.is_empty()), table) {
         (Some(text), _) => {
             let url =
                 parse(&text, &mut found).map_err(|problem| ConfigError(format!("{variable}: {problem}")))?;
             (Some(url), variable.to_owned())
         }
         (None, Some(table)) => {
-            (table.get("url", |value| parse(&values::expanded(value)?, &mut found))?, table.name_of("url"))
+            let url = variables.expand(table, "url", |text| parse(text, &mut found))?;
+            (url.and_then(|url| url.or_else(|_| parse(stand_in, &mut Vec::new())).ok()), table.name_of("url"))
         }
         (None, None) => return Ok(None),
     };
@@ -71,22 +57,28 @@ fn read_url<T>(
 pub fn database_url(
     table: Option<&Table>,
     folder: &Path,
+    variables: &Variables,
     warnings: &mut Vec<String>,
 ) -> Result<Option<DatabaseUrl>, ConfigError> {
-    read_url("CRONCE_DATABASE_URL", table, warnings, |text, found| store_url::database(text, folder, found))
+    let parse = |text: &str, found: &mut Vec<String>| store_url::database(text, folder, found);
+    read_url((DATABASE_VARIABLE, "postgres://unset.invalid/unset"), table, variables, warnings, parse)
 }
 
-pub fn redis_url(table: Option<&Table>, warnings: &mut Vec<String>) -> Result<Option<RedisUrl>, ConfigError> {
-    read_url("CRONCE_REDIS_URL", table, warnings, store_url::redis)
+pub fn redis_url(
+    table: Option<&Table>,
+    variables: &Variables,
+    warnings: &mut Vec<String>,
+) -> Result<Option<RedisUrl>, ConfigError> {
+    read_url((REDIS_VARIABLE, "redis://unset.invalid"), table, variables, warnings, store_url::redis)
 }
 
 pub fn database(
     top: &Table,
-    folder: &Path,
+    variables: &Variables,
     warnings: &mut Vec<String>,
 ) -> Result<DatabaseSettings, ConfigError> {
-    let table = top.table("database")?.only(&["url", "table_prefix"])?;
-    let url = database_url(Some(&table), folder, warnings)?;
+    let (table, folder) = (top.table("database")?.only(&["url", "table_prefix"])?, top.folder());
+    let url = database_url(Some(&table), folder, variables, warnings)?;
     // The prefix is written into SQL unquoted, and MySQL's table names are case-sensitive only on some systems.
     let table_prefix =
         table.get("table_prefix", |value| {
@@ -104,11 +96,15 @@ pub fn database(
     })
 }
 
-pub fn redis(top: &Table, warnings: &mut Vec<String>) -> Result<Option<RedisSettings>, ConfigError> {
+pub fn redis(
+    top: &Table,
+    variables: &Variables,
+    warnings: &mut Vec<String>,
+) -> Result<Option<RedisSettings>, ConfigError> {
     let table = top.table("redis")?.only(&["url", "prefix"])?;
-    let url = redis_url(Some(&table), warnings)?;
+    let url = redis_url(Some(&table), variables, warnings)?;
     let prefix = table.get("prefix", values::name)?;
-    if url.is_none() && prefix.is_some() {
+    if url.is_none() && prefix.is_some() && matches!(variables.needs, Needs::All | Needs::Stores) {
         return Err(table.error("prefix", "it has no effect without `url` or CRONCE_REDIS_URL"));
     }
     Ok(url.map(|url| RedisSettings {
@@ -141,35 +137,6 @@ pub fn node(top: &Table) -> Result<NodeSettings, ConfigError> {
     })
 }
 
-pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
-    let text = text.trim();
-    let resolved = match text.strip_prefix("localhost:") {
-        Some(port) => port.parse().ok().map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))),
-        None => text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next()),
-    };
-    resolved.ok_or_else(|| format!("{text:?} is not an address and port such as 127.0.0.1:7070"))
-}
-
-pub fn http(top: &Table) -> Result<HttpSettings, ConfigError> {
-    let table = top.table("http")?.only(&["listen", "token", "read_token"])?;
-    let token = |value: &DeValue| match values::expanded(value)?.trim() {
-        "" => Err("the token is empty".to_owned()),
-        token => Ok(Secret::new(token)),
-    };
-    let http = HttpSettings {
-        listen: table.get("listen", |value| parse_listen(values::text(value)?))?,
-        token: table.get("token", token)?,
-        read_token: table.get("read_token", token)?,
-    };
-    if http.read_token.is_some() && (http.token.is_none() || http.token == http.read_token) {
-        return Err(
-            table.error("read_token", "it limits nothing unless `token` is set too, to a different value")
-        );
-    }
-    http.check_exposure().map_err(|problem| table.error("listen", &problem))?;
-    Ok(http)
-}
-
 pub fn log(top: &Table) -> Result<LogSettings, ConfigError> {
     let table = top.table("log")?.only(&["format", "level", "metrics_interval"])?;
     let default = LogSettings::default();
@@ -182,10 +149,12 @@ pub fn log(top: &Table) -> Result<LogSettings, ConfigError> {
     })
 }
 
-pub fn retention(top: &Table) -> Result<Retention, ConfigError> {
-    let table = top.table("retention")?.only(&["succeeded", "failed"])?;
-    Ok(Retention {
+/// That of jobs, and that of the audit trail.
+pub fn retention(top: &Table) -> Result<(Retention, Duration), ConfigError> {
+    let table = top.table("retention")?.only(&["succeeded", "failed", "audit"])?;
+    let of_jobs = Retention {
         succeeded: table.get("succeeded", values::duration)?.unwrap_or(7 * DAY),
         failed: table.get("failed", values::duration)?.unwrap_or(30 * DAY),
-    })
+    };
+    Ok((of_jobs, table.get("audit", values::duration)?.unwrap_or(90 * DAY)))
 }

@@ -2,7 +2,7 @@ use super::*;
 use crate::domain::job::job_type::{Action, Overlap};
 
 fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse(text, Path::new("/srv/app/config.toml"))
+    Config::parse(text, Path::new("/srv/app/config.toml"), crate::config::Needs::All)
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Builds the request of a `url` type from its keys, and works out what in it is secret.
 
+use super::variables::Variables;
 use super::{error::ConfigError, job_keys::JobKeys, table::Table, values};
 use crate::domain::job::job_type::{Proxy, UrlAction};
 use crate::domain::secret::{Secret, origin};
@@ -11,27 +12,42 @@ use url::{Position, Url};
 /// Shorter text would match a reply by chance.
 const SHORTEST_MASKED: usize = 6;
 
-pub fn build(url: &Url, table: &Table, keys: &JobKeys) -> Result<UrlAction, ConfigError> {
+/// What lacks a variable is left out, since such a type is only shown and never run.
+pub fn build(table: &Table, keys: &JobKeys, variables: &Variables) -> Result<UrlAction, ConfigError> {
+    let mut headers = HeaderMap::new();
+    for (name, value) in &keys.headers {
+        headers.insert(name, value.clone().unwrap_or(HeaderValue::from_static("")));
+    }
+    let action = UrlAction {
+        uri: http::Uri::default(),
+        path: keys.path.clone(),
+        origin: "(from a variable that is not set here)".to_owned(),
+        proxy: None,
+        method: keys.method.clone().unwrap_or(http::Method::POST),
+        headers,
+        body: keys.body.clone(),
+        signing_key: keys.secret.clone().and_then(Result::ok),
+        masked: Vec::new(),
+    };
+    let Some(Ok(url)) = &keys.url else { return Ok(action) };
     let invalid = |key, error: http::Error| table.error(key, &format!("the URL is not valid ({error})"));
     let (uri, authorization) = without_login(url).map_err(|error| invalid("url", error))?;
-    let mut headers = keys.headers.clone();
+    let mut headers = action.headers;
     if let Some(authorization) = authorization {
         headers.entry(AUTHORIZATION).or_insert(authorization);
     }
-    let proxy = keys.proxy.clone().flatten().filter(|proxy| !is_in_no_proxy(&uri, proxy));
+    let proxy = keys.proxy.clone().and_then(Result::ok).flatten();
+    let proxy = proxy.filter(|proxy| !is_in_no_proxy(&uri, proxy, variables));
     let proxy = proxy.as_ref().map(without_login).transpose().map_err(|error| invalid("proxy", error))?;
     let proxy = proxy.map(|(uri, authorization)| Proxy { uri, authorization });
     let written = table.get("url", values::text)?.unwrap_or_default();
     Ok(UrlAction {
         masked: secrets(url, written, &headers, proxy.as_ref()),
         uri,
-        path: keys.path.clone(),
         origin: origin(url),
         proxy,
-        method: keys.method.clone().unwrap_or(http::Method::POST),
         headers,
-        body: keys.body.clone(),
-        signing_key: keys.secret.clone(),
+        ..action
     })
 }
 
@@ -48,8 +64,8 @@ fn without_login(url: &Url) -> Result<(http::Uri, Option<HeaderValue>), http::Er
     Ok((uri, Some(authorization)))
 }
 
-fn is_in_no_proxy(target: &http::Uri, proxy: &Url) -> bool {
-    let hosts = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| std::env::var(name).ok());
+fn is_in_no_proxy(target: &http::Uri, proxy: &Url, variables: &Variables) -> bool {
+    let hosts = ["NO_PROXY", "no_proxy"].into_iter().find_map(|name| variables.get(name));
     let Some(hosts) = hosts else { return false };
     // The matcher takes `*` for any name, but not for an address.
     hosts.trim() == "*" || Matcher::builder().all(origin(proxy)).no(hosts).build().intercept(target).is_none()

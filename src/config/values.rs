@@ -120,30 +120,7 @@ pub fn json(value: &DeValue) -> Result<Value, String> {
     })
 }
 
-/// A scalar with `${VAR}` and `${VAR:-fallback}` expanded. `$${` is a literal `${`.
-pub fn expanded(value: &DeValue) -> Result<String, String> {
-    let text = scalar(value)?;
-    let (mut done, mut rest) = (String::new(), text.as_str());
-    while let Some((before, after)) = rest.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            done.extend([before, "${"]);
-            rest = after;
-            continue;
-        }
-        let malformed = "a variable is written ${NAME} or ${NAME:-fallback}, and a literal ${ as $${";
-        let (inside, after) = after.split_once('}').ok_or(malformed)?;
-        let (name, fallback) =
-            inside.split_once(":-").map_or((inside, None), |(name, fallback)| (name, Some(fallback)));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(malformed.to_owned());
-        }
-        let set = std::env::var(name).ok().filter(|set| fallback.is_none() || !set.is_empty());
-        let value = set
-            .as_deref()
-            .or(fallback)
-            .ok_or_else(|| format!("the environment variable {name} is not set"))?;
-        done.extend([before, value]);
-        rest = after;
-    }
-    Ok(done + rest)
+/// As it is written. The caller joins it to the folder of its file.
+pub fn path<'a>(value: &'a DeValue) -> Result<&'a str, String> {
+    Some(text(value)?).filter(|path| !path.trim().is_empty()).ok_or_else(|| "the path is empty".to_owned())
 }

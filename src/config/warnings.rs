@@ -1,17 +1,23 @@
 //! What is valid in a config, but likely a mistake.
 
-use super::{Config, error::ConfigError, table::Table, values};
+use super::table::{NamedTables, Table};
+use super::{Config, error::ConfigError, values};
 use crate::domain::job::job_type::{Action, JobType};
+use crate::domain::settings::LogLevel;
 use crate::domain::words::suggestion;
 use jiff::tz::TimeZone;
 
-pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
+pub fn about(
+    config: &Config,
+    main: &Table,
+    jobs: &NamedTables,
+    workers: &NamedTables,
+) -> Result<Vec<String>, ConfigError> {
     let mut warnings = Vec::new();
     for (name, schedule) in config.schedules.iter() {
         let of_timetable = schedule.timetable.warnings();
         warnings.extend(of_timetable.iter().map(|warning| format!("jobs.{name}.schedule: {warning}")));
     }
-    let jobs = top.table("jobs")?;
     for (name, job_type) in config.types.iter() {
         warnings.extend(about_question_marks(job_type));
         warnings.extend(about_key_fields(job_type));
@@ -22,6 +28,11 @@ pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
                 "jobs.{name}.args: the command does not use them; end it with \"$@\", or write it as an array"
             ));
         }
+        if keys.has("success_on") && job_type.lacks_usual_success() {
+            warnings.push(format!(
+                "jobs.{name}.success_on: it is the whole list, so the usual success now counts as a failure"
+            ));
+        }
         if keys.get("url", values::text)?.is_some_and(has_field) {
             warnings.push(format!(
                 "jobs.{name}.url: braces here are sent as they are; put the payload's fields in `path`, as in \
@@ -29,7 +40,14 @@ pub fn about(config: &Config, top: &Table) -> Result<Vec<String>, ConfigError> {
             ));
         }
     }
-    warnings.extend(top.table("workers")?.keys().filter_map(|name| about_worker(config, name)));
+    warnings.extend(workers.names().filter_map(|name| about_worker(config, name)));
+    if main.has("mail") && !config.types.values().any(|it| matches!(it.action, Action::Mail(_))) {
+        warnings.push("mail: nothing is sent, since no job type has `mail = [ADDRESS]`".to_owned());
+    }
+    if config.log.level > LogLevel::Info && config.types.values().any(|it| it.logs_output) {
+        warnings
+            .push(format!("log.level: at \"{}\" the lines of `log_output` are left out", config.log.level));
+    }
     let caps = config.node.queue_concurrency.iter();
     warnings.extend(caps.filter_map(|(queue, cap)| about_queue_cap(config, queue, *cap)));
     if config.is_redis_alone() {
@@ -66,7 +84,7 @@ fn about_question_marks(job_type: &JobType) -> impl Iterator<Item = String> {
     let of_action = match &job_type.action {
         Action::Command(command) => command.args.0.iter().collect(),
         Action::Url(url) => url.path.iter().map(|path| &path.0).collect(),
-        Action::Worker(_) => Vec::new(),
+        Action::Worker(_) | Action::Mail(_) => Vec::new(),
     };
     let templates = job_type.keys().chain(&job_type.label).chain(of_action);
     templates.filter(|it| it.has_stray_question_mark()).map(|template| {

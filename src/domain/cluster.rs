@@ -71,6 +71,8 @@ pub struct TypeRules {
     pub is_flow_root: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub takes_inputs: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_retention: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerSize>,
     /// Set if this node caps the type's queue.
@@ -96,7 +98,7 @@ pub struct QueueSize {
 
 impl TypeRules {
     pub fn on_node(self, job_type: &JobType, node: &Identity) -> Self {
-        let slots = node.queue_concurrency.get(&job_type.queue);
+        let slots = job_type.capping_queue().and_then(|queue| node.queue_concurrency.get(queue));
         Self { queue: slots.map(|slots| QueueSize { name: job_type.queue.clone(), slots: *slots }), ..self }
     }
 
@@ -115,6 +117,7 @@ impl TypeRules {
             has_runtime_schedules: job_type.has_runtime_schedules(),
             is_flow_root: job_type.flow.is_root(),
             takes_inputs: job_type.flow.takes_inputs,
+            has_own_retention: !job_type.policy.retention.is_unset(),
             queue: None,
             worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),

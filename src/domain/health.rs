@@ -17,6 +17,8 @@ pub struct Health {
     pub knows_format_6: bool,
     /// And flows with that one.
     pub knows_format_7: bool,
+    /// And timed pauses and a type's own retention with that one.
+    pub knows_format_8: bool,
 }
 
 /// A part of its work that a node cannot do at present.

@@ -1,5 +1,8 @@
 //! The rules of cronce, free of I/O, so that each can be tested with no database.
 
+pub mod access;
+pub mod alert;
+pub mod audit;
 pub mod backoff;
 pub mod clock;
 pub mod cluster;
@@ -9,7 +12,9 @@ pub mod gate;
 pub mod health;
 pub mod ids;
 pub mod job;
+pub mod pause;
 pub mod queue;
+pub mod retention;
 pub mod schedule;
 pub mod secret;
 pub mod settings;

@@ -1,4 +1,4 @@
-//! Where the stores are, how long history is kept, and what is logged.
+//! Where the stores are, and what is logged.
 
 use super::secret::{Secret, origin};
 use super::words::word_enum;
@@ -80,13 +80,6 @@ impl fmt::Display for RedisSettings {
 pub struct Stores {
     pub database: Option<DatabaseSettings>,
     pub redis: Option<RedisSettings>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Retention {
-    /// Also cancelled and skipped.
-    pub succeeded: Duration,
-    pub failed: Duration,
 }
 
 word_enum! { LogFormat { Text = "text", Json = "json" } }

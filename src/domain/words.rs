@@ -84,3 +84,9 @@ pub fn printable(text: &str) -> String {
         shown
     })
 }
+
+/// Like [`printable`], but it keeps line breaks and tabs.
+pub fn safe_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
+    text.replace("\r\n", "\n").split('\n').map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,8 +1,9 @@
 //! The JSON API for jobs, types and the cluster. `/openapi.json` is generated from these handlers and their siblings.
 
+use super::access::{Caller, Producer};
 use super::fields::{NoParameters, given, page_size};
 use super::problem::ProblemDocument;
-use super::{access::Caller, body, state::Data};
+use super::{body, state::Data};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::request::{JobRequest, RequestReader};
 use crate::domain::job::{filter::Filter, new_job::NewJob, record::Job, state::State};
@@ -22,9 +23,8 @@ pub type Answer<T> = Result<Json<T>, ProblemDocument>;
 pub fn routes(app: &mut web::ServiceConfig) {
     app.service(resource("/v1/jobs").post(enqueue).get(list))
         .service(resource("/v1/jobs/{id}").get(show))
+        .service(resource("/v1/types").get(list_types))
         .service(resource("/v1/types/{type}").get(show_type))
-        .service(resource("/v1/types/{type}/pause").post(pause))
-        .service(resource("/v1/types/{type}/resume").post(resume))
         .service(resource("/v1/status").get(status));
 }
 
@@ -67,7 +67,7 @@ enum EnqueuedJobs {
     (status = 200, description = "Every job already existed", body = EnqueuedJobs),
 ))]
 pub async fn enqueue(
-    caller: Caller,
+    Producer(caller): Producer,
     _: Query<NoParameters>,
     request: HttpRequest,
     stream: web::Payload,
@@ -86,6 +86,8 @@ pub async fn enqueue(
             }
         }
     }
+    // This comes before a mistyped name could be answered with the name of another type.
+    requests.iter().try_for_each(|request| caller.ops.require_type(&request.job_type))?;
     let _permit_for_jobs = body::reserve(&state, requests.len() * size_of::<NewJob>() * 2)?;
     let mut reader = RequestReader::new(&caller.ops.config.types, &caller.ops.config.timezone);
     let admit = |(index, request): (usize, JobRequest)| {
@@ -199,28 +201,10 @@ pub async fn show_type(caller: Caller, job_type: Path<String>, _: Query<NoParame
     Ok(Json(caller.ops.type_report(&job_type).await?))
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Paused {
-    #[serde(rename = "type")]
-    job_type: String,
-    paused: bool,
-    changed: bool,
-}
-
-async fn set_paused(caller: Caller, job_type: String, paused: bool) -> Answer<Paused> {
-    Ok(Json(Paused { changed: caller.ops.set_paused(&job_type, paused).await?, job_type, paused }))
-}
-
-/// Pause a type on every node
-#[utoipa::path(post, path = "/v1/types/{type}/pause", params(("type" = String, Path)), responses((status = 200, description = "Paused", body = Paused)))]
-pub async fn pause(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<Paused> {
-    set_paused(caller, job_type.into_inner(), true).await
-}
-
-/// Resume a paused type, and end its holds
-#[utoipa::path(post, path = "/v1/types/{type}/resume", params(("type" = String, Path)), responses((status = 200, description = "Resumed", body = Paused)))]
-pub async fn resume(caller: Caller, job_type: Path<String>, _: Query<NoParameters>) -> Answer<Paused> {
-    set_paused(caller, job_type.into_inner(), false).await
+/// List the types of the node's config, with their counts and definitions
+#[utoipa::path(get, path = "/v1/types", responses((status = 200, description = "The types", body = Vec<TypeReport>)))]
+pub async fn list_types(caller: Caller, _: Query<NoParameters>) -> Answer<Vec<TypeReport>> {
+    Ok(Json(caller.ops.type_reports().await?))
 }
 
 /// Show problems, schedules, counts, nodes and held locks

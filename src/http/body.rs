@@ -61,11 +61,24 @@ pub async fn object<T: DeserializeOwned>(
     stream: web::Payload,
     state: &ServerState,
 ) -> Result<T, ProblemDocument> {
+    parse_object(&read(request, stream, state).await?.0)
+}
+
+/// For a route whose body is optional. Clients such as PHP's send `[]` or `null` when they have nothing to say.
+pub async fn object_or_default<T: DeserializeOwned + Default>(
+    request: &HttpRequest,
+    stream: web::Payload,
+    state: &ServerState,
+) -> Result<T, ProblemDocument> {
     let (body, _permit) = read(request, stream, state).await?;
+    if matches!(body.trim_ascii(), b"" | b"[]" | b"null") { Ok(T::default()) } else { parse_object(&body) }
+}
+
+fn parse_object<T: DeserializeOwned>(body: &[u8]) -> Result<T, ProblemDocument> {
     if !body.trim_ascii_start().starts_with(b"{") {
         return Err(ProblemDocument::bad_request("the body must be a JSON object"));
     }
-    serde_json::from_slice(&body).map_err(malformed)
+    serde_json::from_slice(body).map_err(malformed)
 }
 
 fn malformed(error: serde_json::Error) -> ProblemDocument {

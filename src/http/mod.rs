@@ -10,11 +10,14 @@ mod fields;
 mod flows;
 mod monitoring;
 mod openapi;
+mod operating;
 mod problem;
 mod schedules;
 mod state;
 
-use crate::config::{Config, HttpSettings};
+pub use openapi::document as openapi_document;
+
+use crate::config::Config;
 use crate::domain::uptime::Uptime;
 use crate::ops::OpsSource;
 use crate::telemetry::Metrics;
@@ -57,7 +60,6 @@ impl Server {
 
     pub fn start(
         listener: TcpListener,
-        settings: HttpSettings,
         most_clients: usize,
         source: OpsSource,
         config: watch::Receiver<Arc<Config>>,
@@ -67,13 +69,7 @@ impl Server {
         let app = move || {
             let ops = source.open(config.borrow().clone());
             let body_budget = Semaphore::new(body::BUDGET);
-            let state = ServerState {
-                ops,
-                config: config.clone(),
-                settings: settings.clone(),
-                metrics: metrics.clone(),
-                body_budget,
-            };
+            let state = ServerState { ops, config: config.clone(), metrics: metrics.clone(), body_budget };
             let headers = DefaultHeaders::new()
                 .add(("content-security-policy", CONTENT_POLICY))
                 .add(("x-content-type-options", "nosniff"))
@@ -99,6 +95,7 @@ impl Server {
                 .configure(changes::routes)
                 .configure(api::routes)
                 .configure(flows::routes)
+                .configure(operating::routes)
                 .configure(schedules::routes)
                 .configure(openapi::routes)
                 .configure(monitoring::routes)
@@ -121,8 +118,8 @@ impl Server {
         Ok(Self { handle, address })
     }
 
-    pub fn address(&self) -> String {
-        self.address.to_string()
+    pub fn address(&self) -> SocketAddr {
+        self.address
     }
 
     /// Frees the port at once, and lets requests that are under way finish.

@@ -35,6 +35,7 @@ pub async fn readyz(state: Data) -> Result<&'static str, ProblemDocument> {
 /// This node's actors and the cluster's jobs, for Prometheus
 #[utoipa::path(get, path = "/metrics", responses((status = 200, description = "Prometheus's text format", body = String)))]
 pub async fn metrics(caller: Caller, state: Data) -> Result<HttpResponse, ProblemDocument> {
+    caller.ops.require_all_types()?;
     // The node's own figures matter most when the database is away.
     let status =
         tokio::time::timeout(Duration::from_secs(4), caller.ops.status()).await.ok().and_then(Result::ok);

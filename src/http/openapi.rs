@@ -1,7 +1,7 @@
 //! The description of the API.
 
 use super::problem::ProblemDocument;
-use super::{access::Caller, api, changes, flows, monitoring, schedules};
+use super::{access::AnyToken, api, changes, flows, monitoring, operating, schedules};
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -12,7 +12,8 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
     info(title = "cronce"),
     paths(
         api::enqueue, api::list, api::show, changes::retry, changes::cancel, changes::retry_all, changes::cancel_all,
-        flows::show_flow, api::show_type, api::pause, api::resume, schedules::trigger, schedules::backfill,
+        flows::show_flow, api::list_types, api::show_type, operating::pause, operating::resume, operating::pause_all,
+        operating::resume_all, operating::unlock, operating::audit, schedules::trigger, schedules::backfill,
         schedules::list_schedules, schedules::set_schedule, schedules::show_schedule, schedules::delete_schedule,
         schedules::pause_schedule, schedules::resume_schedule,
         api::status, monitoring::healthz, monitoring::readyz, monitoring::metrics,
@@ -23,10 +24,10 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
 struct Api;
 
 pub fn routes(app: &mut web::ServiceConfig) {
-    app.service(resource("/openapi.json").get(async |_: Caller| Json(document())));
+    app.service(resource("/openapi.json").get(async |_: AnyToken| Json(document())));
 }
 
-fn document() -> utoipa::openapi::OpenApi {
+pub fn document() -> utoipa::openapi::OpenApi {
     let mut document = Api::openapi();
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document.components.get_or_insert_default().add_security_scheme("token", token);

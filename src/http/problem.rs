@@ -57,7 +57,8 @@ impl From<OpsError> for ProblemDocument {
             OpsError::NotFound(_) => StatusCode::NOT_FOUND,
             OpsError::Refused(_) => StatusCode::CONFLICT,
             OpsError::Store(StoreError::WouldStarveLeases(_)) => StatusCode::PAYLOAD_TOO_LARGE,
-            OpsError::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+            OpsError::Forbidden(_) => StatusCode::FORBIDDEN,
+            OpsError::Store(_) | OpsError::Redis(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
     }

@@ -1,7 +1,8 @@
 //! The routes for schedules: those made at run time, and running a configured one by hand.
 
+use super::access::{Caller, ScheduleKeeper};
 use super::fields::{self, NoParameters, given, page_size};
-use super::{access::Caller, api::Answer, body, problem::ProblemDocument, state::Data};
+use super::{api::Answer, body, problem::ProblemDocument, state::Data};
 use crate::domain::job::request::TextOrNumber;
 use crate::ops::{Backfilled, Saved, ScheduleReport, ScheduleRequest, Triggered};
 use actix_web::web::{self, Json, Path, Query, resource};
@@ -55,7 +56,7 @@ pub struct ScheduleBody {
     (status = 200, description = "Changed, or the same as before", body = ScheduleReport),
 ))]
 pub async fn set_schedule(
-    caller: Caller,
+    ScheduleKeeper(caller): ScheduleKeeper,
     path: Path<SchedulePath>,
     _: Query<NoParameters>,
     request: HttpRequest,
@@ -79,7 +80,7 @@ pub async fn set_schedule(
 /// Show a schedule
 #[utoipa::path(get, path = "/v1/schedules/{type}/{key}", params(SchedulePath), responses((status = 200, description = "The schedule", body = ScheduleReport)))]
 pub async fn show_schedule(
-    caller: Caller,
+    ScheduleKeeper(caller): ScheduleKeeper,
     path: Path<SchedulePath>,
     _: Query<NoParameters>,
 ) -> Answer<ScheduleReport> {
@@ -89,7 +90,7 @@ pub async fn show_schedule(
 /// Delete a schedule, and leave its jobs
 #[utoipa::path(delete, path = "/v1/schedules/{type}/{key}", params(SchedulePath), responses((status = 200, description = "The schedule as it was", body = ScheduleReport)))]
 pub async fn delete_schedule(
-    caller: Caller,
+    ScheduleKeeper(caller): ScheduleKeeper,
     path: Path<SchedulePath>,
     _: Query<NoParameters>,
 ) -> Answer<ScheduleReport> {
@@ -99,7 +100,7 @@ pub async fn delete_schedule(
 /// Record a schedule's ticks as skipped, until it is resumed
 #[utoipa::path(post, path = "/v1/schedules/{type}/{key}/pause", params(SchedulePath), responses((status = 200, description = "The schedule", body = ScheduleReport)))]
 pub async fn pause_schedule(
-    caller: Caller,
+    ScheduleKeeper(caller): ScheduleKeeper,
     path: Path<SchedulePath>,
     _: Query<NoParameters>,
 ) -> Answer<ScheduleReport> {
@@ -109,7 +110,7 @@ pub async fn pause_schedule(
 /// Let a paused schedule make jobs again
 #[utoipa::path(post, path = "/v1/schedules/{type}/{key}/resume", params(SchedulePath), responses((status = 200, description = "The schedule", body = ScheduleReport)))]
 pub async fn resume_schedule(
-    caller: Caller,
+    ScheduleKeeper(caller): ScheduleKeeper,
     path: Path<SchedulePath>,
     _: Query<NoParameters>,
 ) -> Answer<ScheduleReport> {
@@ -130,7 +131,10 @@ pub struct ScheduleQuery {
 
 /// List the schedules that were made at run time, by type and key; a page also ends at 8 MiB of payloads
 #[utoipa::path(get, path = "/v1/schedules", params(ScheduleQuery), responses((status = 200, description = "The schedules", body = Vec<ScheduleReport>)))]
-pub async fn list_schedules(caller: Caller, query: Query<ScheduleQuery>) -> Answer<Vec<ScheduleReport>> {
+pub async fn list_schedules(
+    ScheduleKeeper(caller): ScheduleKeeper,
+    query: Query<ScheduleQuery>,
+) -> Answer<Vec<ScheduleReport>> {
     let limit = page_size(&query.limit, "after")?;
     Ok(Json(caller.ops.schedules(given(query.job_type.trim()), given(&query.after), limit).await?))
 }

@@ -2,9 +2,9 @@
 
 use super::error::{OpsError, Result};
 use super::operations::Ops;
-use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Chosen, Filter};
 use crate::domain::job::{record::Job, refusal::Refusal, refusal::RefusalCause, state::State};
+use crate::domain::{access::Scope, audit::AuditAction, ids::JobId};
 use crate::store::{Changed, StoreError};
 use serde::Serialize;
 use std::{collections::BTreeSet, time::Duration};
@@ -151,12 +151,22 @@ impl Ops {
         dry_run: bool,
         progress: impl Fn(usize),
     ) -> Result<ChangeReport> {
-        let mut all = self.apply_in_batches(action, &targets.ids, &targets.chosen, dry_run, progress).await?;
-        match &targets.look_again_with {
-            _ if dry_run => {}
-            Some(filter) => self.cancel_newcomers(filter, targets, &mut all).await?,
-            None => self.retry_unblocked(action, targets, &mut all).await?,
+        let mut all = Changed::default();
+        let applying = async {
+            self.apply_in_batches(action, &targets.ids, &targets.chosen, dry_run, progress, &mut all).await?;
+            match &targets.look_again_with {
+                _ if dry_run => Ok(()),
+                Some(filter) => self.cancel_newcomers(filter, targets, &mut all).await,
+                None => self.retry_unblocked(action, targets, &mut all).await,
+            }
+        };
+        let applied = applying.await;
+        // The batches before a failure are done, and so belong in the audit trail.
+        if !dry_run {
+            let recorded = if action == JobAction::Cancel { AuditAction::Cancel } else { AuditAction::Retry };
+            self.record_jobs(recorded, &all.done).await;
         }
+        applied?;
         self.counted.forget();
         let (count, is_cancel) = (all.done.len(), action == JobAction::Cancel);
         Ok(ChangeReport {
@@ -179,7 +189,7 @@ impl Ops {
             if ids.is_empty() {
                 return Ok(());
             }
-            all.add(self.apply_in_batches(JobAction::Cancel, &ids, &targets.chosen, false, |_| ()).await?);
+            self.apply_in_batches(JobAction::Cancel, &ids, &targets.chosen, false, |_| (), all).await?;
         }
     }
 
@@ -190,7 +200,7 @@ impl Ops {
             done_before = all.done.len();
             let blocked = all.refused.extract_if(.., |it| matches!(it.cause, RefusalCause::BlockedBy(_)));
             let ids: Vec<JobId> = blocked.map(|refusal| refusal.id).collect();
-            all.add(self.apply_in_batches(action, &ids, &targets.chosen, false, |_| ()).await?);
+            self.apply_in_batches(action, &ids, &targets.chosen, false, |_| (), all).await?;
         }
         Ok(())
     }
@@ -203,8 +213,8 @@ impl Ops {
         chosen: &Chosen,
         dry_run: bool,
         progress: impl Fn(usize),
-    ) -> Result<Changed> {
-        let mut all = Changed::default();
+        all: &mut Changed,
+    ) -> Result<()> {
         for (index, batch) in ids.chunks(BULK_BATCH).enumerate() {
             all.add(match action {
                 JobAction::Cancel => self.store.cancel(batch, chosen, dry_run).await?,
@@ -212,10 +222,13 @@ impl Ops {
             });
             progress(index * BULK_BATCH + batch.len());
         }
-        Ok(all)
+        Ok(())
     }
 
     pub async fn apply_to_one(&self, action: JobAction, id: JobId) -> Result<Job> {
+        if self.operator.scope != Scope::All {
+            self.job(id).await?;
+        }
         match self.apply(action, &Targets::named(vec![id]), false, |_| ()).await?.refused.pop() {
             Some(refusal) => Err(OpsError::Refused(refusal.to_string())),
             None => self.job(id).await,

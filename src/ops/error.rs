@@ -1,6 +1,8 @@
 //! Why an operation was not done.
 
 use crate::domain::ids::JobId;
+use crate::locks::BackendError;
+use crate::redis::RedisError;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
@@ -11,8 +13,13 @@ pub enum OpsError {
     NotFound(String),
     #[error("{0}")]
     Refused(String),
+    /// The operator's token is for other types.
+    #[error("{0}")]
+    Forbidden(String),
     #[error(transparent)]
     Store(StoreError),
+    #[error(transparent)]
+    Redis(#[from] RedisError),
 }
 
 impl From<StoreError> for OpsError {
@@ -21,6 +28,15 @@ impl From<StoreError> for OpsError {
             // Only the store can tell that, but it is the request that is at fault.
             StoreError::Flow(refusal) => Self::Invalid(refusal.to_string()),
             other => Self::Store(other),
+        }
+    }
+}
+
+impl From<BackendError> for OpsError {
+    fn from(error: BackendError) -> Self {
+        match error {
+            BackendError::Store(error) => error.into(),
+            BackendError::Redis(error) => error.into(),
         }
     }
 }

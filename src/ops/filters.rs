@@ -23,6 +23,7 @@ pub struct FilterText<'a> {
 impl Ops {
     pub async fn filter(&self, text: FilterText<'_>) -> Result<Filter> {
         let FilterText { job_type, state, since, key, search, flow, before } = text;
+        job_type.map(|name| self.require_type(name)).transpose()?;
         job_type.map(check_name).transpose().map_err(OpsError::Invalid)?;
         // An unset variable in a script must not widen a retry or a cancel.
         for (name, value) in [("key", key), ("search", search)] {
@@ -48,6 +49,7 @@ impl Ops {
         };
         Ok(Filter {
             job_type: job_type.map(str::to_owned),
+            scope: self.operator.scope.clone(),
             state: state.map(str::parse).transpose().map_err(OpsError::Invalid)?,
             since,
             before,

@@ -9,11 +9,18 @@ pub const DEFAULT_STEPS_SHOWN: usize = 100;
 pub const MOST_STEPS_SHOWN: usize = 1000;
 
 impl Ops {
+    /// As far as it consists of the operator's types.
     pub async fn flow(&self, id: FlowId, limit: usize) -> Result<FlowReport> {
-        if let Some(report) = self.store.flow(id, limit).await? {
-            return Ok(report);
+        let scope = &self.operator.scope;
+        if let Some(FlowReport { mut types, mut steps, .. }) = self.store.flow(id, limit).await? {
+            types.retain(|it| scope.has(&it.job_type));
+            steps.retain(|it| scope.has(&it.job_type));
+            if !types.is_empty() {
+                return Ok(FlowReport::new(id, types, steps));
+            }
         }
-        let hint = match self.store.job(id.first_job()).await?.map(|job| job.flow) {
+        let first = self.store.job(id.first_job()).await?.filter(|job| scope.has(&job.job_type));
+        let hint = match first.map(|job| job.flow) {
             Some(Some(flow)) if flow != id => format!("job {id} is in flow {flow}"),
             Some(None) => format!("job {id} is in no flow yet"),
             _ => "it may have been pruned".to_owned(),

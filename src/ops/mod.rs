@@ -1,13 +1,18 @@
 //! What operators and producers can do. The command line and HTTP both go through here.
 
+mod alerts;
+mod audit;
 mod batches;
 mod cache;
 mod changes;
 mod error;
 mod filters;
 mod flows;
+mod locks;
 mod older_nodes;
 mod operations;
+mod operator;
+mod pauses;
 mod problems;
 mod runtime_schedules;
 mod schedules;
@@ -22,7 +27,10 @@ pub use changes::{ChangeReport, JobAction, Targets};
 pub use error::{OpsError, no_such_job};
 pub use filters::FilterText;
 pub use flows::{DEFAULT_STEPS_SHOWN, MOST_STEPS_SHOWN};
+pub use locks::{Unlocked, unlock_without_audit};
 pub use operations::{Ops, OpsSource, PLOT_BARS, Plot, new_job};
+pub use operator::Operator;
+pub use pauses::{Paused, PausedAll};
 pub use problems::{Problem, ProblemKind};
 pub use runtime_schedules::{ScheduleReport, ScheduleRequest};
 pub use schedules::{ScheduleStatus, Subject};

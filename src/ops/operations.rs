@@ -3,6 +3,7 @@
 use super::batches::Batches;
 use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
+use super::operator::Operator;
 use super::survey::{Counted, OwnNode};
 use super::waiting::Waiting;
 use crate::config::Config;
@@ -21,6 +22,7 @@ pub const PLOT_BARS: u32 = 48;
 pub struct Ops {
     pub(super) store: OpsStore,
     pub config: Arc<Config>,
+    pub operator: Operator,
     /// Set if a node serves these operations.
     pub(super) own_node: Option<OwnNode>,
     pub(super) counted: Rc<Cached<Arc<Counted>>>,
@@ -65,6 +67,7 @@ impl Ops {
         Self {
             store,
             config,
+            operator: Operator::default(),
             own_node: None,
             counted: Rc::default(),
             plot: Rc::default(),
@@ -77,11 +80,15 @@ impl Ops {
         Self { config, ..self.clone() }
     }
 
+    pub fn for_operator(self, operator: Operator) -> Self {
+        Self { operator, ..self }
+    }
+
     pub async fn now(&self) -> Result<Time> {
         Ok(self.store.now().await?)
     }
 
-    /// All or nothing. `jobs` are of one type, and it may be called more than once.
+    /// All or nothing, for the command line. `jobs` are of one type, and it may be called more than once.
     pub async fn enqueue<I: Iterator<Item = NewJob>>(
         &self,
         jobs: impl Fn() -> I,
@@ -97,6 +104,7 @@ impl Ops {
     pub async fn enqueue_in_batch(&self, jobs: Vec<NewJob>) -> Result<Vec<Enqueued>> {
         let must_follow =
             |lines: &HashSet<Line>| jobs.iter().flat_map(NewJob::lines).any(|it| lines.contains(&it));
+        self.require_own_jobs(&jobs).await?;
         self.refuse_flows_on_older_nodes(jobs.iter()).await?;
         self.store.admit_earlier_rows(&self.types_sharing_lines(jobs.iter()), must_follow).await?;
         Ok(self.batches.enqueue(&self.store, jobs).await?)
@@ -119,7 +127,8 @@ impl Ops {
     }
 
     pub async fn job(&self, id: JobId) -> Result<Job> {
-        self.store.job(id).await?.ok_or_else(|| no_such_job(id))
+        let job = self.store.job(id).await?.filter(|job| self.operator.scope.has(&job.job_type));
+        job.ok_or_else(|| no_such_job(id))
     }
 
     /// The job once it has ended, or as it is when `patience` ends.

@@ -2,6 +2,7 @@
 
 use super::error::{OpsError, Result};
 use super::operations::Ops;
+use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::job::job_type::{JobType, check_name};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::payload::Payload;
@@ -9,10 +10,11 @@ use crate::domain::schedule::runtime::{RuntimeSchedule, ScheduleId, Timing};
 use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
 use crate::store::Saved;
 use serde::Serialize;
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 use utoipa::ToSchema;
 
 const TICKS_SHOWN: usize = 3;
+const MOST_PAGE_BYTES: usize = 8 << 20;
 
 /// A schedule as a caller writes it. Times with no offset are in the schedule's own zone.
 pub struct ScheduleRequest {
@@ -100,10 +102,13 @@ impl Ops {
                 self.store.set_runtime_schedule(job_type, &id, &timing, &request.payload).await?
             }
         };
+        let deed = Deed::to(&job_type.name, format!("{key}: {} in {}", timing.expression, timing.zone));
+        self.record(AuditAction::SetSchedule, (saved != Saved::Unchanged).then_some(deed)).await;
         Ok((ScheduleReport::new(schedule, self.now().await?), saved))
     }
 
     pub async fn schedule(&self, job_type: &str, key: &str) -> Result<ScheduleReport> {
+        self.require_type(job_type)?;
         let id = schedule_id(job_type, key)?;
         let schedule = self.store.runtime_schedule(&id).await?.ok_or_else(|| no_such_schedule(&id))?;
         Ok(ScheduleReport::new(schedule, self.now().await?))
@@ -111,8 +116,10 @@ impl Ops {
 
     /// It needs no type in the config, so that the schedules of a type that has gone can be cleared away.
     pub async fn delete_schedule(&self, job_type: &str, key: &str) -> Result<ScheduleReport> {
+        self.require_type(job_type)?;
         let id = schedule_id(job_type, key)?;
         let schedule = self.store.delete_runtime_schedule(&id).await?.ok_or_else(|| no_such_schedule(&id))?;
+        self.record(AuditAction::DeleteSchedule, [Deed::to(job_type, key)]).await;
         Ok(ScheduleReport { next_ticks: Vec::new(), ..ScheduleReport::new(schedule, Time::default()) })
     }
 
@@ -125,6 +132,8 @@ impl Ops {
         let (job_type, id) = (self.type_with_runtime_schedules(job_type)?, schedule_id(job_type, key)?);
         let set = self.store.set_runtime_schedule_paused(job_type, &id, paused).await?;
         let (schedule, saved) = set.ok_or_else(|| no_such_schedule(&id))?;
+        let action = if paused { AuditAction::PauseSchedule } else { AuditAction::ResumeSchedule };
+        self.record(action, (saved != Saved::Unchanged).then(|| Deed::to(&job_type.name, key))).await;
         Ok((ScheduleReport::new(schedule, self.now().await?), saved))
     }
 
@@ -135,6 +144,7 @@ impl Ops {
         after: Option<&str>,
         limit: usize,
     ) -> Result<Vec<ScheduleReport>> {
+        job_type.map(|name| self.require_type(name)).transpose()?;
         job_type.map(check_name).transpose().map_err(OpsError::Invalid)?;
         let after = match (after, job_type) {
             (None, _) => None,
@@ -145,12 +155,41 @@ impl Ops {
                 Some(schedule_id(job_type, key)?)
             }
         };
-        let (page, now) =
-            (self.store.runtime_schedules(job_type, after.as_ref(), limit).await?, self.now().await?);
+        let page = match self.operator.scope.types().filter(|_| job_type.is_none()) {
+            Some(types) => self.schedules_of(types, after, limit).await?,
+            None => self.store.runtime_schedules(job_type, after.as_ref(), limit).await?,
+        };
+        let now = self.now().await?;
         Ok(page.into_iter().map(|schedule| ScheduleReport::new(schedule, now)).collect())
     }
 
+    /// One page across several types, in the order in which they are stored.
+    async fn schedules_of(
+        &self,
+        types: &BTreeSet<String>,
+        mut after: Option<ScheduleId>,
+        limit: usize,
+    ) -> Result<Vec<RuntimeSchedule>> {
+        let (mut types, mut page) = (Vec::from_iter(types), Vec::<RuntimeSchedule>::new());
+        types.sort_by_key(|name| format!("{name}/"));
+        for name in types {
+            loop {
+                let bytes: usize = page.iter().map(|schedule| schedule.payload.as_str().len()).sum();
+                if page.len() == limit || bytes >= MOST_PAGE_BYTES {
+                    return Ok(page);
+                }
+                let more =
+                    self.store.runtime_schedules(Some(name), after.as_ref(), limit - page.len()).await?;
+                let Some(last) = more.last() else { break };
+                after = Some(last.id.clone());
+                page.extend(more);
+            }
+        }
+        Ok(page)
+    }
+
     fn type_with_runtime_schedules(&self, name: &str) -> Result<&Arc<JobType>> {
+        self.require_type(name)?;
         match self.config.types.get(name) {
             None => Err(OpsError::NotFound(self.config.unknown_type(name))),
             Some(job_type) if job_type.has_runtime_schedules() => Ok(job_type),

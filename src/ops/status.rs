@@ -5,6 +5,7 @@ use super::schedules::{Disagreement, ScheduleStatus};
 use super::{error::Result, operations::Ops, survey::Survey};
 use crate::domain::cluster::Node;
 use crate::domain::job::state::{Counts, Stage, State};
+use crate::domain::pause::PauseInForce;
 use crate::domain::time::{Time, earliest};
 use crate::store::{HeldLock, HoldInForce, Tally};
 use serde::Serialize;
@@ -22,6 +23,7 @@ pub struct Status {
     pub nodes: Vec<Node>,
     pub locks: Vec<HeldLock>,
     pub holds: Vec<HoldInForce>,
+    pub pauses: Vec<PauseInForce>,
     pub disagreements: Vec<Disagreement>,
 }
 
@@ -62,6 +64,7 @@ impl TypeStatus {
 
 impl Ops {
     pub async fn status(&self) -> Result<Status> {
+        self.require_all_types()?;
         let survey = Survey::take(&self.store, self.patient(), &self.config, &self.counted).await?;
         let shares = survey.shares();
         let (schedules, disagreements) = survey.schedules(&shares);
@@ -70,7 +73,18 @@ impl Ops {
                 .await?;
         let types = type_statuses(&survey);
         let Survey { now, cluster, locks, holds, .. } = survey;
-        Ok(Status { now, problems, schedules, types, nodes: cluster.nodes, locks, holds, disagreements })
+        let pauses = self.store.pauses().await?;
+        Ok(Status {
+            now,
+            problems,
+            schedules,
+            types,
+            nodes: cluster.nodes,
+            locks,
+            holds,
+            pauses,
+            disagreements,
+        })
     }
 }
 

@@ -1,12 +1,15 @@
 //! Runs a scheduled type when no tick is due: now, or for ticks in the past.
 
+use super::audit::named_jobs;
 use super::error::{OpsError, Result};
 use super::operations::Ops;
+use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::cluster::split_scoped_name;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::new_job::{InvalidJob, NewJob};
 use crate::domain::schedule::configured::Schedule;
 use crate::domain::time::{Time, parse_time};
+use crate::domain::words::counted;
 use serde::Serialize;
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
@@ -59,7 +62,7 @@ impl Ops {
         let hosts = self.hosts_of(schedule).await?;
         let jobs = valid(hosts.iter().map(|host| schedule.triggered_job(host.as_deref())))?;
         let answers = self.enqueue_in_batch(jobs).await?.into_iter().zip(hosts);
-        let jobs = answers
+        let jobs: Vec<TriggeredJob> = answers
             .map(|(job, host)| TriggeredJob {
                 id: job.id,
                 created: job.created,
@@ -68,6 +71,8 @@ impl Ops {
                 flow: job.flow,
             })
             .collect();
+        let ids = Vec::from_iter(jobs.iter().map(|job| job.id));
+        self.record(AuditAction::Trigger, [Deed::to(name, named_jobs(&ids))]).await;
         Ok(Triggered { job_type: name.to_owned(), jobs })
     }
 
@@ -106,6 +111,8 @@ impl Ops {
             self.refuse_flows_on_older_nodes(batch.first().into_iter()).await?;
             made.extend(self.patient().backfill(&batch, dry_run).await?);
         }
+        let deed = Deed::to(name, format!("{}, for ticks from {from} to {to}", counted(made.len(), "job")));
+        self.record(AuditAction::Backfill, (!dry_run && !made.is_empty()).then_some(deed)).await;
         Ok(Backfilled {
             job_type: name.to_owned(),
             count: made.len(),
@@ -117,6 +124,7 @@ impl Ops {
     }
 
     fn configured_schedule(&self, name: &str) -> Result<&Schedule> {
+        self.require_type(name)?;
         match (self.config.schedules.get(name), self.config.types.contains_key(name)) {
             (Some(schedule), _) => Ok(schedule),
             (None, true) => {

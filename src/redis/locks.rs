@@ -69,7 +69,41 @@ static RELEASE_LISTED: Lua = Lua::new(
     redis.call('DEL', KEYS[#KEYS])",
 );
 
+/// Deletes the key if it still has the value in the request.
+static TAKE_AWAY: Lua =
+    Lua::new("if redis.pcall('GET', KEYS[1]) == request then redis.call('DEL', KEYS[1]) end");
+
+/// Whoever has a lock's key.
+pub struct KeyHolder {
+    value: String,
+    /// `None` for application code.
+    pub node: Option<NodeId>,
+    /// False once the key only outlasts its process, under `--hold`.
+    pub is_renewed: bool,
+}
+
 impl Redis {
+    pub async fn holder_of(&self, lock: &GateName) -> Result<Option<KeyHolder>, RedisError> {
+        let key = self.key(lock.stored());
+        let value: Option<Vec<u8>> = self.call(redis::cmd("GET").arg(&key)).await?;
+        let Some(value) = value.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()) else {
+            return Ok(None);
+        };
+        let node = match *Vec::from_iter(value.split(':')) {
+            ["cronce" | "cronce-lock", node, _] => node.parse().ok().map(NodeId),
+            _ => None,
+        };
+        let listed: Option<String> = match node {
+            Some(node) => self.call(redis::cmd("HGET").arg(self.held(node)).arg(&key)).await?,
+            None => None,
+        };
+        Ok(Some(KeyHolder { is_renewed: listed.as_ref() == Some(&value), value, node }))
+    }
+
+    pub async fn take_from(&self, lock: &GateName, holder: &KeyHolder) -> Result<(), RedisError> {
+        self.run(&TAKE_AWAY, Keys::from_iter([self.key(lock.stored())]), &holder.value).await
+    }
+
     /// One grant for each holding. Redis `draws_fences` where hosts share no database that could.
     pub async fn acquire(
         &self,

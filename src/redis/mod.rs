@@ -12,3 +12,4 @@ mod tests;
 
 pub use client::{Redis, RedisError};
 pub use cursors::CursorRequest;
+pub use locks::KeyHolder;

@@ -24,22 +24,29 @@ pub async fn attempt(
     let mut spec = spec_of(action, stdin);
     spec.argv.extend(arguments.into_iter().map(Into::into));
     spec.env.extend(facts(job, node).map(|(name, _, value)| (name.to_owned(), value)));
+    run(guardians, spec, job, watch).await
+}
+
+/// Runs a program as the job's attempt.
+pub async fn run(guardians: &Guardians, spec: Spec, job: &ClaimedJob, watch: Watch<'_>) -> AttemptResult {
     let live = watch.live;
     let result = match guardians.run(spec, Some(job.id), watch).await {
         Err(problem) => AttemptResult::lost(problem.to_string()),
         Ok(Exited { exit: Exit::PutOff(_), stopped: Some(_), .. }) => return AttemptResult::called_off(),
         Ok(Exited { exit: Exit::PutOff(cause), .. }) => return AttemptResult::unstarted(cause),
-        Ok(Exited { exit, stopped, reply }) => {
+        Ok(Exited { exit, stopped, reply, usage }) => {
             let ran = match (stopped, &exit) {
                 (Some(outcome), _) => AttemptResult::new(outcome, None),
-                (None, Exit::Code(0)) => AttemptResult::new(Outcome::Succeeded, None),
+                (None, Exit::Code(code)) if job.job_type.succeeds_with((*code).into()) => {
+                    AttemptResult::new(Outcome::Succeeded, None)
+                }
                 (None, _) => AttemptResult::failed(exit.describe()),
             };
             let exit_code = match exit {
                 Exit::Code(code) | Exit::NotStarted(code, _) => Some(code.into()),
                 _ => None,
             };
-            judge(AttemptResult { exit_code, ..ran }, reply, job)
+            judge(AttemptResult { exit_code, usage, ..ran }, reply, job)
         }
     };
     AttemptResult { output: Some(live.take().output), ..result }
@@ -58,6 +65,9 @@ pub fn spec_of(action: &CommandAction, stdin: String) -> Spec {
         argv: action.argv.iter().map(Into::into).collect(),
         cwd: Some(action.cwd.clone().into()),
         env: action.env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned())).collect(),
+        env_file: action.env_file.clone().map(Into::into),
+        inherits_env: action.inherits_env,
+        max_memory: action.max_memory,
         user: action.user.clone(),
         stdio: Stdio::Captured { stdin },
         keep_children: action.keep_children,

@@ -3,9 +3,9 @@
 use super::children::Children;
 use super::guardian::protocol::{Exit, ExitNotice, Notice, Order, Pipes, ProcessPhase, Spec, Stdio};
 use super::guardian::{self, frame};
-use super::orders::{Live, Orders, sleep_until};
+use super::orders::{Live, Orders, OutputRelay, sleep_until};
 use super::presence::Presence;
-use crate::domain::job::{output::Output, reply::Reply, state::Outcome};
+use crate::domain::job::{output::Output, reply::Reply, state::Outcome, usage::Usage};
 use crate::domain::{ids::JobId, uptime::Uptime};
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
@@ -38,11 +38,12 @@ pub struct Exited {
     pub exit: Exit,
     pub stopped: Option<Outcome>,
     pub reply: Reply,
+    pub usage: Option<Usage>,
 }
 
 impl Exited {
     fn put_off(cause: String, stopped: Option<Outcome>) -> Self {
-        Self { exit: Exit::PutOff(cause), stopped, reply: Reply::default() }
+        Self { exit: Exit::PutOff(cause), stopped, reply: Reply::default(), usage: None }
     }
 }
 
@@ -56,6 +57,7 @@ pub struct Watch<'a> {
     pub timeout: Option<Duration>,
     pub signals: Option<&'a mut mpsc::UnboundedReceiver<Signal>>,
     pub live: &'a RefCell<Live>,
+    pub relay: Option<OutputRelay>,
 }
 
 impl Guardians {
@@ -83,7 +85,8 @@ impl Guardians {
             Err(error) => return Ok(Exited::put_off(format!("cannot start a guardian: {error}"), stop())),
         };
         let (pipes, deadline) = (spec.pipes.clone(), watch.orders.borrow().deadline);
-        match guardian.supervise(Order::Run { spec, job, deadline }, Vec::new(), watch).await {
+        let order = Order::Run { spec, job, deadline, relays_output: watch.relay.is_some() };
+        match guardian.supervise(order, Vec::new(), watch).await {
             Ok((exited, is_reusable)) => {
                 if is_reusable {
                     self.idle.borrow_mut().push((Uptime::now(), guardian));
@@ -154,7 +157,7 @@ impl Guardian {
         bytes: Vec<u8>,
         watch: Watch<'_>,
     ) -> io::Result<(Exited, bool)> {
-        let Watch { mut orders, timeout, mut signals, live } = watch;
+        let Watch { mut orders, timeout, mut signals, live, relay } = watch;
         let timeout = timeout.map(|timeout| Uptime::now() + timeout);
         // A guardian acts only on a whole order, so after a failed write nothing has run.
         if let Err(error) = self.socket.write_all(&frame::encode(&start, &bytes)?).await {
@@ -163,14 +166,22 @@ impl Guardian {
         drop((start, bytes));
         let mut stopping = None;
         loop {
+            // Orders must reach the guardian even while the relay has no room.
+            let room_in_relay = async { relay.as_ref()?.reserve().await.ok() };
             let order = tokio::select! {
                 biased;
-                received = self.receive() => {
-                    let (Notice { printed, progress, end, .. }, kept) = received?;
-                    live.replace(Live { output: Output::from_parts(kept, printed), progress });
-                    let Some(ExitNotice { exit, was_stopped, is_reusable, reply }) = end else { continue };
+                (room, received) = async { (room_in_relay.await, self.receive().await) } => {
+                    let (Notice { is_relayed_output, printed, progress, end, .. }, bytes) = received?;
+                    if is_relayed_output {
+                        if let Some(room) = room {
+                            room.send(bytes);
+                        }
+                        continue;
+                    }
+                    live.replace(Live { output: Output::from_parts(bytes, printed), progress });
+                    let Some(ExitNotice { exit, was_stopped, is_reusable, reply, usage }) = end else { continue };
                     let stopped = was_stopped.then(|| stopping.unwrap_or(Outcome::Lost));
-                    return Ok((Exited { exit, stopped, reply }, is_reusable));
+                    return Ok((Exited { exit, stopped, reply, usage }, is_reusable));
                 }
                 Ok(()) = orders.changed() => match *orders.borrow() {
                     Orders { stop: Some(Outcome::Lost), .. } => Order::Deadline(Uptime::default()),

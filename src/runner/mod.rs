@@ -1,9 +1,10 @@
-//! Runs one attempt: a command under a guardian, a job for a worker's process, or a request to a URL.
+//! Runs one attempt: a command under a guardian, a job for a worker's process, a request to a URL, or a mail.
 
 pub mod children;
 mod command;
 pub mod guardian;
 mod guardians;
+mod mail;
 mod orders;
 pub mod presence;
 mod shortage;
@@ -11,9 +12,9 @@ mod tree;
 mod url;
 mod workers;
 
-pub use guardian::protocol::{Exit, Pipes, Spec, Stdio};
+pub use guardian::protocol::{Exit, Spec, Stdio};
 pub use guardians::{Exited, Guardians, Watch};
-pub use orders::{Live, Orders};
+pub use orders::{Live, Orders, OutputRelay};
 pub use shortage::Descriptors;
 pub use workers::{Reporter, Workers};
 
@@ -44,15 +45,26 @@ impl Runner {
         job: &mut ClaimedJob,
         orders: watch::Receiver<Orders>,
         live: &Rc<RefCell<Live>>,
+        relay: Option<OutputRelay>,
     ) -> AttemptResult {
         let (job_type, node) = (job.job_type.clone(), &self.node_name);
+        let watch = Watch { orders, timeout: job_type.timeout, signals: None, live, relay };
         let mut result = match &job_type.action {
             Action::Command(action) => {
-                let watch = Watch { orders, timeout: job_type.timeout, signals: None, live };
                 Box::pin(command::attempt(&self.guardians, action, job, node, watch)).await
             }
-            Action::Worker(worker) => self.workers.attempt(&worker.name, job, node, orders, live).await,
-            Action::Url(action) => self.client.attempt(action, job, node, orders).await,
+            Action::Mail(action) => Box::pin(mail::attempt(&self.guardians, action, job, watch)).await,
+            Action::Worker(worker) => {
+                self.workers.attempt(&worker.name, job, node, watch.orders, live, watch.relay).await
+            }
+            Action::Url(action) => {
+                let result = self.client.attempt(action, job, node, watch.orders).await;
+                // Secrets are masked only in the part of a response that is kept, so no more than that is relayed.
+                if let Some((relay, body)) = watch.relay.zip(result.output.as_ref()) {
+                    let _ = relay.send(body.after(0)).await;
+                }
+                result
+            }
         };
         result.error = result.error.or_else(|| match result.outcome {
             Outcome::TimedOut => {

@@ -2,6 +2,8 @@
 
 use crate::domain::job::{attempt::ClaimedJob, output::Output, reply::Progress, state::Outcome};
 use crate::domain::uptime::Uptime;
+use std::time::Duration;
+use tokio::sync::{mpsc, watch};
 
 /// What a running attempt must obey.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +20,9 @@ pub struct Live {
     pub output: Output,
     pub progress: Progress,
 }
+
+/// Takes all that an attempt prints, piece by piece. While it is full, the attempt waits.
+pub type OutputRelay = mpsc::Sender<Vec<u8>>;
 
 /// What an attempt is told about itself: environment variable, header and value.
 pub fn facts(
@@ -37,6 +42,28 @@ pub fn facts(
         job.schedule_key.clone().map(|key| ("CRONCE_SCHEDULE_KEY", "cronce-schedule-key", key));
     let flow = job.flow.map(|flow| ("CRONCE_FLOW", "cronce-flow", flow.to_string()));
     always.into_iter().chain(tick).chain(schedule_key).chain(flow)
+}
+
+/// Does work that has no process of its own, or drops it and says why.
+pub async fn unless_stopped<T>(
+    mut orders: watch::Receiver<Orders>,
+    timeout: Option<Duration>,
+    work: impl Future<Output = T>,
+) -> Result<T, Outcome> {
+    let (timeout, mut work) = (timeout.map(|timeout| Uptime::now() + timeout), std::pin::pin!(work));
+    loop {
+        let Orders { deadline, stop } = *orders.borrow_and_update();
+        let timed_out = timeout.filter(|timeout| timeout.has_passed()).map(|_| Outcome::TimedOut);
+        if let Some(outcome) = stop.or(deadline.has_passed().then_some(Outcome::Lost)).or(timed_out) {
+            return Err(outcome);
+        }
+        tokio::select! {
+            biased;
+            done = &mut work => return Ok(done),
+            Ok(()) = orders.changed() => {}
+            () = sleep_until(Some(timeout.map_or(deadline, |timeout| timeout.min(deadline)))) => {}
+        }
+    }
 }
 
 /// Sleeps until `limit`, or for ever if there is none.

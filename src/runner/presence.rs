@@ -5,7 +5,7 @@
 //!
 //! Cleaners of `/tmp` delete old files. Without the file, the proof is that the node's process no longer exists.
 
-use crate::domain::ids::random_id;
+use crate::domain::ids::NodeId;
 use nix::{errno::Errno, sys::signal::kill, unistd::Pid};
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
@@ -59,8 +59,8 @@ impl Process {
 }
 
 impl Presence {
-    pub fn create() -> io::Result<Self> {
-        let path = std::env::temp_dir().join(format!("{NAME_PREFIX}{:x}", random_id()));
+    pub fn create(node: NodeId) -> io::Result<Self> {
+        let path = path_of(node);
         let file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
         file.lock()?;
         let process = Process::with_pid(Pid::this());
@@ -101,6 +101,15 @@ impl Proof {
             Err(io::ErrorKind::NotFound.into())
         }
     }
+}
+
+/// Whether a process with this id has left its file on this machine, and is dead. It is for those that store no proof.
+pub fn has_died_here(node: NodeId) -> bool {
+    File::open(path_of(node)).is_ok_and(|file| file.try_lock_shared().is_ok())
+}
+
+fn path_of(node: NodeId) -> PathBuf {
+    std::env::temp_dir().join(format!("{NAME_PREFIX}{:x}", node.0))
 }
 
 fn boot_id() -> io::Result<String> {

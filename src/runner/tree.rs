@@ -49,7 +49,7 @@ fn children_of(parent: impl Display) -> impl Iterator<Item = Pid> {
     pids.map(Pid::from_raw)
 }
 
-/// The sum of their resident sizes, in bytes. It is read after each job, so it does not scan all processes.
+/// The sum of their resident sizes, in bytes. It is read often, so it does not scan all processes.
 pub fn memory_of_descendants() -> u64 {
     let (mut unmeasured, mut pages) = (Vec::from_iter(children_of("self")), 0);
     while let Some(pid) = unmeasured.pop() {

@@ -4,6 +4,7 @@
 //! through the handles in [`parts`], each of which offers one user's share.
 
 mod cluster;
+mod copy;
 mod db;
 mod flows;
 mod gates;
@@ -14,6 +15,7 @@ mod schedules;
 #[cfg(test)]
 pub mod tests;
 
+pub use cluster::alerts::NewAlert;
 pub use cluster::leftovers::Leftovers;
 pub use db::error::{Result, StoreError};
 pub use db::migrate::Tables;

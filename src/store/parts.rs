@@ -156,6 +156,10 @@ impl OpsStore {
         self.db.now().await
     }
 
+    pub fn for_locks(&self) -> LockStore {
+        LockStore { db: self.db.clone() }
+    }
+
     /// For a commit that several requests share, which must not wait long for a row that one of them needs.
     pub fn impatient(&self) -> Self {
         Self { db: self.db.impatient() }

@@ -45,7 +45,8 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     } else {
         Claimable::All
     };
-    let slots = slots_to_fill(dispatcher, which);
+    let alert_slots = slots_for_alerts(dispatcher, which);
+    let slots = if alert_slots > 0 { alert_slots } else { slots_to_fill(dispatcher, which) };
     if slots == 0 && dispatcher.unsaved.is_empty() {
         return;
     }
@@ -55,7 +56,10 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     }
 
     let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
-    let mut heads = dispatcher.queue.take_claimable(head_count, which);
+    let mut heads = match alert_slots {
+        0 => dispatcher.queue.take_claimable(head_count, which),
+        _ => dispatcher.queue.take_alerts(head_count, which),
+    };
     dispatcher.queue_caps.hold_back(&mut heads);
     dispatcher.processes.hold_back(&mut heads);
     if heads.is_empty() && dispatcher.unsaved.is_empty() {
@@ -88,14 +92,25 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     });
 }
 
+fn may_claim(dispatcher: &Dispatcher) -> bool {
+    !dispatcher.is_draining && !dispatcher.unconfirmed.has_unreleased()
+}
+
 fn slots_to_fill(dispatcher: &Dispatcher, which: Claimable) -> usize {
-    if dispatcher.is_draining
-        || dispatcher.unconfirmed.has_unreleased()
-        || !dispatcher.queue.has_claimable(which)
-    {
-        return 0;
+    if may_claim(dispatcher) && dispatcher.queue.has_claimable(which) {
+        dispatcher.room.slots_to_fill()
+    } else {
+        0
     }
-    dispatcher.room.slots_to_fill()
+}
+
+/// Alerts go ahead of other jobs, in a claim of their own.
+fn slots_for_alerts(dispatcher: &Dispatcher, which: Claimable) -> usize {
+    if may_claim(dispatcher) && dispatcher.queue.has_alerts(which) {
+        dispatcher.room.slots_for_alerts()
+    } else {
+        0
+    }
 }
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {

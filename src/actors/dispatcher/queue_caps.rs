@@ -36,21 +36,25 @@ impl QueueCaps {
         self.0.iter().map(|(name, queue)| (name.clone(), queue.free())).collect()
     }
 
+    fn of(&mut self, job_type: &JobType) -> Option<&mut CappedQueue> {
+        self.0.get_mut(job_type.capping_queue()?)
+    }
+
     pub fn take(&mut self, job_type: &JobType) {
-        if let Some(queue) = self.0.get_mut(&job_type.queue) {
+        if let Some(queue) = self.of(job_type) {
             queue.taken += 1;
         }
     }
 
     pub fn give_back(&mut self, job_type: &JobType) {
-        if let Some(queue) = self.0.get_mut(&job_type.queue) {
+        if let Some(queue) = self.of(job_type) {
             queue.taken -= 1;
         }
     }
 
     /// Keeps the heads whose queues are full.
     pub fn hold_back(&mut self, heads: &mut Vec<TypedHead>) {
-        heads.retain(|typed| match self.0.get_mut(&typed.job_type.queue).filter(|queue| queue.free() == 0) {
+        heads.retain(|typed| match self.of(&typed.job_type).filter(|queue| queue.free() == 0) {
             Some(queue) => {
                 queue.keep_waiting(&typed.head);
                 false

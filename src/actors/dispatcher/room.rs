@@ -10,6 +10,8 @@ const MOST_JOBS_AT_ONCE: usize = 1024;
 /// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
 /// serves the other. Below it, the second commit costs more than that gains.
 const HALVED_FROM: usize = 128;
+/// Alerts may run past `concurrency`, since they are most needed when every slot is taken.
+const SLOTS_FOR_ALERTS: usize = 4;
 /// A shortage that lasts is met again within this time, since the node keeps trying for more slots.
 const SHORTAGE_LASTS: Duration = Duration::from_secs(6);
 /// A declined job is offered again sooner than this. One decline alone, as at a restart, is over before troubles are shown.
@@ -37,6 +39,10 @@ impl Room {
         let most =
             if self.concurrency < HALVED_FROM { self.concurrency } else { self.concurrency.div_ceil(2) };
         most.min(self.most_in_next_claim).min(self.usable_slots().saturating_sub(self.busy_slots))
+    }
+
+    pub fn slots_for_alerts(&self) -> usize {
+        (self.usable_slots() + SLOTS_FOR_ALERTS).saturating_sub(self.busy_slots).min(SLOTS_FOR_ALERTS)
     }
 
     pub fn start(&mut self, jobs: &[ClaimedJob]) {

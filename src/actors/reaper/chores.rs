@@ -28,10 +28,11 @@ enum Chore {
     Neighbours,
     Disk,
     Alert,
+    Pauses,
 }
 
 /// In the order of [`Chore`].
-const ACTIVITIES: [&str; 9] = [
+const ACTIVITIES: [&str; 10] = [
     "take the Reaper's lock",
     "recover jobs whose lease ran out",
     "end jobs that are past start_within or expire_after",
@@ -41,6 +42,7 @@ const ACTIVITIES: [&str; 9] = [
     "recover a node that died on its machine",
     "accept new jobs",
     "raise overdue alerts",
+    "end timed pauses",
 ];
 
 pub struct Chores {
@@ -78,6 +80,9 @@ impl Chores {
     pub async fn run_round(&mut self) -> Result<Round, BackendError> {
         let needs = self.setup.store.recovery_needs().await?;
         let began = Uptime::now();
+        let has_pause_ended = needs.next_pause_end.is_some_and(|end| end <= needs.now);
+        let ended = if has_pause_ended { self.setup.store.end_timed_pauses().await } else { Ok(()) };
+        self.note(Chore::Pauses, ended.map_err(Into::into));
         self.pruning.begin_pass_if_due();
         let is_done = self.work_under_lock(&needs).await;
         self.setup.metrics.reaper.backlog.set(self.pruning.steps_left());
@@ -97,11 +102,11 @@ impl Chores {
             self.has_watched_types = self.note(Chore::Alert, raised).unwrap_or(true);
         }
         // Leases end on whole seconds, so that is when there may be one to recover.
-        let to_next_second = Time::from_seconds(needs.now.seconds() + 1).since(needs.now + began.elapsed());
-        Ok(Round {
-            pause: if is_done { to_next_second } else { to_next_second.min(SOON) },
-            failure: self.failure.take(),
-        })
+        let next_second = Time::from_seconds(needs.now.seconds() + 1);
+        let next =
+            needs.next_pause_end.filter(|_| !has_pause_ended).map_or(next_second, |end| end.min(next_second));
+        let to_next = next.since(needs.now + began.elapsed());
+        Ok(Round { pause: if is_done { to_next } else { to_next.min(SOON) }, failure: self.failure.take() })
     }
 
     /// Returns whether no work remains that is worth an early round. Some does if another Reaper has the lock.

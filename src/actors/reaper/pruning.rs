@@ -2,7 +2,7 @@
 //! next pass, and the others go on.
 
 use super::setup::ReaperSetup;
-use crate::domain::uptime::Uptime;
+use crate::domain::{retention::Retentions, uptime::Uptime};
 use crate::locks::BackendError;
 use crate::store::{ExpiredFlows, ExpiredHistory, Leftovers, PrunedBatch};
 use crate::telemetry::Outage;
@@ -26,6 +26,7 @@ enum Step {
     IdleGates,
     Leftovers,
     AbsorbedKeys,
+    Audit,
     FindHistory,
     History(ExpiredHistory),
     Flows(ExpiredFlows),
@@ -40,6 +41,8 @@ pub struct Pruning {
     next_pass: Uptime,
     next_leftovers: Uptime,
     forgotten_types: HashSet<String>,
+    /// Of any type, as of the last pass. It sets the pace.
+    shortest_retention: Duration,
     /// Ends only with a pass in which nothing failed.
     outage: Outage,
 }
@@ -55,6 +58,7 @@ impl Pruning {
             next_pass: Uptime::default(),
             next_leftovers: Uptime::default(),
             forgotten_types: HashSet::new(),
+            shortest_retention: shortest(&own_retentions(setup)),
             outage: Outage::new("prune history", &setup.metrics.troubles),
         }
     }
@@ -69,7 +73,7 @@ impl Pruning {
         }
         self.steps.extend([Step::DeadNodes, Step::IdleGates]);
         if self.next_leftovers.has_passed() {
-            self.steps.extend([Step::Leftovers, Step::AbsorbedKeys]);
+            self.steps.extend([Step::Leftovers, Step::AbsorbedKeys, Step::Audit]);
         }
         self.steps.push_back(Step::FindHistory);
         (self.began, self.has_failed, self.spent_sifting) = (Uptime::now(), false, Duration::ZERO);
@@ -91,7 +95,7 @@ impl Pruning {
                 }
             }
             if self.steps.is_empty() {
-                self.end_pass(setup);
+                self.end_pass();
             }
         }
         last_failure
@@ -104,12 +108,21 @@ impl Pruning {
             Step::DeadNodes => store.prune_dead_nodes().await?,
             Step::IdleGates => return Ok(store.prune_gates().await?),
             Step::AbsorbedKeys => return Ok(store.prune_absorbed_keys().await?),
+            Step::Audit => {
+                let kept_for = setup.config.borrow().audit_retention;
+                return Ok(store.prune_audit(kept_for).await?);
+            }
             Step::Leftovers => self.prune_leftovers(setup).await?,
             Step::FindHistory => {
                 let forgotten = std::mem::take(&mut self.forgotten_types);
-                let expired = store.expired_history(setup.retention, &forgotten).await?;
+                let mut retentions = own_retentions(setup);
+                for (job_type, stored) in store.stored_retentions().await? {
+                    retentions.add(&job_type, stored);
+                }
+                self.shortest_retention = shortest(&retentions);
+                let expired = store.expired_history(&retentions, &forgotten).await?;
                 self.steps.extend(expired.into_iter().map(Step::History));
-                self.steps.extend(store.expired_flows(setup.retention, &forgotten).await?.map(Step::Flows));
+                self.steps.extend(store.expired_flows(&retentions, &forgotten).await?.map(Step::Flows));
             }
             Step::History(history) => {
                 let (began, batch) = (Uptime::now(), store.prune(history).await?);
@@ -137,7 +150,8 @@ impl Pruning {
     }
 
     async fn prune_leftovers(&mut self, setup: &ReaperSetup) -> Result<(), BackendError> {
-        let Some(leftovers) = setup.store.prune_leftovers(setup.node.id, setup.retention).await? else {
+        let retention = setup.config.borrow().retention;
+        let Some(leftovers) = setup.store.prune_leftovers(setup.node.id, retention).await? else {
             return Ok(());
         };
         let Leftovers { forgotten_types, cursors, kept_for } = leftovers;
@@ -145,7 +159,7 @@ impl Pruning {
         if let Some(redis) = setup.locks.redis_alone() {
             redis.prune_leftovers(&cursors, self.forgotten_types.iter(), kept_for).await?;
         }
-        self.next_leftovers = Uptime::now() + pause(setup, LONGEST_PAUSE_FOR_LEFTOVERS);
+        self.next_leftovers = Uptime::now() + self.pause(LONGEST_PAUSE_FOR_LEFTOVERS);
         Ok(())
     }
 
@@ -154,18 +168,32 @@ impl Pruning {
         self.outage.failed(cause);
     }
 
-    fn end_pass(&mut self, setup: &ReaperSetup) {
+    fn end_pass(&mut self) {
         if self.has_failed {
-            let pause = pause(setup, LONGEST_PAUSE_AFTER_FAILURE).max(self.spent_sifting * PAUSE_FOR_SIFTING);
+            let pause = self.pause(LONGEST_PAUSE_AFTER_FAILURE).max(self.spent_sifting * PAUSE_FOR_SIFTING);
             self.next_pass = Uptime::now() + pause;
         } else {
             self.outage.succeeded();
             self.next_pass =
-                self.began + pause(setup, LONGEST_PAUSE).max(self.spent_in_vain * PAUSE_FOR_READING_IN_VAIN);
+                self.began + self.pause(LONGEST_PAUSE).max(self.spent_in_vain * PAUSE_FOR_READING_IN_VAIN);
         }
+    }
+
+    fn pause(&self, longest: Duration) -> Duration {
+        (self.shortest_retention / 4).clamp(SHORTEST_PAUSE, longest)
     }
 }
 
-fn pause(setup: &ReaperSetup, longest: Duration) -> Duration {
-    (setup.retention.succeeded.min(setup.retention.failed) / 4).clamp(SHORTEST_PAUSE, longest)
+/// By this node's config.
+fn own_retentions(setup: &ReaperSetup) -> Retentions {
+    let config = setup.config.borrow();
+    let mut retentions = Retentions::from(config.retention);
+    for (name, job_type) in config.types.iter() {
+        retentions.add(name, job_type.policy.retention);
+    }
+    retentions
+}
+
+fn shortest(retentions: &Retentions) -> Duration {
+    retentions.shortest().succeeded.min(retentions.shortest().failed)
 }

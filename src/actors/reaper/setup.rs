@@ -1,12 +1,14 @@
 //! What the Reaper works with.
 
 use crate::actors::messages::{ReleaseLock, TakeLock};
-use crate::domain::{cluster::Identity, settings::Retention};
+use crate::config::Config;
+use crate::domain::cluster::Identity;
 use crate::locks::Locks;
 use crate::store::ReaperStore;
 use crate::telemetry::Metrics;
 use actix::Recipient;
 use std::sync::Arc;
+use tokio::sync::watch;
 
 pub struct ReaperSetup {
     pub store: ReaperStore,
@@ -14,7 +16,8 @@ pub struct ReaperSetup {
     pub node: Arc<Identity>,
     /// Tells this host's database from the others', where hosts share only Redis.
     pub store_name: String,
-    pub retention: Retention,
+    /// For how long things are kept. It comes with the Reaper's start, so that no pass goes by an earlier config.
+    pub config: watch::Receiver<Arc<Config>>,
     pub take_lock: Recipient<TakeLock>,
     pub release_lock: Recipient<ReleaseLock>,
     pub metrics: Arc<Metrics>,

@@ -137,6 +137,7 @@ fn health(scheduler: &Scheduler) -> Health {
         knows_format_5: true,
         knows_format_6: true,
         knows_format_7: true,
+        knows_format_8: true,
     }
 }
 

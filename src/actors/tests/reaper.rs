@@ -2,12 +2,14 @@ use super::harness::{inbox, start, with_actors};
 use crate::actors::messages::Sweep;
 use crate::actors::{LockKeeper, Reaper, ReaperSetup};
 use crate::domain::gate::{grant::LockRequest, lease::Lease, name::GateName};
-use crate::domain::settings::Retention;
+use crate::domain::retention::Retention;
 use crate::locks::Locks;
 use crate::store::tests::fixture::*;
 use crate::testing::wait_until;
+use crate::{config::Config, testing::config};
 use actix::Addr;
 use std::sync::Arc;
+use tokio::sync::watch;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -20,7 +22,11 @@ fn reaper(it: &Fixture) -> Addr<Reaper> {
         locks,
         node: it.node.identity.clone(),
         store_name: String::new(),
-        retention: Retention { succeeded: HOUR, failed: HOUR },
+        config: watch::channel(Arc::new(Config {
+            retention: Retention { succeeded: HOUR, failed: HOUR },
+            ..config("a")
+        }))
+        .1,
         take_lock: keeper.clone().recipient(),
         release_lock: keeper.recipient(),
         metrics: Arc::default(),
@@ -45,7 +51,7 @@ fn it_recovers_only_the_attempts_whose_lease_ran_out() {
             (State::Pending, vec![Outcome::Lost])
         );
         assert_eq!(it.job(alive).await.state, State::Running);
-        assert_eq!(it.locks.holder_of(&GateName::Reaper).await.unwrap(), None);
+        assert!(it.locks.holder_of(&GateName::Reaper).await.unwrap().is_none());
     });
 }
 

@@ -1,6 +1,7 @@
 //! The Worker runs attempts and reports their outcomes. It also keeps the processes of the config's workers.
 
 mod attempt;
+mod output_log;
 
 use super::messages::{
     CapacityChanged, Done, Drain, Interrupt, JobsWait, LeaseNews, Load, SaveResult, Start,
@@ -8,7 +9,7 @@ use super::messages::{
 use super::support::{end_process, in_background};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::job::{job_type::JobTypes, reply::Progress, result::AttemptResult, state::Outcome};
+use crate::domain::job::{reply::Progress, result::AttemptResult, state::Outcome};
 use crate::domain::{time::brief, uptime::Uptime};
 use crate::runner::{Guardians, Live, Orders, Reporter, Runner};
 use crate::store::{Result, WorkerStore};
@@ -16,12 +17,12 @@ use crate::telemetry::{Metrics, Outage};
 use actix::prelude::*;
 use attempt::{ReplyRules, run_attempt};
 use jiff::tz::TimeZone;
+use output_log::output_log;
 use std::{cell::RefCell, collections::HashMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::watch;
 
 /// How often attempts that take a while have their output and progress saved, and are checked for a cancel.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
-const WAIT_FOR_PROCESSES: Duration = Duration::from_millis(5);
 
 pub struct WorkerPeers {
     pub results: Recipient<SaveResult>,
@@ -218,9 +219,15 @@ impl Handler<Start> for Worker {
                 (job.job_type.flow.takes_inputs.then(|| self.store.clone()), self.reply_rules.clone());
             self.running.insert(job.token, running);
             actix::spawn(async move {
-                let attempt =
-                    run_attempt(job, store, rules, async |job| runner.run(job, obeyed, &live).await);
-                worker.do_send(AttemptReturned(attempt.await));
+                let run = async |job: &mut ClaimedJob| {
+                    if !job.job_type.logs_output {
+                        return runner.run(job, obeyed, &live, None).await;
+                    }
+                    let (relay, logging) = output_log(job);
+                    Box::pin(async { tokio::join!(runner.run(job, obeyed, &live, Some(relay)), logging).0 })
+                        .await
+                };
+                worker.do_send(AttemptReturned(run_attempt(job, store, rules, run).await));
             });
         }
         self.metrics.worker.backlog.set(self.running.len());
@@ -287,12 +294,9 @@ impl Handler<Drain> for Worker {
     type Result = ResponseFuture<Done>;
 
     fn handle(&mut self, _: Drain, _: &mut Context<Self>) -> Self::Result {
-        self.runner.workers.load(&JobTypes::new());
         let runner = self.runner.clone();
         Box::pin(async move {
-            while runner.workers.has_processes() {
-                tokio::time::sleep(WAIT_FOR_PROCESSES).await;
-            }
+            runner.workers.end_all().await;
             Ok(())
         })
     }

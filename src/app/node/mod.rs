@@ -1,5 +1,6 @@
 //! The life of a node: start, run or tick, drain.
 
+mod alerts;
 mod reload;
 mod start;
 mod state;
@@ -12,7 +13,6 @@ pub use state::{Mode, Overrides};
 use super::{actors::Actors, error::AppError, process::exit_on_panic};
 use crate::actors::messages::{Finish, Sweep};
 use crate::config::Config;
-use crate::http::Server;
 use state::RunningNode;
 use stop::Stops;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -47,10 +47,15 @@ impl RunningNode {
         }
         // If loading failed, the Scheduler has said why and goes on trying.
         self.say_ready();
-        while reloads.recv().await.is_some() {
-            self.reload().await;
+        let reloading = async {
+            while reloads.recv().await.is_some() {
+                self.reload().await;
+            }
+        };
+        tokio::select! {
+            () = reloading => Ok(()),
+            never = self.keep_sending_alerts() => match never {},
         }
-        Ok(())
     }
 
     fn say_ready(&self) {
@@ -59,7 +64,7 @@ impl RunningNode {
             node = self.identity.name,
             store = config.database.url.to_string(),
             redis = config.redis.as_ref().map(ToString::to_string),
-            listen = self.server.as_ref().map(Server::address),
+            listen = self.server.as_ref().map(|server| server.address().to_string()),
             types = config.types.len(),
             "node ready"
         );
@@ -70,6 +75,7 @@ impl RunningNode {
         let Actors { scheduler, dispatcher, reaper, .. } = &self.actors;
         let fired = scheduler.send(Finish).await?;
         let swept = reaper.send(Sweep).await?;
+        self.send_alerts_once().await;
         Ok(dispatcher.send(Finish).await?.and(swept).and(fired)?)
     }
 }

@@ -1,9 +1,9 @@
-//! Takes new job types and workers from the config, and leaves running jobs alone.
+//! Takes new job types, workers, alerts and tokens from the config, and leaves running jobs alone.
 
 use super::{start::warn_of, state::RunningNode};
-use crate::config::Config;
+use crate::config::{Config, HttpSettings, Needs};
 use crate::domain::words::printable;
-use std::os::unix::fs::MetadataExt;
+use crate::http::Server;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::task::spawn_blocking;
 
@@ -12,9 +12,12 @@ const ACTIVITY: &str = "reload its config, and still runs the old one";
 impl RunningNode {
     pub(super) async fn reload(&self) {
         let current = self.config.borrow().clone();
-        let path = current.path.clone();
+        let (path, listen) = (current.origin.main.clone(), self.server.as_ref().map(Server::address));
         // On another thread, since it reads a file, may look up a name, and takes a while for a large config.
-        let loading = spawn_blocking(move || Config::load(&path).map_err(|error| error.to_string()));
+        let loading = spawn_blocking(move || {
+            let loaded = Config::load(&path, Needs::All).map_err(|error| error.to_string())?;
+            HttpSettings { listen, ..loaded.http.clone() }.check_exposure().map(|()| loaded)
+        });
         let loaded = match loading.await.unwrap_or_else(|panic| Err(panic.to_string())) {
             Ok(loaded) => loaded,
             Err(error) => {
@@ -23,16 +26,23 @@ impl RunningNode {
             }
         };
         self.metrics.troubles.clear(ACTIVITY, None);
-        let settings = |it: &Config| (it.stores(), it.node.clone(), it.http.clone(), it.log, it.retention);
+        let settings = |it: &Config| {
+            (it.stores(), it.node.clone(), it.http.listen, it.log, it.retention, it.audit_retention)
+        };
         if settings(&loaded) != settings(&current) {
-            tracing::warn!("only job types and workers are reloaded; the other changes need a restart");
+            tracing::warn!(
+                "only job types, workers, alerts and tokens are reloaded; the other changes need a restart"
+            );
         }
         warn_of(&loaded, &self.identity);
-        let Config { types, schedules, timezone, .. } = loaded;
+        let Config { types, schedules, timezone, alerts, origin, http, .. } = loaded;
         self.config.send_replace(Arc::new(Config {
             types: types.clone(),
             schedules,
             timezone,
+            alerts,
+            origin,
+            http: HttpSettings { listen: current.http.listen, ..http },
             ..(*current).clone()
         }));
         self.actors.worker.do_send(self.load_message());
@@ -42,17 +52,12 @@ impl RunningNode {
         tracing::info!(types = types.len(), "config reloaded");
     }
 
-    /// Reloads whenever the config file changes. `cronce tick` has no supervisor to signal it, yet a long job or a
+    /// Reloads whenever a file of the config changes. `cronce tick` has no supervisor to signal it, yet a long job or a
     /// steady queue may keep it alive across a deploy.
     pub(super) async fn follow_edits(&self) -> Infallible {
-        let path = self.config.borrow().path.clone();
         let version = async || {
-            let path = path.clone();
-            spawn_blocking(|| std::fs::metadata(path))
-                .await
-                .ok()?
-                .ok()
-                .map(|file| (file.ino(), file.modified().ok()))
+            let origin = self.config.borrow().origin.clone();
+            spawn_blocking(move || origin.version()).await.ok()
         };
         let mut seen = version().await;
         loop {

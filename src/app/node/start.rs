@@ -8,7 +8,6 @@ use crate::domain::cluster::{Identity, Registration};
 use crate::domain::{ids::NodeId, settings::RedisSettings, words::printable};
 use crate::http::Server;
 use crate::locks::Locks;
-use crate::ops::{OpsSource, OwnNode};
 use crate::redis::Redis;
 use crate::runner::{Descriptors, Guardians, children::Children};
 use crate::store::Tables;
@@ -33,6 +32,8 @@ impl RunningNode {
         for warning in store.warnings().await? {
             tracing::warn!("{warning}");
         }
+        // This comes before any tick is fired, which would be skipped. If it fails, the Reaper tries again and says so.
+        let _ = store.for_reaper().end_timed_pauses().await;
         let started_at = store.now().await?;
 
         let identity = Arc::new(identity(&config, overrides));
@@ -50,22 +51,31 @@ impl RunningNode {
         let locks = Locks { store: Some(store.for_locks()), redis: backend.redis.clone(), node: identity.id };
         let guardians = Guardians::new(children, sentinel.presence());
         let metrics = Arc::<Metrics>::default();
-        let actors =
-            Actors::start(backend, &locks, registration, guardians, descriptors, config.retention, &metrics);
         actix::spawn(log_every(config.log.metrics_interval, metrics.clone()));
         metrics.actors_thread.note();
         metrics.by_type.load(&config.types);
         actix::spawn(watch_process(metrics.clone()));
         let config = watch::Sender::new(Arc::new(config));
+        let actors = Actors::start(
+            backend,
+            &locks,
+            registration,
+            guardians,
+            descriptors,
+            config.subscribe(),
+            &metrics,
+        );
+        let node = Self { mode, identity, config, store, locks, sentinel, actors, server: None, metrics };
         let serve = |listener| {
-            let source = OpsSource::new(
-                store.for_ops(),
-                OwnNode { identity: identity.clone(), troubles: metrics.troubles.clone() },
-            );
-            Server::start(listener, http, descriptors.http_clients, source, config.subscribe(), &metrics)
+            Server::start(
+                listener,
+                descriptors.http_clients,
+                node.ops_source(),
+                node.config.subscribe(),
+                &node.metrics,
+            )
         };
-        let server = listener.map(serve).transpose()?;
-        Ok(Self { mode, identity, config, store, locks, sentinel, actors, server, metrics })
+        Ok(Self { server: listener.map(serve).transpose()?, ..node })
     }
 }
 

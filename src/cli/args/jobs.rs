@@ -17,6 +17,7 @@ pub enum JobsCommand {
     },
     /// Show a job with its attempts
     Show {
+        /// The job's id
         id: i64,
         /// First wait up to this long for the job to end, e.g. 30s
         #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
@@ -26,6 +27,7 @@ pub enum JobsCommand {
     },
     /// Print what a job's attempts printed
     Logs {
+        /// The job's id
         id: i64,
         /// Keep printing until the job has ended
         #[arg(long, short)]

@@ -1,9 +1,11 @@
 //! The command line, and its help.
 
 mod jobs;
+mod operating;
 mod schedules;
 
 pub use jobs::{ChangeArgs, JobsCommand};
+pub use operating::{AuditArgs, ExecArgs, PauseArgs, TypesToChange, UnlockArgs};
 pub use schedules::{ScheduleArgs, SchedulesCommand, SetScheduleArgs};
 
 use crate::config::{NodeSettings, parse_listen};
@@ -16,11 +18,11 @@ use std::{ffi::OsString, net::SocketAddr, path::PathBuf, time::Duration};
 #[derive(Parser)]
 #[command(
     name = "cronce",
-    version,
+    version = env!("CRONCE_VERSION"),
     after_help = "Exit codes: 0 done, 1 failed, 2 bad usage, config or input, 75 lock busy."
 )]
 pub struct Cli {
-    /// The config file [default: ./config.toml]
+    /// The config file [default: ./config.toml, or else /etc/cronce/config.toml]
     #[arg(long, short, global = true, env = "CRONCE_CONFIG", value_name = "PATH")]
     pub config: Option<PathBuf>,
     #[command(subcommand)]
@@ -32,7 +34,7 @@ pub enum Command {
     /// Run a node
     ///
     /// SIGTERM or Ctrl-C drains: running jobs may finish. A second one stops them. SIGHUP reloads the job types,
-    /// and replaces the workers' processes.
+    /// alerts and tokens, and replaces the workers' processes.
     Run {
         #[command(flatten)]
         node: NodeArgs,
@@ -52,6 +54,11 @@ pub enum Command {
     },
     /// Add a job to the queue
     Enqueue(EnqueueArgs),
+    /// Run one attempt of a type here, in the foreground, as a node would
+    ///
+    /// It uses no store, takes no lock and fires no hook, so it can overlap a job that a node runs. It exits 0 only
+    /// if the attempt succeeds.
+    Exec(ExecArgs),
     /// List, inspect, retry and cancel jobs
     #[command(subcommand)]
     Jobs(JobsCommand),
@@ -62,6 +69,7 @@ pub enum Command {
     Schedules(SchedulesCommand),
     /// Run a scheduled type now, with its configured payload; on every host if it is `per_host`
     Trigger {
+        /// A type with a `schedule`
         #[arg(value_name = "TYPE")]
         job_type: String,
         /// Wait for the jobs, show their output, and exit 0 only if all succeed
@@ -72,10 +80,10 @@ pub enum Command {
     },
     /// Make a job for each past tick of a scheduled type, unless one has succeeded or is still open
     Backfill(BackfillArgs),
-    /// Stop starting jobs of a type, on every node, until it is resumed
-    Pause(TypeArgs),
+    /// Stop starting jobs of a type, on every node, for a time or until it is resumed
+    Pause(PauseArgs),
     /// Start jobs of a paused type again, and end its holds
-    Resume(TypeArgs),
+    Resume(TypesToChange),
     /// List the job types with their counts, or show one as it is in force
     Types {
         /// The type to show [default: list all]
@@ -86,6 +94,8 @@ pub enum Command {
     },
     /// Show problems, schedules, counts, nodes and held locks
     Status(Format),
+    /// List who paused, retried, cancelled, triggered, unlocked or changed a schedule, newest first
+    Audit(AuditArgs),
     /// Let schedules tick again after the database's clock was set back
     ///
     /// They otherwise wait until the clock is back where it was, so that no tick is repeated. After this command
@@ -98,7 +108,13 @@ pub enum Command {
         format: Format,
     },
     /// Validate the config without connecting, and show each schedule with its next ticks, and each flow
-    Check(Format),
+    Check {
+        /// Take every variable for unset, and list them all; for a machine that lacks the secrets
+        #[arg(long)]
+        no_env: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Say a schedule in words and list its next ticks
     Next(NextArgs),
     /// Print a config that does what a crontab does
@@ -111,15 +127,29 @@ pub enum Command {
         /// The zone that the crontab ran in [default: this host's]
         #[arg(long, value_name = "ZONE")]
         timezone: Option<String>,
+        /// Print a file for the main config's `include`, such as one in /etc/cronce/jobs.d
+        #[arg(long)]
+        include: bool,
+        /// Put this before the name of each type, to keep several crontabs apart, e.g. alice-
+        #[arg(long, value_name = "TEXT", default_value = "", hide_default_value = true)]
+        prefix: String,
     },
     /// Run a command under a lock that holds across machines
     ///
     /// The keys are those of `lock_key`. Exits as the command did, or with 75 if the lock is busy.
     /// Without a config, CRONCE_DATABASE_URL or CRONCE_REDIS_URL names the store.
     Lock(LockArgs),
+    /// End the hold that `cronce lock --hold` has left on a key
+    Unlock(UnlockArgs),
     /// Create or upgrade the tables
-    Migrate(Format),
-    /// Write a starter config, or print a service file
+    Migrate {
+        /// Also move everything from this SQLite file to the config's database, which must be unused
+        #[arg(long, value_name = "FILE")]
+        from: Option<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Write a config for a server, or print a service file
     Init {
         /// Print a systemd unit that drains on stop
         #[arg(long, conflicts_with = "pm2")]
@@ -129,7 +159,19 @@ pub enum Command {
         pm2: bool,
     },
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that is to load them
+        shell: clap_complete::Shell,
+    },
+    /// Write a man page for each command
+    Man {
+        /// Where to put them, e.g. /usr/local/share/man/man1
+        folder: PathBuf,
+    },
+    /// Print the JSON Schema of the config, for editors
+    Schema,
+    /// Print the OpenAPI description of the HTTP API
+    Openapi,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -150,14 +192,6 @@ pub struct NodeArgs {
     /// Run only the types in these queues, e.g. default,mail [default: all]
     #[arg(long, value_delimiter = ',', value_parser = NodeSettings::parse_name)]
     pub queues: Option<Vec<String>>,
-}
-
-#[derive(Args)]
-pub struct TypeArgs {
-    #[arg(value_name = "TYPE")]
-    pub job_type: String,
-    #[command(flatten)]
-    pub format: Format,
 }
 
 #[derive(Args)]
@@ -217,6 +251,7 @@ pub struct FlowArgs {
 
 #[derive(Args)]
 pub struct BackfillArgs {
+    /// A type with a `schedule`
     #[arg(value_name = "TYPE")]
     pub job_type: String,
     /// The first time that a tick may have, e.g. 2026-01-31 in the schedule's zone, or RFC 3339
@@ -269,4 +304,22 @@ pub struct LockArgs {
     /// The program and its arguments
     #[arg(last = true, required = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cli;
+    use clap::{Command, CommandFactory};
+
+    fn without_help(command: &Command) -> Vec<String> {
+        let own = command.get_arguments().filter(|it| it.get_help().is_none());
+        let own = own.map(|argument| format!("{} {}", command.get_name(), argument.get_id()));
+        let about = command.get_about().is_none().then(|| command.get_name().to_owned());
+        own.chain(about).chain(command.get_subcommands().flat_map(without_help)).collect()
+    }
+
+    #[test]
+    fn every_command_and_argument_has_help() {
+        assert_eq!(without_help(&Cli::command()), [""; 0]);
+    }
 }

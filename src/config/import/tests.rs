@@ -35,8 +35,9 @@ fn crontabs_mean_what_cron_takes_them_to() {
 fn an_imported_config_holds_each_line_unchanged() {
     let odd = (PathBuf::new(), b"A=${B} $${C} \"'\x7f\n* * * * * echo \"'\\\\\x1b\n".to_vec(), false);
     for (path, bytes, system) in sample_crontabs().into_iter().chain([odd]) {
-        let imported = import(&bytes, &Options { system, timezone: "UTC" }).unwrap();
-        let config = Config::parse(&imported.config, Path::new("config.toml"))
+        let imported =
+            import(&bytes, &Options { system, timezone: "UTC", is_included: false, prefix: "" }).unwrap();
+        let config = Config::parse(&imported.config, Path::new("config.toml"), crate::config::Needs::All)
             .unwrap_or_else(|error| panic!("{path:?}: {error}"));
         let names = imported.config.lines().filter_map(|line| line.strip_prefix("[jobs.")?.strip_suffix(']'));
         let mut entries = crontab::parse(&text::decode(&bytes).unwrap(), system).unwrap().entries;
@@ -59,7 +60,7 @@ fn an_imported_config_holds_each_line_unchanged() {
 
 #[test]
 fn import_names_jobs_and_reports_every_bad_line() {
-    let options = Options { system: false, timezone: "UTC" };
+    let options = Options { system: false, timezone: "UTC", is_included: false, prefix: "" };
     let crontab = "# nightly\n* * * * * cd /app && /usr/bin/php8.2 artisan schedule:run >> /dev/null 2>&1
         0 1 * * * flock -n /tmp/b.lock /opt/backup.sh --all\n0 2 * * * /opt/backup.sh\n";
     let config = import(crontab.as_bytes(), &options).unwrap().config;
@@ -76,7 +77,7 @@ fn import_names_jobs_and_reports_every_bad_line() {
 }
 
 fn imported(crontab: &str, system: bool) -> Result<Imported, String> {
-    import(crontab.as_bytes(), &Options { system, timezone: "UTC" })
+    import(crontab.as_bytes(), &Options { system, timezone: "UTC", is_included: false, prefix: "" })
 }
 
 #[test]
@@ -114,7 +115,7 @@ fn each_difference_from_cron_is_one_warning() {
 #[test]
 fn a_line_that_never_fires_is_switched_off_and_what_is_common_is_written_once() {
     let text = imported("SHELL=/bin/bash\nA=1\n0 0 31 2 * off\nB=2\n@daily on\n", false).unwrap().config;
-    let config = Config::parse(&text, Path::new("config.toml")).unwrap();
+    let config = Config::parse(&text, Path::new("config.toml"), crate::config::Needs::All).unwrap();
     assert!(!config.schedules["off"].enabled && config.schedules["on"].enabled);
     let (defaults, jobs) = text.split_once("[jobs.").unwrap();
     for common in ["shell = ", "cwd = ", "A = "] {

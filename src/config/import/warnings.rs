@@ -1,6 +1,7 @@
 //! Where an imported job may not do what its owner expects.
 
 use super::crontab::{Entry, is_weekday_field};
+use super::mail::{read_recipients, sender};
 use std::path::Path;
 
 pub fn of_file(bytes: &[u8], text: &str) -> Vec<String> {
@@ -63,10 +64,11 @@ fn of_variables(entry: &Entry, previous: Option<&Entry>) -> Vec<String> {
         let before = previous.and_then(|previous| previous.variable(name));
         entry.variable(name).filter(|value| !value.is_empty() && Some(*value) != before)
     };
-    let mail = new("MAILTO").map(|to| {
-        format!(
-            "this job's MAILTO={to} is not carried over; see `cronce jobs logs`, and `on_failure` for alerts"
-        )
+    let not_addresses = new("MAILTO").into_iter().flat_map(read_recipients).filter_map(Result::err);
+    let mail = not_addresses.map(|problem| format!("a part of MAILTO is left out: {problem}"));
+    let is_one_sender = sender(entry).is_some() && previous.and_then(sender).is_none();
+    let from = new("MAILFROM").filter(|_| !is_one_sender).map(|from| {
+        format!("MAILFROM={from} is left out: all mail has one sender, and that is a whole address")
     });
     let zone = new("CRON_TZ").map(|zone| {
         format!(
@@ -79,7 +81,7 @@ fn of_variables(entry: &Entry, previous: Option<&Entry>) -> Vec<String> {
             "HOME={home} is not a folder here; where it is missing the job fails, unless you change its `cwd`"
         )
     });
-    [mail, zone, home].into_iter().flatten().collect()
+    mail.chain([from, zone, home].into_iter().flatten()).collect()
 }
 
 /// Debian has `*`, a value or a range, and a step only after `*` or a range. A name has three letters.

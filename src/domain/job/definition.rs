@@ -25,6 +25,7 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
         "max_attempts": policy.retry.max_attempts,
         "backoff": spelled(policy.retry.backoff),
         "backoff_max": spelled(policy.retry.backoff_max),
+        "success_on": job_type.success_on,
         "no_retry_on": policy.retry.no_retry_on,
         "hold_on": job_type.hold_on,
         "give_up_after": spelled(job_type.give_up_after),
@@ -48,6 +49,12 @@ pub fn definition(job_type: &JobType, schedule: Option<&Schedule>) -> Map<String
     let hooks = json!({
         "on_success": policy.on_success,
         "on_failure": policy.on_failure,
+        "on_output": policy.on_output,
+        "log_output": job_type.logs_output.then_some(true),
+        "retention": (!policy.retention.is_unset()).then(|| merged([json!({
+            "succeeded": policy.retention.succeeded.map(spelled),
+            "failed": policy.retention.failed.map(spelled),
+        })])),
         "expect_success_within": policy.expect_success_within.map(spelled),
         "expect_start_within": spelled(job_type.expect_start_within),
         "warn_after": job_type.warn_after.map(spelled),
@@ -70,6 +77,7 @@ fn action_keys(action: &Action) -> Value {
     match action {
         Action::Command(command) => command_keys(command),
         Action::Worker(worker) => json!({ "worker": worker_keys(worker) }),
+        Action::Mail(mail) => json!({ "mail": mail.to }),
         Action::Url(url) => json!({
             "url": url.origin,
             "path": url.path.as_ref().map(|path| path.0.as_str()),
@@ -85,6 +93,9 @@ fn command_keys(command: &CommandAction) -> Value {
         "args": command.args.0.iter().map(Template::as_str).collect::<Vec<_>>(),
         "cwd": command.cwd.to_string_lossy(),
         "env": command.env.iter().map(|(name, _)| name).collect::<Vec<_>>(),
+        "env_file": command.env_file.as_ref().map(|path| path.to_string_lossy()),
+        "inherit_env": command.inherits_env,
+        "max_memory": command.max_memory.map(|bytes| bytesize::ByteSize(bytes).to_string()),
         "user": command.user,
         "keep_children": command.keep_children.then_some(true),
         "kill_grace": spelled(command.kill_grace),

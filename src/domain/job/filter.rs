@@ -1,11 +1,13 @@
 //! Which jobs a list, retry or cancel means.
 
 use super::state::State;
-use crate::domain::{ids::FlowId, ids::JobId, time::Time};
+use crate::domain::{access::Scope, ids::FlowId, ids::JobId, time::Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub job_type: Option<String>,
+    /// The types that the asker may see.
+    pub scope: Scope,
     pub state: Option<State>,
     /// Created at or after this.
     pub since: Option<Time>,

@@ -1,18 +1,21 @@
 //! A `[jobs.NAME]` table, validated.
 
 use super::arguments::Arguments;
+use super::mail::MailAction;
 use super::retry::RetryRule;
+use super::state::State;
 use super::template::{BodyTemplate, Template};
 use super::url_path::UrlPath;
 use super::worker::WorkerSettings;
 use crate::domain::flow::{links::RunsWhen, run::OverlapScope};
 use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
+use crate::domain::retention::TypeRetention;
 use crate::domain::schedule::catch_up::CatchUpRule;
 use crate::domain::words::{suggestion, word_enum};
 use crate::domain::{digest::Digest, digest::hash, secret::Secret, time::Time};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fmt, ops::RangeInclusive, path::PathBuf, sync::Arc, time::Duration};
 
 pub type JobTypes = BTreeMap<String, Arc<JobType>>;
 
@@ -49,6 +52,11 @@ pub struct JobType {
     pub limit_key: Option<Template>,
     pub fair_key: Option<Template>,
     pub label: Option<Template>,
+    pub logs_output: bool,
+    /// Whether `[alerts]` names it. Its jobs then start even if every slot is taken.
+    pub is_alert: bool,
+    /// The exit codes or statuses that count as success, in place of 0 or 2xx.
+    pub success_on: Option<Vec<i64>>,
     /// Exit codes or statuses that mean a snooze with a hold.
     pub hold_on: Vec<i64>,
     pub give_up_after: Duration,
@@ -69,6 +77,13 @@ pub struct Policy {
     pub is_fair: bool,
     pub on_success: Vec<String>,
     pub on_failure: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub on_output: Vec<String>,
+    /// Those of `on_output` that `[alerts]` also tells of this type's failures, once for a whole run of them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub alerted_hooks: Vec<String>,
+    #[serde(skip_serializing_if = "TypeRetention::is_unset")]
+    pub retention: TypeRetention,
     pub expect_success_within: Option<Duration>,
     /// Set for a scheduled type. Its cursor must be kept for at least this long.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,11 +101,18 @@ pub struct StartRules {
     max_attempts: u32,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     on_failure: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    on_output: Vec<String>,
 }
 
 impl From<StartRules> for Policy {
-    fn from(StartRules { max_attempts, on_failure }: StartRules) -> Self {
-        Self { retry: RetryRule { max_attempts, ..RetryRule::default() }, on_failure, ..Self::default() }
+    fn from(StartRules { max_attempts, on_failure, on_output }: StartRules) -> Self {
+        Self {
+            retry: RetryRule { max_attempts, ..RetryRule::default() },
+            on_failure,
+            on_output,
+            ..Self::default()
+        }
     }
 }
 
@@ -99,6 +121,22 @@ pub enum Action {
     Command(CommandAction),
     Url(Box<UrlAction>),
     Worker(Arc<WorkerSettings>),
+    Mail(MailAction),
+}
+
+impl Action {
+    /// The exit codes or statuses that an attempt can end with, if it has any.
+    pub fn possible_codes(&self) -> Option<RangeInclusive<i64>> {
+        match self {
+            Self::Command(_) => Some(0..=255),
+            Self::Url(_) => Some(200..=599),
+            Self::Worker(_) | Self::Mail(_) => None,
+        }
+    }
+
+    fn usually_succeeds_with(&self, code: i64) -> bool {
+        if matches!(self, Self::Url(_)) { (200..300).contains(&code) } else { code == 0 }
+    }
 }
 
 #[derive(Debug)]
@@ -107,6 +145,10 @@ pub struct CommandAction {
     pub args: Arguments,
     pub cwd: PathBuf,
     pub env: Vec<(String, Secret)>,
+    pub env_file: Option<PathBuf>,
+    pub inherits_env: bool,
+    /// In bytes, for its whole tree.
+    pub max_memory: Option<u64>,
     pub user: Option<String>,
     pub stdin: Option<String>,
     pub keep_children: bool,
@@ -213,11 +255,30 @@ impl JobType {
         self.hosts.is_empty() || self.hosts.iter().any(|allowed| allowed.eq_ignore_ascii_case(host))
     }
 
+    /// `code` is an exit code or a status.
+    pub fn succeeds_with(&self, code: i64) -> bool {
+        self.success_on
+            .as_ref()
+            .map_or(self.action.usually_succeeds_with(code), |codes| codes.contains(&code))
+    }
+
+    /// Whether `success_on` leaves out 0, or all of 2xx.
+    pub fn lacks_usual_success(&self) -> bool {
+        self.success_on
+            .as_ref()
+            .is_some_and(|codes| !codes.iter().any(|it| self.action.usually_succeeds_with(*it)))
+    }
+
     pub fn worker(&self) -> Option<&Arc<WorkerSettings>> {
         match &self.action {
             Action::Worker(worker) => Some(worker),
             _ => None,
         }
+    }
+
+    /// The queue whose `queue_concurrency` holds its jobs back. None does for an alert.
+    pub fn capping_queue(&self) -> Option<&String> {
+        (!self.is_alert).then_some(&self.queue)
     }
 
     /// A `limit_key` alone sets no limit, but its jobs must still be checked one by one for a hold.
@@ -338,7 +399,22 @@ impl JobType {
 
 impl Policy {
     pub fn start_rules(&self) -> StartRules {
-        StartRules { max_attempts: self.retry.max_attempts, on_failure: self.on_failure.clone() }
+        StartRules {
+            max_attempts: self.retry.max_attempts,
+            on_failure: self.on_failure.clone(),
+            on_output: self.hooks_for(State::Failed).1,
+        }
+    }
+
+    /// The types that hear of a job which has ended in `state`: in any case, and if it has printed something.
+    pub fn hooks_for(&self, state: State) -> (&[String], Vec<String>) {
+        let is_left_to_alert = |name: &String| state == State::Failed && self.alerted_hooks.contains(name);
+        let hooks = match state {
+            State::Succeeded => &self.on_success[..],
+            State::Failed => &self.on_failure,
+            _ => &[],
+        };
+        (hooks, self.on_output.iter().filter(|name| !is_left_to_alert(name)).cloned().collect())
     }
 
     pub fn digest(&self) -> Digest {
@@ -347,7 +423,7 @@ impl Policy {
 
     /// Whether a job's success has consequences beyond its own row.
     pub fn follows_up_success(&self) -> bool {
-        !self.on_success.is_empty() || self.expect_success_within.is_some()
+        !self.on_success.is_empty() || !self.on_output.is_empty() || self.expect_success_within.is_some()
     }
 
     /// Whether a job would meet the same gates under both policies.

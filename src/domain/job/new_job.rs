@@ -222,7 +222,7 @@ fn check_action(action: &Action, payload: &Payload) -> Result<(), String> {
             url.body.as_ref().map(|body| body.render(payload)).transpose()?;
             url.path.as_ref().map(|path| path.render(&url.uri, payload)).transpose().map(drop)
         }
-        Action::Worker(_) => Ok(()),
+        Action::Worker(_) | Action::Mail(_) => Ok(()),
     }
 }
 

@@ -5,6 +5,7 @@ use super::payload::Payload;
 use super::state::{Outcome, Reason, State};
 use crate::domain::{ids::FlowId, ids::JobId, time::Time, words::on_host, words::printable};
 use serde::Serialize;
+use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -59,6 +60,12 @@ pub struct Attempt {
     pub exit_code: Option<i64>,
     pub http_status: Option<i64>,
     pub error: Option<String>,
+    /// The CPU time of a command and its descendants. Null for other attempts, and while it runs.
+    #[schema(value_type = Option<i64>)]
+    pub cpu_ms: Option<u64>,
+    /// Their peak resident memory, in bytes.
+    #[schema(value_type = Option<i64>)]
+    pub peak_memory: Option<u64>,
     #[schema(value_type = String)]
     pub output: Output,
 }
@@ -101,16 +108,29 @@ impl Job {
         printable(&format!("{} (job {}{label}) {}{place}{detail}", self.job_type, self.id, self.state))
     }
 
-    /// The payload of a hook. The job is trimmed until it fits the limits of a payload, so that an alert is never refused.
-    pub fn hook_payload(job: Option<Self>, event: &str, summary: &str) -> Payload {
+    pub fn has_printed(&self) -> bool {
+        self.history.iter().flatten().any(|attempt| attempt.output.total() > 0)
+    }
+
+    /// The payload of a hook or an alert. The job is trimmed until it fits the limits of a payload, so that an alert is
+    /// never refused.
+    pub fn hook_payload(
+        job: Option<Self>,
+        event: &str,
+        summary: &str,
+        problem: Option<&RawValue>,
+    ) -> Payload {
         #[derive(Serialize)]
         struct Hook<'a> {
             event: &'a str,
             summary: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            problem: Option<&'a RawValue>,
             job: &'a Option<Job>,
         }
         let encode = |job: &Option<Self>| {
-            serde_json::to_vec(&Hook { event, summary, job }).ok().and_then(|json| Payload::parse(&json).ok())
+            let json = serde_json::to_vec(&Hook { event, summary, problem, job });
+            json.ok().and_then(|json| Payload::parse(&json).ok())
         };
         let last_attempt = |job: Self| Self {
             history: job.history.map(|all| all.into_iter().last().into_iter().collect()),

@@ -3,6 +3,7 @@
 use super::output::Output;
 use super::reply::{Progress, Retry};
 use super::state::Outcome;
+use super::usage::Usage;
 use crate::domain::gate::name::GateName;
 use std::time::Duration;
 
@@ -14,6 +15,8 @@ pub struct AttemptResult {
     pub error: Option<String>,
     /// `None` keeps what was saved while the attempt ran.
     pub output: Option<Output>,
+    /// Set for a command that has run.
+    pub usage: Option<Usage>,
     /// The wait that the server asked for, in place of the backoff.
     pub retry_after: Option<Duration>,
     /// If not, the attempt is not counted and leaves no history.
@@ -52,6 +55,7 @@ impl AttemptResult {
             http_status: None,
             error,
             output: None,
+            usage: None,
             retry_after: None,
             has_started: true,
             progress: Progress::default(),

@@ -23,7 +23,8 @@ pub struct Vacancies {
 
 impl Vacancies {
     pub fn for_type(&self, job_type: &JobType) -> usize {
-        let slots = self.queues.get(&job_type.queue).map_or(self.slots, |free| self.slots.min(*free));
+        let of_queue = job_type.capping_queue().and_then(|queue| self.queues.get(queue));
+        let slots = of_queue.map_or(self.slots, |free| self.slots.min(*free));
         match job_type.worker() {
             Some(worker) => slots.min(self.processes.get(&worker.name).copied().unwrap_or(0)),
             None => slots,
@@ -36,7 +37,7 @@ impl Vacancies {
             return false;
         }
         self.slots -= 1;
-        if let Some(free) = self.queues.get_mut(&job_type.queue) {
+        if let Some(free) = job_type.capping_queue().and_then(|queue| self.queues.get_mut(queue)) {
             *free -= 1;
         }
         if let Some(free) = job_type.worker().and_then(|worker| self.processes.get_mut(&worker.name)) {

@@ -15,8 +15,9 @@ pub struct QueueIndex {
     paused: HashSet<String>,
     to_admit: Heads,
     to_promote: Heads,
-    plain: Heads,
-    gated: Heads,
+    to_claim: DueHeads,
+    /// Those of the types that send alerts, which need no free slot.
+    alerts: DueHeads,
     gate_due: Option<Time>,
     /// The fair types that found a gate closed to all their jobs.
     at_closed_gates: HashSet<String>,
@@ -37,8 +38,8 @@ impl QueueIndex {
             paused: HashSet::new(),
             to_admit: Heads::default(),
             to_promote: Heads::default(),
-            plain: Heads::default(),
-            gated: Heads::default(),
+            to_claim: DueHeads::default(),
+            alerts: DueHeads::default(),
             gate_due: None,
             at_closed_gates: HashSet::new(),
         }
@@ -61,10 +62,8 @@ impl QueueIndex {
             match typed.head.stage {
                 Stage::New => self.to_admit.add(typed.head),
                 Stage::Delayed => self.to_promote.add(typed.head),
-                Stage::Ready | Stage::Gated if may_claim && typed.needs_gated_claim() => {
-                    self.gated.add(typed.head)
-                }
-                Stage::Ready if may_claim => self.plain.add(typed.head),
+                _ if may_claim && job_type.is_alert => self.alerts.add(typed),
+                _ if may_claim => self.to_claim.add(typed),
                 _ => {}
             }
         }
@@ -94,7 +93,11 @@ impl QueueIndex {
     }
 
     pub fn has_claimable(&self, which: Claimable) -> bool {
-        self.plain.best().is_some() || (which == Claimable::All && self.gated.best().is_some())
+        self.to_claim.has_any(which)
+    }
+
+    pub fn has_alerts(&self, which: Claimable) -> bool {
+        self.alerts.has_any(which)
     }
 
     /// When the next delayed job is due.
@@ -110,6 +113,7 @@ impl QueueIndex {
     pub fn has_work_at(&self, now: Time) -> bool {
         let next_due = earliest(self.promotion_due(), self.gate_due);
         self.has_claimable(Claimable::All)
+            || self.has_alerts(Claimable::All)
             || self.has_rows_to_admit()
             || next_due.is_some_and(|due| due <= now)
     }
@@ -117,14 +121,11 @@ impl QueueIndex {
     /// Removes the best `count` heads, which are the only ones that the best `count` jobs can come from.
     /// The caller adds back what it does not use up.
     pub fn take_claimable(&mut self, count: usize, which: Claimable) -> Vec<TypedHead> {
-        let take_best = || {
-            let gated = self.gated.best().filter(|_| which == Claimable::All);
-            let is_gated_first =
-                gated.is_some_and(|gated| self.plain.best().is_none_or(|plain| gated < plain));
-            let heads = if is_gated_first { &mut self.gated } else { &mut self.plain };
-            heads.take_best(&self.types)
-        };
-        std::iter::from_fn(take_best).take(count).collect()
+        std::iter::from_fn(|| self.to_claim.take_best(which, &self.types)).take(count).collect()
+    }
+
+    pub fn take_alerts(&mut self, count: usize, which: Claimable) -> Vec<TypedHead> {
+        std::iter::from_fn(|| self.alerts.take_best(which, &self.types)).take(count).collect()
     }
 
     pub fn take_to_admit(&mut self, count: usize) -> Vec<TypedHead> {
@@ -137,6 +138,33 @@ impl QueueIndex {
 
     pub fn clear_gate_due(&mut self) {
         self.gate_due = None;
+    }
+}
+
+/// The heads of jobs that can be claimed, by the kind of claim that they need.
+#[derive(Default)]
+struct DueHeads {
+    plain: Heads,
+    gated: Heads,
+}
+
+impl DueHeads {
+    fn add(&mut self, typed: TypedHead) {
+        match typed.head.stage {
+            Stage::Ready | Stage::Gated if typed.needs_gated_claim() => self.gated.add(typed.head),
+            Stage::Ready => self.plain.add(typed.head),
+            _ => {}
+        }
+    }
+
+    fn has_any(&self, which: Claimable) -> bool {
+        self.plain.best().is_some() || (which == Claimable::All && self.gated.best().is_some())
+    }
+
+    fn take_best(&mut self, which: Claimable, types: &JobTypes) -> Option<TypedHead> {
+        let gated = self.gated.best().filter(|_| which == Claimable::All);
+        let is_gated_first = gated.is_some_and(|gated| self.plain.best().is_none_or(|plain| gated < plain));
+        if is_gated_first { self.gated.take_best(types) } else { self.plain.take_best(types) }
     }
 }
 

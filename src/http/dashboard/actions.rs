@@ -1,9 +1,11 @@
 //! What the dashboard's buttons do.
 
 use super::layout::{Page, Visitor, link, login};
+use crate::domain::access::{Right, Scope};
 use crate::domain::job::new_job::EnqueueRequest;
-use crate::domain::{ids::JobId, job::payload::Payload};
-use crate::http::{access, api::JobQuery, problem::ProblemDocument, state::Data};
+use crate::domain::{ids::JobId, job::payload::Payload, pause::PauseTerms};
+use crate::http::access::{self, Caller};
+use crate::http::{api::JobQuery, problem::ProblemDocument, state::Data};
 use crate::ops::{self, JobAction};
 use actix_web::web::{Form, Path, Query};
 use actix_web::{HttpRequest, HttpResponse};
@@ -40,11 +42,13 @@ pub async fn change_all(visitor: Visitor, action: Path<JobAction>, query: Query<
 }
 
 pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> Page {
-    let (ops, (name, action)) = (visitor?.ops, path.into_inner());
+    let (Caller { ops, may_enqueue, .. }, (name, action)) = (visitor?, path.into_inner());
+    ops.require_type(&name)?;
     let schedule = ops.config.schedules.get(&name);
     if let TypeAction::Run = action {
         let ids: Vec<JobId> = match schedule {
             Some(_) => ops.trigger(&name).await?.jobs.iter().map(|job| job.id).collect(),
+            None if !may_enqueue => return Err(access::forbidden("this token cannot enqueue").into()),
             None => {
                 let job = ops::new_job(&ops.config, &name, EnqueueRequest::now(Payload::none()))?;
                 ops.enqueue_in_batch(vec![job]).await?.iter().map(|job| job.id).collect()
@@ -55,16 +59,23 @@ pub async fn change_type(visitor: Visitor, path: Path<(String, TypeAction)>) -> 
             _ => link("/jobs", &[("type", &name)]),
         });
     }
-    ops.set_paused(&name, matches!(action, TypeAction::Pause)).await?;
+    match action {
+        TypeAction::Pause => ops.pause(&name, &PauseTerms::default()).await?,
+        _ => ops.resume(&name).await?,
+    };
     see(if schedule.is_some() { "/schedules" } else { "/" })
 }
 
 pub async fn log_in(request: HttpRequest, state: Data, credentials: Form<Credentials>) -> Page {
     access::check_origin(&request)?;
-    match access::matching_token(&state.settings, credentials.token.trim()) {
-        Some(token) => {
-            with_cookie(access::session_cookie(Some(token), request.connection_info().scheme() == "https"))
+    match access::matching_token(&state.ops().config.http.tokens, credentials.token.trim()) {
+        Some(token) if !token.can.contains(&Right::Read) || token.scope != Scope::All => {
+            Ok(login(Some("The dashboard needs a token that can read all types.")))
         }
+        Some(token) => with_cookie(access::session_cookie(
+            Some(&token.secret),
+            request.connection_info().scheme() == "https",
+        )),
         None => Ok(login(Some("That is not a token of this node."))),
     }
 }

@@ -72,7 +72,7 @@ fn filters(caller: &Caller, query: &JobQuery, filter: &Filter) -> Markup {
     html! {
         form.filters method="get" action="/jobs" {
             input name="type" list="types" value=(query.job_type) placeholder="Any type" aria-label="Type";
-            datalist #types { @for name in caller.ops.config.types.keys().take(MOST_SUGGESTED) { option value=(name) {} } }
+            datalist #types { @for name in caller.ops.config.types.keys().filter(|name| caller.ops.operator.scope.has(name)).take(MOST_SUGGESTED) { option value=(name) {} } }
             select name="state" aria-label="State" {
                 option value="" { "Any state" }
                 @for state in State::ALL { option selected[filter.state == Some(*state)] { (state) } }

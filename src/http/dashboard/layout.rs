@@ -91,7 +91,7 @@ pub fn login(error: Option<&str>) -> HttpResponse {
     let main = html! {
         main { form.card.narrow method="post" action="/login" {
             h1 { "Log in" }
-            label for="token" { "The " code { "token" } " or " code { "read_token" } " of this node's config" }
+            label for="token" { "A token from this node's config" }
             input #token name="token" type="password" autocomplete="current-password" required autofocus;
             @if let Some(error) = error { p.failed role="alert" { (error) } }
             button.primary { "Log in" }

@@ -38,7 +38,7 @@ pub async fn find(
     problems.extend(ticks::not_fired(survey));
     problems.extend(ticks::not_fired_at_runtime(survey));
     problems.extend(stalled::find(store, survey, shares, &enabled).await?);
-    problems.extend(results::find(survey, shares));
+    problems.extend(results::find(store, survey, shares).await?);
     problems.extend(disagreements.iter().map(disagreement));
     problems.sort_by_key(|problem| problem.kind);
     Ok(problems)

@@ -1,7 +1,7 @@
 //! Nodes that are missing, that cannot do part of their work, or that have gone silent.
 
 use super::problem::{Problem, ProblemKind};
-use crate::domain::cluster::TypeRules;
+use crate::domain::cluster::{Node, TypeRules};
 use crate::domain::health::Trouble;
 use crate::domain::job::state::Stage;
 use crate::domain::time::brief;
@@ -125,8 +125,20 @@ pub fn too_old(survey: &Survey) -> Vec<Problem> {
     let in_any_node = |name: &str, has: fn(&TypeRules) -> bool| {
         survey.cluster.nodes.iter().any(|node| node.rules(name).is_some_and(has))
     };
+    let mut loaded_anywhere = survey.cluster.nodes.iter().flat_map(|node| node.types.iter());
+    let with_retention =
+        loaded_anywhere.find(|(_, it)| it.rules.as_ref().is_some_and(|rules| rules.has_own_retention));
     for node in &survey.cluster.nodes {
         let health = survey.health.get(&node.id);
+        // A node prunes the jobs of all types, whether or not it has them.
+        if let Some((name, _)) = with_retention.filter(|_| health.is_none_or(|health| !health.knows_format_8))
+        {
+            problems.push(older_release(
+                node,
+                name,
+                &format!("prunes the jobs of {name} without regard to its `retention`"),
+            ));
+        }
         if health.is_some_and(|health| health.knows_format_7) {
             continue;
         }
@@ -154,9 +166,13 @@ pub fn too_old(survey: &Survey) -> Vec<Problem> {
             } else {
                 continue;
             };
-            let detail = format!("node {} is of an older release, and {what}; upgrade it", node.name);
-            problems.push(Problem::new(ProblemKind::Node, Some(name), Some(&node.host), detail));
+            problems.push(older_release(node, name, &what));
         }
     }
     problems
+}
+
+fn older_release(node: &Node, job_type: &str, what: &str) -> Problem {
+    let detail = format!("node {} is of an older release, and {what}; upgrade it", node.name);
+    Problem::new(ProblemKind::Node, Some(job_type), Some(&node.host), detail)
 }

@@ -1,8 +1,8 @@
 //! One entry in the list of problems.
 
-use crate::domain::words::word_enum;
+use crate::domain::{ids::JobId, words::word_enum};
 use crate::ops::survey::Share;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 word_enum! {
@@ -19,18 +19,26 @@ word_enum! {
     }
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Problem {
     pub kind: ProblemKind,
     #[serde(rename = "type")]
     pub job_type: Option<String>,
     pub host: Option<String>,
     pub detail: String,
+    /// The job that shows the cause, for `failing`, `retrying` and `slow`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub job: Option<JobId>,
 }
 
 impl Problem {
     pub(super) fn new(kind: ProblemKind, job_type: Option<&str>, host: Option<&str>, detail: String) -> Self {
-        Self { kind, job_type: job_type.map(str::to_owned), host: host.map(str::to_owned), detail }
+        Self { kind, job_type: job_type.map(str::to_owned), host: host.map(str::to_owned), detail, job: None }
+    }
+
+    pub(super) fn shown_by(self, job: JobId) -> Self {
+        Self { job: Some(job), ..self }
     }
 
     pub(super) fn of(kind: ProblemKind, share: &Share, detail: String) -> Self {

@@ -5,8 +5,10 @@ use crate::domain::cluster::{TypeRules, scoped_name};
 use crate::domain::job::{overdue::WatchedType, overdue::to_judge, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::time::{Time, brief};
-use crate::domain::words::{counted, on_host};
+use crate::domain::words::{counted, on_host, shortened};
+use crate::ops::error::Result;
 use crate::ops::survey::{Share, Shares, Survey};
+use crate::store::{JobGroup, OpsStore, Sample};
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -14,12 +16,13 @@ use std::time::Duration;
 /// attempts in a row, or once its last success is this old.
 const FAILURES_IN_A_ROW: usize = 3;
 const RECENT: Duration = Duration::from_secs(60);
+const MOST_CAUSE_CHARACTERS: usize = 300;
 
-pub fn find(survey: &Survey, shares: &Shares) -> Vec<Problem> {
+pub async fn find(store: &OpsStore, survey: &Survey, shares: &Shares<'_>) -> Result<Vec<Problem>> {
     let successes = survey.counted.tallies.iter().filter(|tally| tally.stage == Stage::Succeeded);
     let last_successes: HashMap<&str, Time> =
         successes.map(|tally| (&*tally.job_type, tally.latest)).collect();
-    let mut problems = Vec::new();
+    let (mut problems, mut failed) = (Vec::new(), Vec::new());
     for share in shares.values() {
         // Nobody can mend a type or a host that has gone, so their last results are no problem.
         let Some(rules) = survey.rules(share.job_type).filter(|rules| is_host_expected(survey, share, rules))
@@ -29,10 +32,20 @@ pub fn find(survey: &Survey, shares: &Shares) -> Vec<Problem> {
         // A job that was enqueued by hand belongs to no host, so a success on any host mends its failure.
         let last_success =
             share.host.map_or(last_successes.get(share.job_type).copied(), |_| share.last(Stage::Succeeded));
-        problems
-            .extend(failing(survey, share, last_success).or_else(|| retrying(survey, share, last_success)));
+        match share.last(Stage::Failed).filter(|at| Some(*at) >= last_success) {
+            Some(failed_at) => failed.push((share, failed_at)),
+            None => problems.extend(retrying(survey, share, last_success)),
+        }
         problems.extend(slow(survey, share, &rules));
     }
+    let groups = failed.iter().map(|(share, _)| JobGroup {
+        job_type: share.job_type,
+        host: share.host,
+        stage: Stage::Failed,
+    });
+    let last_failed = store.samples(&Vec::from_iter(groups)).await?.jobs;
+    problems
+        .extend(failed.iter().zip(last_failed).map(|((share, at), job)| failing(survey, share, *at, job)));
     let is_expected = |watched: &WatchedType| {
         watched.is_expected_by(&survey.cluster)
             || (watched.host.is_none() && survey.config.types.contains_key(&watched.name))
@@ -47,7 +60,7 @@ pub fn find(survey: &Survey, shares: &Shares) -> Vec<Problem> {
             detail,
         ));
     }
-    problems
+    Ok(problems)
 }
 
 fn is_host_expected(survey: &Survey, share: &Share, rules: &TypeRules) -> bool {
@@ -60,11 +73,16 @@ fn is_host_expected(survey: &Survey, share: &Share, rules: &TypeRules) -> bool {
     is_listed || still_ticks || survey.cluster.runs(share.job_type, Some(host))
 }
 
-fn failing(survey: &Survey, share: &Share, last_success: Option<Time>) -> Option<Problem> {
-    let failed_at = share.last(Stage::Failed).filter(|at| Some(*at) >= last_success)?;
+/// `job` is the one that failed, unless it has been retried or pruned since it was counted.
+fn failing(survey: &Survey, share: &Share, failed_at: Time, job: Option<Sample>) -> Problem {
     let (name, place) = (share.job_type, on_host(share.host));
     let detail = format!("the last job of {name}{place} failed {}", failed_at.relative_to(survey.now));
-    Some(Problem::of(ProblemKind::Failing, share, detail))
+    let Some(Sample { id, node, detail: cause, .. }) = job else {
+        return Problem::of(ProblemKind::Failing, share, detail);
+    };
+    let cause = shortened(&cause.unwrap_or_default(), MOST_CAUSE_CHARACTERS);
+    let detail = format!("{detail} (job {id}{}): {cause}", on_host(node.as_deref()));
+    Problem::of(ProblemKind::Failing, share, detail).shown_by(id)
 }
 
 fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Option<Problem> {
@@ -75,15 +93,16 @@ fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Optio
         return None;
     }
     let detail = format!(
-        "{}{} is retrying after {}; the last, of job {}, {}: {}",
+        "{}{} is retrying after {}; the last, of job {}{}, {}: {}",
         share.job_type,
         on_host(share.host),
         counted(in_a_row.len(), "failed attempt"),
         latest.job_id,
+        on_host(latest.node.as_deref()),
         latest.finished_at.relative_to(survey.now),
         latest.error.as_deref().unwrap_or("no error was given")
     );
-    Some(Problem::of(ProblemKind::Retrying, share, detail))
+    Some(Problem::of(ProblemKind::Retrying, share, detail).shown_by(latest.job_id))
 }
 
 fn slow(survey: &Survey, share: &Share, rules: &TypeRules) -> Option<Problem> {
@@ -97,5 +116,5 @@ fn slow(survey: &Survey, share: &Share, rules: &TypeRules) -> Option<Problem> {
         "job {} ({name}) has run for {took} on {}, past warn_after = {limit}{others}",
         oldest.id, oldest.node
     );
-    Some(Problem::of(ProblemKind::Slow, share, detail))
+    Some(Problem::of(ProblemKind::Slow, share, detail).shown_by(oldest.id))
 }

@@ -14,15 +14,23 @@ pub struct Attempt {
     job: Option<JobId>,
     pub deadline: Uptime,
     pub reply: Reply,
+    pub relays_output: bool,
     /// The size of the output, and the progress, that the node last heard of.
     reported: (u64, Progress),
     next_report: Uptime,
 }
 
 impl Attempt {
-    pub fn new(job: Option<JobId>, deadline: Uptime) -> Self {
+    pub fn new(job: Option<JobId>, deadline: Uptime, relays_output: bool) -> Self {
         let next_report = Uptime::now() + REPORT_EVERY;
-        Self { job, deadline, reply: Reply::default(), reported: Default::default(), next_report }
+        Self {
+            job,
+            deadline,
+            relays_output,
+            reply: Reply::default(),
+            reported: Default::default(),
+            next_report,
+        }
     }
 
     pub fn read_reply(&mut self, line: &[u8]) -> Cues {

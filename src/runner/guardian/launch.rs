@@ -2,6 +2,7 @@
 
 use super::pipe::{JobsPipe, NamedPipe, ReplyPipe};
 use super::protocol::{Exit, Spec, Stdio};
+use crate::config::dotenv;
 use crate::runner::shortage::is_shortage;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::unistd::{Pid, Uid, User, getgrouplist, setgid, setgroups, setuid};
@@ -50,11 +51,23 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
     };
     let mut command = Command::new(program);
     command.args(arguments).process_group(0);
+    if !spec.inherits_env {
+        command.env_clear().env("PATH", LOGIN_PATH);
+        if spec.user.is_none()
+            && let Ok(Some(own)) = User::from_uid(Uid::effective())
+        {
+            name_user(&mut command, &own);
+        }
+    }
     let user =
         spec.user.as_deref().map(|name| become_user(&mut command, name)).transpose().map_err(refuse)?;
     let cwd = spec.cwd.as_ref().map(|cwd| with_home(Path::new(cwd), user.as_ref()));
     if let Some(cwd) = &cwd {
         command.current_dir(cwd).env("PWD", cwd);
+    }
+    if let Some(path) = &spec.env_file {
+        command
+            .envs(dotenv::read(Path::new(path)).map_err(|problem| refuse(format!("env_file: {problem}")))?);
     }
     command.envs(spec.env.iter().map(|(name, value)| (name, value)));
     let is_worker = spec.pipes.jobs.is_some();
@@ -110,14 +123,17 @@ fn start(mut command: Command, stdio: &Stdio) -> io::Result<Launched> {
     Ok(Launched { pid, stdin, output, replies: None, jobs: None, folder: None })
 }
 
-/// Gives the command the user's ids, groups and a login's environment.
+fn name_user(command: &mut Command, user: &User) {
+    command.env("HOME", &user.dir).env("USER", &user.name).env("LOGNAME", &user.name);
+}
+
+/// Gives the command the user's ids, groups, name and home.
 fn become_user(command: &mut Command, name: &str) -> Result<User, String> {
     let user = User::from_name(name)
         .ok()
         .flatten()
         .ok_or_else(|| format!("there is no user {name:?} on this host"))?;
-    command.env_clear().env("HOME", &user.dir);
-    command.envs([("USER", name), ("LOGNAME", name), ("PATH", LOGIN_PATH)]);
+    name_user(command, &user);
     if user.uid == Uid::effective() {
         return Ok(user);
     }

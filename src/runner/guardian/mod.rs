@@ -7,9 +7,11 @@ mod attempt;
 pub mod frame;
 mod launch;
 mod link;
+mod memory;
 mod pipe;
 mod process_tree;
 pub mod protocol;
+mod reap;
 mod serve;
 mod watch;
 
@@ -66,7 +68,9 @@ pub fn main() -> io::Result<()> {
     link.say_ready();
     while let Some(order) = link.next_order()? {
         let kept = match order {
-            Order::Run { spec, job, deadline } => watch::run(&mut link, spec, Attempt::new(job, deadline))?,
+            Order::Run { spec, job, deadline, relays_output } => {
+                watch::run(&mut link, spec, Attempt::new(job, deadline, relays_output))?
+            }
             Order::Serve(spec, limits) => return serve::serve(&mut link, spec, limits),
             // It was meant for a command that has since ended.
             _ => None,

@@ -3,12 +3,12 @@
 use super::launch::Launched;
 use super::link::Link;
 use super::pipe::{JobsPipe, READ_BYTES, READS_TO_EMPTY_A_PIPE, ReplyPipe};
-use super::protocol::Exit;
+use super::protocol::{Exit, Notice};
+use super::reap::{Reaped, reap_one};
 use crate::domain::{job::output::Output, uptime::Uptime};
 use crate::runner::tree;
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::signal::{Signal, kill, killpg};
-use rustix::process::{WaitOptions, wait};
 use std::collections::HashSet;
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
@@ -19,6 +19,8 @@ const STRAGGLERS_GRACE: Duration = Duration::from_millis(200);
 const KILL_EVERY: Duration = Duration::from_millis(10);
 /// Sleeps are short, since poll's clock stops during a suspend.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// With this much output waiting to be relayed, no more is read, so a node that falls behind slows the command down.
+const MOST_UNRELAYED: usize = 64 * 1024;
 
 pub struct ProcessTree {
     pub command: Launched,
@@ -27,6 +29,11 @@ pub struct ProcessTree {
     pub exit: Option<Exit>,
     /// Whether it was signalled before it had exited.
     pub was_stopped: bool,
+    /// Of the processes that have ended: their CPU time, and the highest peak of memory, in bytes.
+    pub cpu_time: Duration,
+    pub largest_process: u64,
+    /// Set while all output is relayed to the node: what has yet to be.
+    unrelayed: Option<Vec<u8>>,
     kill_grace: Duration,
     terminate_at: Option<Uptime>,
     kill_at: Option<Uptime>,
@@ -40,6 +47,9 @@ impl ProcessTree {
             output,
             exit: None,
             was_stopped: false,
+            cpu_time: Duration::ZERO,
+            largest_process: 0,
+            unrelayed: None,
             kill_grace,
             terminate_at: None,
             kill_at: None,
@@ -99,16 +109,37 @@ impl ProcessTree {
     fn poll_fds(&self) -> impl Iterator<Item = PollFd<'_>> {
         let Launched { stdin, output, replies, jobs, .. } = &self.command;
         let stdin = stdin.as_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLOUT));
-        let output = output.as_ref().map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
+        let output = output.as_ref().filter(|_| !self.is_relay_behind());
+        let output = output.map(|pipe| PollFd::new(pipe.as_fd(), PollFlags::POLLIN));
         [stdin, output, replies.as_ref().map(ReplyPipe::poll_fd), jobs.as_ref().and_then(JobsPipe::poll_fd)]
             .into_iter()
             .flatten()
     }
 
+    /// What is printed from now on belongs to a new attempt.
+    pub fn begin_output(&mut self, is_relayed: bool) {
+        self.output = Output::default();
+        self.unrelayed = is_relayed.then(Vec::new);
+    }
+
     /// Takes all that has been printed so far.
     pub fn take_output(&mut self) -> Output {
-        let _ = (0..READS_TO_EMPTY_A_PIPE).take_while(|_| self.read()).count();
+        let _ = (0..READS_TO_EMPTY_A_PIPE).take_while(|_| self.read_once()).count();
         std::mem::take(&mut self.output)
+    }
+
+    /// Sends the node what is new, once it has read what came before.
+    pub fn relay_output(&mut self, link: &mut Link) -> io::Result<()> {
+        let ready = self.unrelayed.as_mut().filter(|_| link.has_sent_all());
+        relay(link, ready.map(std::mem::take))
+    }
+
+    pub fn relay_last_output(&mut self, link: &mut Link) -> io::Result<()> {
+        relay(link, self.unrelayed.take())
+    }
+
+    fn is_relay_behind(&self) -> bool {
+        self.unrelayed.as_ref().is_some_and(|bytes| bytes.len() >= MOST_UNRELAYED)
     }
 
     /// Writes as much of the rest of stdin as fits. A command need not read it.
@@ -120,13 +151,22 @@ impl ProcessTree {
         }
     }
 
+    pub fn read(&mut self) {
+        if !self.is_relay_behind() {
+            self.read_once();
+        }
+    }
+
     /// Returns whether there was anything to read.
-    pub fn read(&mut self) -> bool {
+    fn read_once(&mut self) -> bool {
         let Some(pipe) = &mut self.command.output else { return false };
         let mut buffer = [0; READ_BYTES];
         match pipe.read(&mut buffer) {
             Ok(count @ 1..) => {
                 self.output.push(&buffer[..count]);
+                if let Some(unrelayed) = &mut self.unrelayed {
+                    unrelayed.extend(&buffer[..count]);
+                }
                 return true;
             }
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
@@ -138,16 +178,16 @@ impl ProcessTree {
     /// Returns whether any process remains.
     pub fn reap(&mut self) -> bool {
         loop {
-            match wait(WaitOptions::NOHANG) {
-                Ok(None) => return true,
-                Ok(Some((pid, status))) if pid.as_raw_pid() == self.command.pid.as_raw() => {
-                    self.exit = status
-                        .exit_status()
-                        .map(Exit::Code)
-                        .or(status.terminating_signal().map(Exit::Signal));
+            match reap_one() {
+                Reaped::AllStillRun => return true,
+                Reaped::NoneLeft => return false,
+                Reaped::Ended { pid, exit, cpu_time, peak_memory } => {
+                    self.cpu_time += cpu_time;
+                    self.largest_process = self.largest_process.max(peak_memory);
+                    if pid == self.command.pid {
+                        self.exit = Some(exit);
+                    }
                 }
-                Err(rustix::io::Errno::CHILD) => return false,
-                _ => {}
             }
         }
     }
@@ -171,4 +211,9 @@ impl ProcessTree {
         }
         tree::signal_descendants(&HashSet::new(), Signal::SIGKILL);
     }
+}
+
+fn relay(link: &mut Link, bytes: Option<Vec<u8>>) -> io::Result<()> {
+    let Some(bytes) = bytes.filter(|bytes| !bytes.is_empty()) else { return Ok(()) };
+    link.send(&Notice { is_relayed_output: true, ..Notice::default() }, &bytes)
 }

@@ -181,6 +181,7 @@ impl WorkerProcess {
             was_stopped: false,
             is_reusable: false,
             reply: attempt.reply,
+            usage: None,
         });
         let ProcessLimits { max_jobs, max_memory, .. } = self.limits;
         if max_jobs.is_some_and(|most| self.jobs_done >= most)
@@ -227,7 +228,9 @@ impl WorkerProcess {
                     self.doom();
                 }
             }
-            (Order::Job { job, deadline }, _) => self.start_job(Attempt::new(Some(job), deadline), line),
+            (Order::Job { job, deadline, relays_output }, _) => {
+                self.start_job(Attempt::new(Some(job), deadline, relays_output), line)
+            }
             (Order::Retire, _) => self.retire(),
             // It was meant for a job that has since ended.
             _ => {}
@@ -243,7 +246,7 @@ impl WorkerProcess {
         if self.phase() != ProcessPhase::Ready || attempt.deadline.has_passed() {
             return self.end_job(given_back());
         }
-        self.tree.output = Output::default();
+        self.tree.begin_output(attempt.relays_output);
         self.state = State::Busy { attempt: Box::new(attempt), is_doomed: false };
         if let Some(jobs) = &mut self.tree.command.jobs {
             jobs.offer(line);
@@ -289,6 +292,7 @@ impl WorkerProcess {
                     was_stopped,
                     is_reusable: false,
                     reply: attempt.reply,
+                    usage: None,
                 });
                 None
             }
@@ -316,8 +320,10 @@ impl WorkerProcess {
 
     fn tell(&mut self, link: &mut Link) -> io::Result<()> {
         if let State::Busy { attempt, .. } = &mut self.state {
+            self.tree.relay_output(link)?;
             return attempt.report_if_due(link, &self.tree.output);
         }
+        self.tree.relay_last_output(link)?;
         let phase = self.phase();
         let may_follow = |end: &UntoldEnd| phase == ProcessPhase::Starting && !end.tell_at.has_passed();
         if phase == self.told_phase || self.untold_end.as_ref().is_some_and(may_follow) {

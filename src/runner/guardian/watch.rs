@@ -3,9 +3,11 @@
 use super::attempt::{Attempt, lines_of};
 use super::launch::launch;
 use super::link::Link;
+use super::memory::MemoryWatch;
 use super::pipe::ReplyPipe;
 use super::process_tree::ProcessTree;
 use super::protocol::{Exit, ExitNotice, Notice, Spec, Stdio};
+use crate::domain::job::usage::Usage;
 use std::io;
 
 /// Returns the tree if children of the command are to be kept.
@@ -21,9 +23,11 @@ pub fn run(link: &mut Link, spec: Spec, mut attempt: Attempt) -> io::Result<Opti
         }
     };
     let mut stdin = if let Stdio::Captured { stdin } = &spec.stdio { stdin.as_bytes() } else { &[] };
+    let (mut memory, mut killed_for_memory) = (MemoryWatch::new(spec.max_memory), None);
+    tree.begin_output(attempt.relays_output);
     tree.feed(&mut stdin);
     let has_children = loop {
-        tree.wait(link, Some(attempt.wake_at(link, &tree.output)))?;
+        tree.wait(link, Some(attempt.wake_at(link, &tree.output).min(memory.next_look)))?;
         tree.feed(&mut stdin);
         let has_children = tree.reap();
         if !has_children || (tree.exit.is_some() && spec.keep_children && !tree.was_stopped) {
@@ -34,17 +38,28 @@ pub fn run(link: &mut Link, spec: Spec, mut attempt: Attempt) -> io::Result<Opti
         while let Some((order, _)) = link.take_order()? {
             attempt.obey(order, &mut tree);
         }
-        tree.signal_if_due(link.is_closed() || attempt.deadline.has_passed());
+        memory.look_if_due();
+        // A command that has ended, or is being stopped for another reason, keeps that result.
+        if tree.exit.is_none() && !tree.was_stopped {
+            killed_for_memory = memory.excess();
+        }
+        tree.signal_if_due(link.is_closed() || attempt.deadline.has_passed() || memory.excess().is_some());
+        tree.relay_output(link)?;
         attempt.report_if_due(link, &tree.output)?;
     };
     read_replies(&mut attempt, tree.command.replies.take().map(|mut pipe| pipe.read_rest()));
     let end = ExitNotice {
-        exit: tree.exit.take().unwrap_or(Exit::Signal(0)),
-        was_stopped: tree.was_stopped,
+        was_stopped: tree.was_stopped && killed_for_memory.is_none(),
+        exit: killed_for_memory.or(tree.exit.take()).unwrap_or(Exit::Signal(0)),
         is_reusable: !has_children,
         reply: attempt.reply,
+        usage: Some(Usage {
+            cpu_ms: tree.cpu_time.as_millis() as u64,
+            peak_memory: tree.largest_process.max(memory.peak),
+        }),
     };
     let output = tree.take_output();
+    tree.relay_last_output(link)?;
     link.send(&Notice { printed: output.total(), end: Some(end), ..Notice::default() }, output.kept())?;
     Ok(has_children.then_some(tree))
 }

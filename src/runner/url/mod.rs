@@ -3,12 +3,12 @@
 mod connections;
 mod request;
 
-use super::orders::{Orders, sleep_until};
+use super::orders::{Orders, unless_stopped};
 use super::shortage::is_shortage;
 use crate::domain::job::job_type::UrlAction;
 use crate::domain::job::reply::{MOST_OBJECT_BYTES, Reply};
 use crate::domain::job::{attempt::ClaimedJob, judge::judge, result::AttemptResult};
-use crate::domain::{job::output::Output, job::state::Outcome, tls, uptime::Uptime};
+use crate::domain::{job::output::Output, job::state::Outcome, tls};
 use connections::{AnyError, Connections, NotConnected, Request};
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, RETRY_AFTER, TRANSFER_ENCODING};
@@ -48,9 +48,8 @@ impl Client {
         action: &UrlAction,
         job: &mut ClaimedJob,
         node: &str,
-        mut orders: watch::Receiver<Orders>,
+        orders: watch::Receiver<Orders>,
     ) -> AttemptResult {
-        let timeout = job.job_type.timeout.map(|timeout| Uptime::now() + timeout);
         let sends_null = action.sends_null() && job.payload == "null" && job.inputs.is_none();
         let request = match request::build(action, job, node) {
             Ok(request) => request,
@@ -58,24 +57,11 @@ impl Client {
         };
         let mut response = Response::default();
         // A server may send its status and go on working, so only a response that has ended can be a success.
-        let ended = {
-            let mut sending = std::pin::pin!(self.send(action, request, &mut response));
-            loop {
-                let Orders { deadline, stop } = *orders.borrow_and_update();
-                let timed_out = timeout.filter(|timeout| timeout.has_passed()).map(|_| Outcome::TimedOut);
-                if let Some(outcome) = stop.or(deadline.has_passed().then_some(Outcome::Lost)).or(timed_out) {
-                    break Err(outcome);
-                }
-                tokio::select! {
-                    biased;
-                    sent = &mut sending => break Ok(sent),
-                    Ok(()) = orders.changed() => {}
-                    () = sleep_until(Some(timeout.map_or(deadline, |timeout| timeout.min(deadline)))) => {}
-                }
-            }
-        };
+        let ended =
+            unless_stopped(orders, job.job_type.timeout, self.send(action, request, &mut response)).await;
         let is_whole = matches!(ended, Ok(Ok(())));
-        let result = match (ended, response.status.filter(|status| !status.is_success())) {
+        let refused = response.status.filter(|status| !job.job_type.succeeds_with(status.as_u16().into()));
+        let result = match (ended, refused) {
             (Err(stopped), _) => AttemptResult::new(stopped, None),
             (Ok(_), Some(status)) => refusal(action, status, sends_null, job),
             (Ok(Err(error)), None) => failure(action, response.status, &*error),

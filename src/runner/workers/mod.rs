@@ -9,12 +9,14 @@ pub use pool::Reporter;
 
 use super::guardian::protocol::Exit;
 use super::guardians::{Exited, GuardianDied, Guardians};
-use super::orders::{Live, Orders};
+use super::orders::{Live, Orders, OutputRelay};
 use crate::domain::job::{attempt::ClaimedJob, job_type::JobTypes, judge::judge};
 use crate::domain::job::{result::AttemptResult, state::Outcome};
 use pool::{Assignment, Pool};
-use std::{cell::RefCell, collections::HashMap, rc::Rc};
+use std::{cell::RefCell, collections::HashMap, rc::Rc, time::Duration};
 use tokio::sync::{oneshot, watch};
+
+const WAIT_FOR_PROCESSES: Duration = Duration::from_millis(5);
 
 pub struct Workers {
     guardians: Rc<Guardians>,
@@ -55,8 +57,12 @@ impl Workers {
         }
     }
 
-    pub fn has_processes(&self) -> bool {
-        self.pools.borrow().values().any(|pool| !pool.is_empty())
+    /// Retires every process, and returns once they are gone.
+    pub async fn end_all(&self) {
+        self.load(&JobTypes::new());
+        while self.pools.borrow().values().any(|pool| !pool.is_empty()) {
+            tokio::time::sleep(WAIT_FOR_PROCESSES).await;
+        }
     }
 
     pub(super) async fn attempt(
@@ -66,6 +72,7 @@ impl Workers {
         node: &str,
         orders: watch::Receiver<Orders>,
         live: &Rc<RefCell<Live>>,
+        relay: Option<OutputRelay>,
     ) -> AttemptResult {
         let line = match job_line::encode(job, node) {
             Ok(line) => line,
@@ -74,7 +81,7 @@ impl Workers {
         let (answer, answered) = oneshot::channel();
         let (id, timeout, live) = (job.id, job.job_type.timeout, live.clone());
         if let Some(pool) = self.pools.borrow().get(worker).filter(|_| orders.borrow().stop.is_none()) {
-            pool.assign(Assignment { job: id, line, orders, timeout, live: live.clone(), answer });
+            pool.assign(Assignment { job: id, line, orders, timeout, live: live.clone(), relay, answer });
         } else {
             return AttemptResult::called_off();
         }

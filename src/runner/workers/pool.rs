@@ -5,7 +5,7 @@ use crate::domain::job::worker::{Capacity, WorkerSettings};
 use crate::domain::{ids::JobId, uptime::Uptime};
 use crate::runner::guardian::{SETTLED_AFTER, protocol::ProcessPhase};
 use crate::runner::guardians::{Exited, GuardianDied, Guardians};
-use crate::runner::orders::{Live, Orders};
+use crate::runner::orders::{Live, Orders, OutputRelay};
 use crate::telemetry::Troubles;
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -27,6 +27,7 @@ pub struct Assignment {
     pub orders: watch::Receiver<Orders>,
     pub timeout: Option<Duration>,
     pub live: Rc<RefCell<Live>>,
+    pub relay: Option<OutputRelay>,
     pub answer: oneshot::Sender<Result<Exited, GuardianDied>>,
 }
 

@@ -58,9 +58,11 @@ async fn relay(
             guardian.send(&Order::Retire).await?;
             continue;
         };
-        let Assignment { job, line, orders, timeout, live, .. } = current.insert(assignment);
-        let order = Order::Job { job: *job, deadline: orders.borrow().deadline };
-        let watch = Watch { orders: orders.clone(), timeout: *timeout, signals: None, live };
+        let Assignment { job, line, orders, timeout, live, relay, .. } = current.insert(assignment);
+        let order =
+            Order::Job { job: *job, deadline: orders.borrow().deadline, relays_output: relay.is_some() };
+        let watch =
+            Watch { orders: orders.clone(), timeout: *timeout, signals: None, live, relay: relay.take() };
         let (exited, _) = guardian.supervise(order, std::mem::take(line), watch).await?;
         if !matches!(exited.exit, Exit::PutOff(_)) {
             pool.note_job_taken(seat.number);

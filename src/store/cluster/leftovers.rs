@@ -8,7 +8,7 @@ use super::types::{TypeRow, create_and_lock_types};
 use crate::domain::cluster::{Cluster, split_scoped_name};
 use crate::domain::job::{job_type::Policy, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
-use crate::domain::{ids::NodeId, settings::Retention, time::Time};
+use crate::domain::{ids::NodeId, retention::Retention, time::Time};
 use crate::store::db::batch::update_each;
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
@@ -113,7 +113,7 @@ impl Inventory {
         let rows: Vec<TypeRow> = db.rows(db.select(job_types::Entity)).await?;
         Ok(Self {
             now: db.clock().await?,
-            history_kept_for: retention.succeeded.max(retention.failed),
+            history_kept_for: retention.longer(),
             cluster: live_nodes(db).await?,
             rows: rows.into_iter().map(|row| (row.name.0.clone(), row)).collect(),
             cursors: all_cursors(db).await?,
@@ -128,7 +128,8 @@ impl Inventory {
     /// A schedule that comes back within its `catch_up_window` must still find its cursor.
     fn kept_for(&self, name: &str) -> Duration {
         let policy = self.rows.get(split_scoped_name(name).0).and_then(TypeRow::policy);
-        policy.and_then(|policy| policy.catch_up_window).unwrap_or_default().max(self.history_kept_for)
+        let own = |it: Policy| it.catch_up_window.max(it.retention.succeeded).max(it.retention.failed);
+        policy.and_then(own).unwrap_or_default().max(self.history_kept_for)
     }
 
     fn is_long_ago(&self, name: &str, time: Time) -> bool {

@@ -1,5 +1,7 @@
-//! What nodes share about themselves and about job types.
+//! What nodes share about themselves, about job types, and about what operators were told and did.
 
+pub mod alerts;
+pub mod audit;
 pub mod heartbeat;
 pub mod leftovers;
 pub mod nodes;

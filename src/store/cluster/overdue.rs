@@ -59,7 +59,7 @@ impl ReaperStore {
                     return Ok(false);
                 }
                 let payload =
-                    Job::hook_payload(latest_job.clone(), "overdue", &watched.overdue_summary(tx.now));
+                    Job::hook_payload(latest_job.clone(), "overdue", &watched.overdue_summary(tx.now), None);
                 enqueue_hooks(tx, &watched.policy.on_failure, &payload).await?;
                 Ok(true)
             })

@@ -1,15 +1,16 @@
 //! Stores the policies of a node's types, so that any node can end their jobs.
 
 use super::nodes::live_nodes;
-use super::types::{create_and_lock_types, read_types, stored_policies};
+use super::types::{TypeRow, create_and_lock_types, read_types, stored_policies};
 use crate::domain::cluster::{Identity, scoped_name};
 use crate::domain::ids::JobId;
 use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::job::state::Stage;
-use crate::store::db::{batch::update_each, error::Result, transaction::Tx};
+use crate::domain::retention::TypeRetention;
+use crate::store::db::{batch::update_each, error::Result, session::Session, transaction::Tx};
 use crate::store::jobs::queue::{Move, move_jobs};
 use crate::store::jobs::rows::{in_stage, lock_or_skip_jobs};
-use crate::store::parts::SchedulerStore;
+use crate::store::parts::{ReaperStore, SchedulerStore};
 use entity::{job_types, jobs};
 use sea_orm::{ActiveValue::Set, ColumnTrait, QueryFilter};
 
@@ -92,6 +93,18 @@ impl SchedulerStore {
                 .await?;
         }
         Ok(())
+    }
+}
+
+impl ReaperStore {
+    /// The types that have a retention of their own, whichever nodes define them.
+    pub async fn stored_retentions(&self) -> Result<Vec<(String, TypeRetention)>> {
+        let read = async |db: &Session| {
+            let has_one = job_types::Column::Policy.contains("\"retention\":");
+            db.rows::<TypeRow>(db.select(job_types::Entity).filter(has_one)).await
+        };
+        let rows = self.db.read(read).await?.into_iter();
+        Ok(rows.filter_map(|row| Some((row.name.0.clone(), row.policy()?.retention))).collect())
     }
 }
 

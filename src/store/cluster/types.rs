@@ -19,7 +19,7 @@ pub struct TypeRow {
     pub name: BinaryText,
     policy: Option<String>,
     pub paused: Flag,
-    paused_at: Option<Time>,
+    pub paused_at: Option<Time>,
     pub resumed_at: Option<Time>,
     pub last_success: Option<Time>,
     pub alerted_for: Option<Time>,

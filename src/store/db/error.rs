@@ -57,6 +57,8 @@ pub enum StoreError {
          as this would take; enqueue at most {0} jobs at a time"
     )]
     WouldStarveLeases(usize),
+    #[error("nothing was moved: {0}")]
+    NotMoved(String),
     #[error(transparent)]
     Flow(#[from] FlowRefusal),
     /// The failure of a commit that several callers shared.

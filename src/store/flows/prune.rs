@@ -3,24 +3,29 @@
 use super::rows::{delete_steps, read_steps};
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::state::{Stage, State};
-use crate::domain::{settings::Retention, time::Time};
+use crate::domain::{retention::Retentions, time::Time};
 use crate::store::db::dialect::{literal, unindexed};
 use crate::store::db::{batch::delete_each, error::Result, session::Session, sift::sift, transaction::Tx};
 use crate::store::jobs::prune::{PrunedBatch, delete_jobs, oldest_always_kept};
 use crate::store::jobs::rows::{existing_jobs, lock_or_skip_given_jobs};
 use crate::store::parts::ReaperStore;
-use entity::{Flag, Text, flows, steps, waits};
+use entity::{Flag, Status, Text, flows, steps, waits};
 use sea_orm::sea_query::{Expr, ExprTrait, JoinType};
 use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 
 const MOST_FLOWS_AT_ONCE: u64 = 256;
 /// A larger flow takes several transactions, one straight after another.
 const MOST_JOBS_AT_ONCE: i64 = 4096;
 
-/// The flows that are past one of the two retentions, and how far their pruning has come.
+/// The flows that may be past their retention, and how far their pruning has come.
+#[derive(Clone)]
 pub struct ExpiredFlows {
+    retentions: Arc<Retentions>,
+    now: Time,
     has_failed: Flag,
+    /// By the shortest retention of any type.
     ended_before: Time,
     /// The end and the id from which to go on. `None` once all are dealt with.
     from: Option<(Time, FlowId)>,
@@ -41,6 +46,7 @@ struct EndedFlow {
 struct NewestOfType {
     flow_id: FlowId,
     job_type: Text,
+    status: Status,
     #[sea_orm(from_expr = "steps::Column::JobId.max()")]
     newest: JobId,
 }
@@ -55,6 +61,13 @@ struct Member {
 impl ExpiredFlows {
     pub fn is_pruned(&self) -> bool {
         self.from.is_none()
+    }
+
+    /// Whether a job keeps its flow, which ended at `ended_at`.
+    async fn is_needed(&mut self, db: &Session, job: (&str, JobId, State), ended_at: Time) -> Result<bool> {
+        let (job_type, id, state) = job;
+        Ok(ended_at + self.retentions.of(job_type).for_state(state) >= self.now
+            || self.always_keeps(db, job_type, id).await?)
     }
 
     /// Whether this is one of the newest jobs of its type, which stay whatever their age.
@@ -72,26 +85,26 @@ impl ReaperStore {
     /// Of the `forgotten` types, not even the newest jobs keep a flow.
     pub async fn expired_flows(
         &self,
-        retention: Retention,
+        retentions: &Retentions,
         forgotten: &HashSet<String>,
     ) -> Result<[ExpiredFlows; 2]> {
-        let now = self.db.now().await?;
+        let (now, shortest) = (self.db.now().await?, retentions.shortest());
+        let retentions = Arc::new(retentions.clone());
         let expired = |has_failed, kept_for| ExpiredFlows {
+            retentions: retentions.clone(),
+            now,
             has_failed,
             ended_before: now - kept_for,
             from: Some((Time(0), FlowId(0))),
             kept_from: forgotten.iter().map(|name| (name.clone(), JobId(i64::MAX))).collect(),
         };
-        Ok([
-            expired(Flag::No, retention.succeeded),
-            expired(Flag::Yes, retention.failed.max(retention.succeeded)),
-        ])
+        Ok([expired(Flag::No, shortest.succeeded), expired(Flag::Yes, shortest.failed)])
     }
 
     /// Deletes the next batch of `expired`.
     pub async fn prune_flows(&self, expired: &mut ExpiredFlows) -> Result<PrunedBatch> {
         let find = async |db: &Session| {
-            let mut looking = ExpiredFlows { kept_from: expired.kept_from.clone(), ..*expired };
+            let mut looking = expired.clone();
             let found = oldest_expired(db, &looking).await?;
             Ok((without_needed(db, &found, &mut looking).await?, found.last().copied(), looking.kept_from))
         };
@@ -138,29 +151,36 @@ async fn oldest_expired(db: &Session, expired: &ExpiredFlows) -> Result<Vec<Ende
     Ok(found)
 }
 
-/// Leaves out the flows that have one of the newest jobs of a type. Nearly all of those show it by their first job,
-/// so a large flow that stays is not read at every pass.
+/// Leaves out the flows that one of their jobs keeps, by its type's retention or as one of its newest. Nearly all of
+/// those show it by their first job, so a large flow that stays is not read at every pass.
 async fn without_needed(
     db: &Session,
     found: &[EndedFlow],
     expired: &mut ExpiredFlows,
 ) -> Result<Vec<FlowId>> {
-    let mut unneeded: BTreeSet<FlowId> = found.iter().map(|flow| flow.id).collect();
+    let mut unneeded: BTreeMap<FlowId, Time> = found.iter().map(|flow| (flow.id, flow.ended_at)).collect();
     for first in read_steps(db, found.iter().map(|flow| flow.id.first_job())).await? {
-        if expired.always_keeps(db, &first.job_type, first.job).await? {
+        if let Some(&ended_at) = unneeded.get(&first.flow)
+            && expired.is_needed(db, (&first.job_type, first.job, first.state), ended_at).await?
+        {
             unneeded.remove(&first.flow);
         }
     }
-    let by_type = db
+    let alike = db
         .select_via(steps::Entity, steps::Index::ByFlow)
         .group_by(steps::Column::FlowId)
-        .group_by(steps::Column::JobType);
-    for of_type in db.rows_among::<NewestOfType, _>(by_type, steps::Column::FlowId, unneeded.clone()).await? {
-        if expired.always_keeps(db, &of_type.job_type, of_type.newest).await? {
-            unneeded.remove(&of_type.flow_id);
+        .group_by(steps::Column::JobType)
+        .group_by(steps::Column::Status);
+    let groups: Vec<NewestOfType> =
+        db.rows_among(alike, steps::Column::FlowId, unneeded.keys().copied()).await?;
+    for NewestOfType { flow_id, job_type, status, newest } in groups {
+        if let Some(&ended_at) = unneeded.get(&flow_id)
+            && expired.is_needed(db, (&job_type, newest, State::of_status(status)), ended_at).await?
+        {
+            unneeded.remove(&flow_id);
         }
     }
-    Ok(unneeded.into_iter().collect())
+    Ok(unneeded.into_keys().collect())
 }
 
 /// Returns how many jobs it deleted.

@@ -1,15 +1,15 @@
 //! Locks that belong to no job: those of `cronce lock`, and the Reaper's.
 
 use super::release::release_locks_of;
-use super::rows::{clock_and_fence_floor, create_and_lock_gates, lock_gates, save_and_announce_gates};
+use super::rows::{
+    clock_and_fence_floor, create_and_lock_gates, lock_gates, read_gates, save_and_announce_gates,
+};
 use crate::domain::gate::grant::{LockAnswer, LockRequest};
 use crate::domain::gate::{lease::Holding, name::GateName, state::Holder};
 use crate::domain::ids::Fence;
 use crate::store::db::error::Result;
 use crate::store::parts::LockStore;
-use entity::cron_locks::{Column, Entity as Locks};
-use sea_orm::sea_query::ExprTrait;
-use sea_orm::{ColumnTrait, DbErr, QueryFilter};
+use sea_orm::DbErr;
 use std::time::Duration;
 
 impl LockStore {
@@ -36,16 +36,12 @@ impl LockStore {
             .await
     }
 
-    /// Who holds a lock now, in words.
-    pub async fn holder_of(&self, lock: &GateName) -> Result<Option<String>> {
+    /// Who holds a lock now.
+    pub async fn holder_of(&self, lock: &GateName) -> Result<Option<Holder>> {
         self.db
             .read(async |db| {
-                let held = db
-                    .select_via_primary_key(Locks)
-                    .filter(Column::Name.eq(lock))
-                    .filter(Column::Token.is_not_null())
-                    .filter(Column::ExpiresAt.into_expr().gt(db.dialect.now()));
-                Ok(db.column(held, Column::Holder).await?.pop())
+                let (gates, now) = (read_gates(db, &[lock.clone()].into()).await?, db.clock().await?);
+                Ok(gates.get(lock).and_then(|gate| gate.holder_at(now)).cloned())
             })
             .await
     }

@@ -5,10 +5,11 @@ use super::end::succeed_directly;
 use super::end_attempt::{LockedAttempt, end_attempts, success_columns};
 use super::rows::lock_jobs;
 use crate::domain::ids::Token;
-use crate::domain::job::{attempt::FinishedAttempt, state::Outcome};
+use crate::domain::job::{attempt::FinishedAttempt, state::Outcome, usage::UsageByAttempt};
 use crate::store::db::batch::{fitting, update_statement};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
-use entity::jobs::{Column, Entity as Jobs};
+use entity::jobs::{self, Column, Entity as Jobs};
+use sea_orm::ActiveValue::{NotSet, Set};
 use sea_orm::{QueryFilter, UpdateMany};
 use std::collections::HashMap;
 
@@ -24,7 +25,9 @@ impl<'a> Completion<'a> {
         let (mut direct, others): (Vec<_>, Vec<_>) =
             finished.into_iter().partition(|FinishedAttempt { job, result, children, .. }| {
                 let is_plain_success = result.outcome == Outcome::Succeeded && result.output.is_some();
-                is_plain_success && !job.has_follow_up && children.is_empty()
+                // What earlier attempts used must be read, to be kept.
+                let adds_to_usage = result.usage.is_some() && job.attempt > 1;
+                is_plain_success && !job.has_follow_up && children.is_empty() && !adds_to_usage
             });
         direct.sort_by_key(|attempt| attempt.job.id);
         Self { direct, others }
@@ -75,8 +78,13 @@ impl<'a> Completion<'a> {
 
 /// One statement that writes each success to its job's row.
 fn write_results(db: &Session, batch: &[&FinishedAttempt]) -> Result<UpdateMany<Jobs>> {
-    let columns =
-        |attempt: &FinishedAttempt| success_columns(&attempt.result, attempt.result.output.as_ref());
+    // All rows of a statement set the same columns. Of a type that was a command before, the old usage may go.
+    let has_usage = batch.iter().any(|attempt| attempt.result.usage.is_some());
+    let columns = |FinishedAttempt { job, result, .. }: &FinishedAttempt| {
+        let usage = result.usage.and_then(|usage| UsageByAttempt::default().stored_with(job.attempt, usage));
+        let attempt_usage = if has_usage { Set(usage) } else { NotSet };
+        jobs::ActiveModel { attempt_usage, ..success_columns(result, result.output.as_ref()) }
+    };
     match batch {
         // Successes are mostly alike, and a model for each costs a busy node a few percent of its speed.
         [first, others @ ..] if others.iter().all(|other| other.result == first.result) => {

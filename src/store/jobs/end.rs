@@ -63,11 +63,12 @@ pub async fn end_jobs_and_advance(tx: &Tx, mut jobs: Vec<EndingJob<'_>>, mut lin
     add_lines(&mut lines, settle(tx, in_flows.collect()).await?.into_keys());
     add_lines(&mut lines, jobs.iter().flat_map(|job| job.row.lines()));
     advance_lines(tx, lines).await?;
-    jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed));
+    // Any job that has started may have printed something.
+    jobs.retain(|job| matches!(job.end.stage(), Stage::Succeeded | Stage::Failed) || job.row.attempts > 0);
     enqueue_hooks_and_note_successes(tx, &jobs).await
 }
 
-/// Enqueues the hooks of jobs that have succeeded or failed, and notes the successes of watched types.
+/// Enqueues the hooks of jobs that have ended, and notes the successes of watched types.
 async fn enqueue_hooks_and_note_successes(tx: &Tx, jobs: &[EndingJob<'_>]) -> Result<()> {
     let stored =
         stored_policies(tx, jobs.iter().filter(|job| job.policy.is_none()).map(|job| &*job.row.job_type))
@@ -76,12 +77,8 @@ async fn enqueue_hooks_and_note_successes(tx: &Tx, jobs: &[EndingJob<'_>]) -> Re
     for job in jobs {
         let Some(policy) = job.policy.or_else(|| stored.get(&*job.row.job_type)) else { continue };
         let has_succeeded = job.end == JobEnd::Succeeded;
-        enqueue_hooks_for(
-            tx,
-            job.row.id,
-            if has_succeeded { &policy.on_success } else { &policy.on_failure },
-        )
-        .await?;
+        let (hooks, for_output) = policy.hooks_for(State::of(job.end.stage()));
+        enqueue_hooks_for(tx, job.row.id, hooks, &for_output).await?;
         if has_succeeded && policy.expect_success_within.is_some() {
             watched_types.insert(job.row.job_type.to_string());
             watched_types.insert(scoped_name(&job.row.job_type, job.row.host.as_deref()));

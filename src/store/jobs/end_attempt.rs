@@ -7,7 +7,7 @@ use super::rows::JobRow;
 use super::snooze::{Snoozes, read_snoozes, trim_history};
 use crate::domain::job::retry::RetryDecision;
 use crate::domain::job::{end::JobEnd, job_type::Policy, new_job::NewJob, reply::Retry};
-use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome};
+use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome, usage::UsageByAttempt};
 use crate::domain::queue::{line::Lines, line::add_lines, placement::Placement};
 use crate::domain::{ids::JobId, time::Time, words::printable};
 use crate::store::db::{batch::insert_all, error::Result, transaction::Tx};
@@ -38,6 +38,13 @@ struct SavedOutput {
     output_bytes: i64,
 }
 
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct SavedUsage {
+    id: JobId,
+    attempt_usage: Option<String>,
+}
+
 /// Keeps each attempt in the history, retries or ends its job, and frees its gates. An attempt that never started
 /// is given back instead.
 pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<()> {
@@ -46,7 +53,8 @@ pub async fn end_attempts(tx: &Tx, attempts: Vec<LockedAttempt<'_>>) -> Result<(
         read_snoozes(tx, attempts.iter().filter(|it| it.result.snooze.is_some()).map(|it| it.row.id)).await?;
     let (parents, others): (Vec<LockedAttempt>, Vec<_>) =
         attempts.iter().partition(|it| !it.children.is_empty());
-    let mut next = Consequences::default();
+    let mut next =
+        Consequences { earlier_usage: read_earlier_usage(tx, &attempts).await?, ..Default::default() };
     for attempt in others {
         next.add(attempt, attempt.result, saved_outputs.get(&attempt.row.id), snoozes.get(&attempt.row.id));
     }
@@ -99,6 +107,7 @@ async fn end_parents<'a>(
 /// What is to be written for some attempts.
 #[derive(Default)]
 struct Consequences<'a> {
+    earlier_usage: HashMap<JobId, UsageByAttempt>,
     history: Vec<attempts::ActiveModel>,
     retries: Vec<Move<'a>>,
     endings: Vec<EndingJob<'a>>,
@@ -113,8 +122,10 @@ impl<'a> Consequences<'a> {
         saved_output: Option<&Output>,
         earlier_snoozes: Option<&Snoozes>,
     ) {
-        let (LockedAttempt { row, policy, finished_at, .. }, Self { history, retries, endings }) =
-            (attempt, self);
+        let (
+            LockedAttempt { row, policy, finished_at, .. },
+            Self { earlier_usage, history, retries, endings },
+        ) = (attempt, self);
         if !result.has_started {
             let also = jobs::ActiveModel { attempts: Set(row.attempts - 1), ..without_lease() };
             if row.cancel_requested == Flag::Yes {
@@ -138,6 +149,10 @@ impl<'a> Consequences<'a> {
             history.push(history_row(&LockedAttempt { result, ..attempt }, output));
             jobs::ActiveModel { progress: Set(result.progress.stored()), ..without_attempt() }
         };
+        if let Some(usage) = result.usage {
+            let earlier = earlier_usage.remove(&row.id).unwrap_or_default();
+            also.attempt_usage = Set(earlier.stored_with(row.attempts, usage));
+        }
         let snoozed_for = earlier_snoozes.map(|it| it.lasted_until(finished_at)).unwrap_or_default();
         match policy.retry.decide(result, row.attempt_count(), snoozed_for, row.cancel_requested == Flag::Yes)
         {
@@ -222,6 +237,16 @@ fn history_row(attempt: &LockedAttempt, output: Option<&Output>) -> attempts::Ac
         output: Set(output.map(|output| output.kept().to_vec())),
         output_bytes: Set(output.map_or(0, |output| output.total() as i64)),
     }
+}
+
+async fn read_earlier_usage(
+    tx: &Tx,
+    attempts: &[LockedAttempt<'_>],
+) -> Result<HashMap<JobId, UsageByAttempt>> {
+    let ids =
+        attempts.iter().filter(|it| it.result.usage.is_some() && it.row.attempts > 1).map(|it| it.row.id);
+    let rows: Vec<SavedUsage> = tx.rows_among(tx.select_via_primary_key(Jobs), Column::Id, ids).await?;
+    Ok(rows.iter().map(|row| (row.id, UsageByAttempt::from_stored(row.attempt_usage.as_deref()))).collect())
 }
 
 /// For the attempts whose result has no output, what was saved while they ran.

@@ -1,4 +1,4 @@
-//! Enqueues the jobs that `on_success` and `on_failure` name.
+//! Enqueues the jobs that hooks and alerts name.
 
 use super::queue::head_to_admit;
 use super::rows::insert_jobs;
@@ -9,13 +9,19 @@ use crate::store::reports::job::job_with_history;
 use entity::jobs;
 use sea_orm::ActiveValue::Set;
 
-/// Enqueues one job of each of `types`, to be told of a job that has just ended.
-pub async fn enqueue_hooks_for(tx: &Tx, ended: JobId, types: &[String]) -> Result<()> {
-    if !types.is_empty()
-        && let Some(job) = job_with_history(tx, ended).await?
-    {
-        let (event, summary) = (job.state.as_str(), job.summary());
-        enqueue_hooks(tx, types, &Job::hook_payload(Some(job), event, &summary)).await?;
+/// Tells the `hooks` of a job that has just ended, and if it printed something, those `for_output`.
+pub async fn enqueue_hooks_for(tx: &Tx, ended: JobId, hooks: &[String], for_output: &[String]) -> Result<()> {
+    if hooks.is_empty() && for_output.is_empty() {
+        return Ok(());
+    }
+    let Some(job) = job_with_history(tx, ended).await? else { return Ok(()) };
+    // A type that is in both lists hears of the job once.
+    let for_output = for_output.iter().filter(|name| job.has_printed() && !hooks.contains(name));
+    for (types, event) in [(hooks, job.state.as_str()), (&Vec::from_iter(for_output.cloned()), "output")] {
+        if !types.is_empty() {
+            enqueue_hooks(tx, types, &Job::hook_payload(Some(job.clone()), event, &job.summary(), None))
+                .await?;
+        }
     }
     Ok(())
 }

@@ -2,9 +2,9 @@
 
 use super::poll::heads_of_stages;
 use super::rows::{IdRow, RankRow, in_order, in_stage};
-use crate::domain::job::state::Stage;
+use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::head::Head;
-use crate::domain::{ids::FlowId, ids::JobId, settings::Retention, time::Time};
+use crate::domain::{ids::FlowId, ids::JobId, retention::Retentions, time::Time};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{batch::delete_each, dialect::unindexed};
 use crate::store::db::{session::MOST_LISTED, session::Session, sift::sift, transaction::Tx};
@@ -67,7 +67,7 @@ impl ReaperStore {
     /// Of the `forgotten` types, not even the newest jobs stay.
     pub async fn expired_history(
         &self,
-        retention: Retention,
+        retentions: &Retentions,
         forgotten: &HashSet<String>,
     ) -> Result<Vec<ExpiredHistory>> {
         let now = self.db.now().await?;
@@ -75,8 +75,7 @@ impl ReaperStore {
         for head in
             self.db.read(async |db| heads_of_stages(db, Stage::Succeeded..=Stage::Skipped).await).await?
         {
-            let ended_before =
-                now - if head.stage == Stage::Failed { retention.failed } else { retention.succeeded };
+            let ended_before = now - retentions.of(&head.job_type).for_state(State::of(head.stage));
             let history = by_type.entry(head.job_type.clone()).or_default();
             history.job_type.clone_from(&head.job_type);
             history.kept_from = forgotten.contains(&head.job_type).then_some(JobId(i64::MAX));

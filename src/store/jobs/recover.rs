@@ -15,7 +15,7 @@ use crate::store::flows::repair::unsettled;
 use crate::store::gates::release::release_locks_of_node;
 use crate::store::parts::{LockStore, ReaperStore};
 use entity::jobs::{Column, Entity as Jobs, Index};
-use entity::steps;
+use entity::{pauses, steps};
 use sea_orm::sea_query::{ExprTrait, Query};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
@@ -30,6 +30,7 @@ pub struct RecoveryNeeds {
     pub has_expired_leases: bool,
     pub has_late_jobs: bool,
     pub has_unsettled_jobs: bool,
+    pub next_pause_end: Option<Time>,
 }
 
 #[derive(DerivePartialModel)]
@@ -51,7 +52,11 @@ impl ReaperStore {
                     .expr_as(db.dialect.now(), "now")
                     .expr_as(any(with_expired_lease(db)), "has_expired_leases")
                     .expr_as(any(past_start_by(db)), "has_late_jobs")
-                    .expr_as(subquery(unsettled.limit(1)).is_not_null(), "has_unsettled_jobs");
+                    .expr_as(subquery(unsettled.limit(1)).is_not_null(), "has_unsettled_jobs")
+                    .expr_as(
+                        subquery(db.select(pauses::Entity).expr(pauses::Column::EndsAt.min())),
+                        "next_pause_end",
+                    );
                 db.fetch_one(&query).await
             })
             .await

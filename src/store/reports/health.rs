@@ -42,6 +42,7 @@ pub struct FailedAttempt {
     #[sea_orm(from_alias = "type")]
     pub job_type: Text,
     pub host: Option<String>,
+    pub node: Option<String>,
     pub finished_at: Time,
     pub error: Option<String>,
 }
@@ -62,6 +63,9 @@ pub struct Sample {
     pub created_at: Option<Time>,
     pub ready_at: Option<Time>,
     pub reason: Option<String>,
+    pub detail: Option<String>,
+    /// That of its last attempt.
+    pub node: Option<String>,
     #[sea_orm(from_alias = "gate")]
     waits_at: Option<GateName>,
     pub lock_key: Option<GateName>,
@@ -198,7 +202,7 @@ async fn failed_attempts(db: &Session) -> Result<Vec<FailedAttempt>> {
     use attempts::Column as Attempt;
     let recent = db
         .select(attempts::Entity)
-        .columns([Attempt::JobId, Attempt::Attempt, Attempt::FinishedAt, Attempt::Outcome])
+        .columns([Attempt::JobId, Attempt::Attempt, Attempt::Node, Attempt::FinishedAt, Attempt::Outcome])
         .column_as(cut_to(Attempt::Error.into_expr(), MOST_ERROR_CHARACTERS), "error")
         .order_by(Attempt::JobId, Order::Desc)
         .limit(RECENT_ATTEMPTS);
@@ -206,7 +210,7 @@ async fn failed_attempts(db: &Session) -> Result<Vec<FailedAttempt>> {
     let failures = [Outcome::Failed, Outcome::TimedOut].map(|outcome| literal(outcome.as_str()));
     let mut query = Query::select();
     query
-        .exprs([Attempt::JobId, Attempt::FinishedAt, Attempt::Error].map(of_recent))
+        .exprs([Attempt::JobId, Attempt::Node, Attempt::FinishedAt, Attempt::Error].map(of_recent))
         .exprs([Column::JobType, Column::Host].map(|column| column.into_expr()))
         .from_subquery(recent.into_query(), "recent")
         .join(JoinType::CrossJoin, db.aliased(Jobs), sea_orm::Condition::all())
@@ -221,7 +225,7 @@ async fn failed_attempts(db: &Session) -> Result<Vec<FailedAttempt>> {
 
 fn sample_query(db: &Session, number: usize, group: &JobGroup) -> sea_orm::Select<Jobs> {
     let jobs = match group.stage {
-        Stage::Skipped => in_stage(db, group.stage)
+        Stage::Skipped | Stage::Failed => in_stage(db, group.stage)
             .filter(Column::JobType.eq(group.job_type))
             .order_by_desc(Column::Place)
             .order_by_desc(Column::Id),
@@ -236,6 +240,8 @@ fn sample_query(db: &Session, number: usize, group: &JobGroup) -> sea_orm::Selec
             Column::CreatedAt,
             Column::ReadyAt,
             Column::Reason,
+            Column::Detail,
+            Column::Node,
             Column::ParkedAt,
             Column::LockKey,
         ])

@@ -7,7 +7,7 @@ use crate::domain::job::payload::{MAX_BYTES, Payload};
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::wait::{AwaitedJobs, LastAttempt, Obstacles, Wait, WaitingJob};
-use crate::domain::job::{output::Output, reply::Progress};
+use crate::domain::job::{output::Output, reply::Progress, usage::UsageByAttempt};
 use crate::domain::{ids::FlowId, ids::JobId, time::Time};
 use crate::store::cluster::{nodes::live_nodes, types::paused_types};
 use crate::store::db::session::{MOST_LISTED, Session};
@@ -20,7 +20,7 @@ use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use migration::{FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
+use migration::{FORMAT_WITH_AUDIT, FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::{Expr, ExprTrait, JoinType};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
@@ -73,6 +73,7 @@ struct WholeRow {
     shown: ShownRow,
     #[sea_orm(nested)]
     attempt: AttemptOnRow,
+    attempt_usage: Option<String>,
 }
 
 /// The running or successful attempt, which is kept on the job's own row.
@@ -85,6 +86,13 @@ struct AttemptOnRow {
     http_status: Option<i64>,
     output: Option<Vec<u8>>,
     output_bytes: i64,
+}
+
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "Jobs")]
+struct TypedRow {
+    id: JobId,
+    job_type: Text,
 }
 
 #[derive(FromQueryResult)]
@@ -105,6 +113,15 @@ impl OpsStore {
                 Ok(rows.into_iter().map(|row| row.id).collect())
             })
             .await
+    }
+
+    /// The type of each of these jobs that exists.
+    pub async fn types_of(&self, ids: &[JobId]) -> Result<HashMap<JobId, String>> {
+        let read = async |db: &Session| {
+            db.rows_among::<TypedRow, _>(db.select_via_primary_key(Jobs), Column::Id, ids.iter().copied())
+                .await
+        };
+        Ok(self.db.read(read).await?.into_iter().map(|row| (row.id, row.job_type.0)).collect())
     }
 
     pub async fn job(&self, id: JobId) -> Result<Option<Job>> {
@@ -129,8 +146,9 @@ pub fn select_shown(db: &Session, jobs: Select<Jobs>, length: usize) -> Select<J
 }
 
 pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
-    let query = select_shown(db, db.select_via_primary_key(Jobs).filter(Column::Id.eq(id)), MAX_BYTES);
-    let Some(WholeRow { shown, attempt }) =
+    let query = select_shown(db, db.select_via_primary_key(Jobs).filter(Column::Id.eq(id)), MAX_BYTES)
+        .column_as(db.column_since(FORMAT_WITH_AUDIT, Column::AttemptUsage), "attempt_usage");
+    let Some(WholeRow { shown, attempt, attempt_usage }) =
         db.fetch(AttemptOnRow::select_cols(query).as_query()).await?.pop()
     else {
         return Ok(None);
@@ -145,6 +163,8 @@ pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
         exit_code: attempt.exit_code,
         http_status: attempt.http_status,
         error: None,
+        cpu_ms: None,
+        peak_memory: None,
         output: Output::from_parts(attempt.output.unwrap_or_default(), attempt.output_bytes as u64),
     });
     // An attempt may have ended since the row was read. It is left out, so that the history fits the job's state.
@@ -153,7 +173,13 @@ pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
         .filter(attempts::Column::JobId.eq(id))
         .filter(attempts::Column::Attempt.lte(row.attempts - i64::from(on_row.is_some())))
         .order_by_asc(attempts::Column::Attempt);
-    let history = db.rows(earlier).await?.into_iter().map(ended_attempt).chain(on_row).collect();
+    let usage = UsageByAttempt::from_stored(attempt_usage.as_deref());
+    let with_usage = |attempt: Attempt| {
+        let (cpu_ms, peak_memory) = usage.of(attempt.attempt).map(|it| (it.cpu_ms, it.peak_memory)).unzip();
+        Attempt { cpu_ms, peak_memory, ..attempt }
+    };
+    let history =
+        db.rows(earlier).await?.into_iter().map(ended_attempt).chain(on_row).map(with_usage).collect();
     let job = shown_jobs(db, vec![shown]).await?.pop();
     Ok(job.map(|job| Job { history: Some(history), ..job }))
 }
@@ -284,6 +310,8 @@ fn ended_attempt(row: attempts::Model) -> Attempt {
         exit_code: row.exit_code,
         http_status: row.http_status,
         error: row.error,
+        cpu_ms: None,
+        peak_memory: None,
         output: Output::from_parts(row.output.unwrap_or_default(), row.output_bytes as u64),
     }
 }

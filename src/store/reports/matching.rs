@@ -53,7 +53,7 @@ async fn ids_by_index(db: &Session, filter: &Filter, limit: usize) -> Result<Opt
         return ids_with_key(db, filter, key, limit).await.map(Some);
     } else if let Some(flow) = filter.flow {
         return ids_in_flow(db, filter, flow, limit).await.map(Some);
-    } else if filter.job_type.is_none() && filter.state.is_none() {
+    } else if filter.job_type.is_none() && filter.scope.types().is_none() && filter.state.is_none() {
         return Ok(None);
     }
     let type_and_state = Filter { since: None, before: None, awaits_retry: false, ..filter.clone() };
@@ -146,6 +146,7 @@ pub fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
     Condition::all()
         .add(db.dialect.is_among(stage, codes))
         .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
+        .add_option(filter.scope.types().map(|types| db.is_among(Column::JobType, types)))
         .add_option(filter.flow.map(|flow| Column::FlowId.eq(flow)))
         .add_option(filter.since.map(|since| created_at.gte(since)))
         .add_option(filter.awaits_retry.then(|| Column::Attempts.gt(0i64)))

@@ -6,7 +6,7 @@ use crate::domain::job::output::Output;
 use crate::domain::queue::claim_plan::{CLAIM_BYTES, PlainClaim};
 use crate::domain::queue::rank::Rank;
 use crate::domain::schedule::cursor::{Cursor, CursorProgress};
-use crate::domain::{settings::Retention, uptime::Uptime};
+use crate::domain::{retention::Retention, uptime::Uptime};
 use std::collections::HashSet;
 
 on_every_database!(
@@ -217,7 +217,7 @@ async fn a_job_that_cannot_be_deleted_stays_alone(database: TestDatabase) {
     it.sql("CREATE TABLE @orders (job BIGINT, FOREIGN KEY (job) REFERENCES @jobs (id))").await;
     it.sql(format!("INSERT INTO @orders VALUES ({})", jobs[7].id)).await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
-    let mut history = it.reaper.expired_history(retention, &HashSet::new()).await.unwrap().remove(0);
+    let mut history = it.reaper.expired_history(&retention.into(), &HashSet::new()).await.unwrap().remove(0);
     let mut refused = Vec::new();
     while !history.is_pruned() {
         refused.extend(it.reaper.prune(&mut history).await.unwrap().refused.map(|(id, _)| id));

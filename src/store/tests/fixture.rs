@@ -109,6 +109,16 @@ pub fn finished(job: &ClaimedJob, result: AttemptResult) -> FinishedAttempt {
 }
 
 impl Fixture {
+    /// Returns whether that was a change.
+    pub async fn set_paused(&self, name: &str, paused: bool) -> bool {
+        let names = [name.to_owned()];
+        let changed = match paused {
+            true => self.ops.pause(&names, &Default::default(), "a test").await,
+            false => self.ops.resume(&names).await,
+        };
+        !changed.unwrap().is_empty()
+    }
+
     /// `jobs` is as for [`config`].
     pub async fn new(database: TestDatabase, jobs: &str) -> Self {
         let folder = Rc::new(tempfile::tempdir().unwrap());

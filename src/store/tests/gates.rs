@@ -48,7 +48,7 @@ async fn a_retry_or_a_paused_type_does_not_hold_up_a_lock_key(database: TestData
     let gone = it.peer("orphan lock_key = 'k'").await;
     gone.enqueue("orphan", "null").await;
     it.locks.recover_node(gone.node.identity.id).await.unwrap();
-    it.ops.set_paused("paused", true).await.unwrap();
+    it.set_paused("paused", true).await;
     it.enqueue("paused", "null").await;
     let (first, second) = (it.enqueue("a", "null").await, it.enqueue("a", "null").await);
     let jobs = it.claim(9).await;
@@ -162,10 +162,10 @@ async fn a_lost_job_keeps_its_turn(database: TestDatabase) {
 
 async fn the_lock_key_of_a_paused_type_sleeps_until_the_resume(database: TestDatabase) {
     let it = Fixture::new(database, "a lock_key = 'k'").await;
-    it.ops.set_paused("a", true).await.unwrap();
+    it.set_paused("a", true).await;
     let backlog = it.enqueue_all("a", (0..20).map(|_| request("1"))).await;
     assert!(it.dispatcher.unpark_due().await.unwrap().unwrap().since(it.now().await).as_secs() > 30);
-    it.ops.set_paused("a", false).await.unwrap();
+    it.set_paused("a", false).await;
     it.keep_up().await;
     assert_eq!(it.claim_one().await.id, backlog[0].id);
 }

@@ -1,7 +1,7 @@
 //! What operators see and change, and what is pruned.
 
 use super::fixture::*;
-use crate::domain::{job::filter::Filter, settings::Retention, time::Time};
+use crate::domain::{job::filter::Filter, retention::Retention, time::Time};
 use crate::store::Payloads;
 
 on_every_database!(
@@ -59,7 +59,7 @@ async fn pruning_keeps_the_newest_ten_and_all_unfinished(database: TestDatabase)
     let prune = async |failed| {
         let retention =
             Retention { succeeded: Duration::from_secs(3600), failed: Duration::from_secs(failed) };
-        for mut expired in it.reaper.expired_history(retention, &Default::default()).await.unwrap() {
+        for mut expired in it.reaper.expired_history(&retention.into(), &Default::default()).await.unwrap() {
             while !expired.is_pruned() {
                 it.reaper.prune(&mut expired).await.unwrap();
             }
@@ -79,7 +79,7 @@ async fn pruning_does_not_wait_for_an_applications_open_insert(database: TestDat
     it.finish_all(it.claim(200).await.iter().map(|job| (job, success()))).await;
     it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
-    for mut expired in it.reaper.expired_history(retention, &Default::default()).await.unwrap() {
+    for mut expired in it.reaper.expired_history(&retention.into(), &Default::default()).await.unwrap() {
         it.reaper.prune(&mut expired).await.unwrap();
     }
     assert_eq!(it.jobs("a").await.len(), 10);

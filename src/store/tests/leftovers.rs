@@ -1,7 +1,7 @@
 //! What types and hosts leave behind when they go, and what a passing config overwrites.
 
 use super::fixture::*;
-use crate::domain::{schedule::cursor::Cursor, settings::Retention};
+use crate::domain::{retention::Retention, schedule::cursor::Cursor};
 
 on_every_database!(
     a_type_and_a_host_that_have_gone_are_pruned_with_their_history,
@@ -18,7 +18,7 @@ async fn fire(it: &Fixture, name: &str, host: Option<&str>) {
 
 async fn prune(it: &Fixture) -> [i64; 3] {
     let leftovers = it.reaper.prune_leftovers(it.node.identity.id, HOUR).await.unwrap().unwrap();
-    for mut history in it.reaper.expired_history(HOUR, &leftovers.forgotten_types).await.unwrap() {
+    for mut history in it.reaper.expired_history(&HOUR.into(), &leftovers.forgotten_types).await.unwrap() {
         it.reaper.prune(&mut history).await.unwrap();
     }
     let count = async |table| it.number(&format!("SELECT COUNT(*) FROM @{table}")).await;
@@ -34,7 +34,7 @@ async fn a_type_and_a_host_that_have_gone_are_pruned_with_their_history(database
     before.sql("DELETE FROM @jobs").await;
     before.enqueue("gone", "1").await;
     before.finish(&before.claim_one().await, success()).await;
-    before.ops.set_paused("paused", true).await.unwrap();
+    before.set_paused("paused", true).await;
     before.locks.recover_node(before.node.identity.id).await.unwrap();
 
     let it = before.peer(each).await;
@@ -74,10 +74,10 @@ async fn a_second_pause_keeps_the_first_while_a_hosts_ticks_are_unhandled(databa
     fire(&it, "a", Some("host")).await;
     it.sql("DELETE FROM @jobs").await;
     it.sql("UPDATE @job_schedules SET handled_until = handled_until - 7200000").await;
-    it.ops.set_paused("a", true).await.unwrap();
+    it.set_paused("a", true).await;
     it.sql("UPDATE @job_types SET paused_at = paused_at - 7300000").await;
     for is_paused in [false, true] {
-        it.ops.set_paused("a", is_paused).await.unwrap();
+        it.set_paused("a", is_paused).await;
     }
     fire(&it, "a", Some("host")).await;
     let jobs = it.jobs("a").await;

@@ -2,7 +2,7 @@
 
 use super::fixture::*;
 use crate::domain::job::filter::{Filter, KeyFilter};
-use crate::domain::{schedule::cursor::Cursor, settings::Retention};
+use crate::domain::{retention::Retention, schedule::cursor::Cursor};
 use crate::store::{Payloads, db::session::recorder::statements_of};
 use sea_orm::{ConnectionTrait, Statement};
 
@@ -78,7 +78,7 @@ async fn work_on_a_flow(it: &Fixture) {
     it.sql("UPDATE @cronce_flows SET ended_at = 1").await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
     let [mut flows, _] =
-        it.reaper.expired_flows(retention, &["root", "step"].map(String::from).into()).await.unwrap();
+        it.reaper.expired_flows(&retention.into(), &["root", "step"].map(String::from).into()).await.unwrap();
     assert_eq!(it.reaper.prune_flows(&mut flows).await.unwrap().deleted, 2);
 }
 
@@ -124,7 +124,7 @@ async fn work_on_single_jobs(it: &Fixture) {
     assert!(it.ops.list(&by_key, 5, Payloads::Start).await.unwrap().items.len() > 1);
     it.sql("UPDATE @jobs SET place = 1 WHERE status > 1").await;
     let retention = Retention { succeeded: Duration::ZERO, failed: Duration::ZERO };
-    for mut history in it.reaper.expired_history(retention, &Default::default()).await.unwrap() {
+    for mut history in it.reaper.expired_history(&retention.into(), &Default::default()).await.unwrap() {
         it.reaper.prune(&mut history).await.unwrap();
     }
     let succeeded =

@@ -186,12 +186,10 @@ async fn a_paused_type_waits(database: TestDatabase) {
     let it = Fixture::new(database, "a\nb max_running = 5").await;
     for name in ["a", "b"] {
         let id = it.enqueue(name, "null").await;
-        assert!(
-            it.ops.set_paused(name, true).await.unwrap() && !it.ops.set_paused(name, true).await.unwrap()
-        );
+        assert!(it.set_paused(name, true).await && !it.set_paused(name, true).await);
         assert!(it.claim(9).await.is_empty() && it.dispatcher.poll().await.unwrap().paused.contains(name));
         assert_eq!(it.job(id).await.reason, Some(Reason::Paused));
-        it.ops.set_paused(name, false).await.unwrap();
+        it.set_paused(name, false).await;
         assert_eq!(it.claim_one().await.id, id);
     }
 }

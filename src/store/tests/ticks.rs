@@ -107,13 +107,13 @@ async fn a_job_that_awaits_a_retry_gives_way(database: TestDatabase) {
 
 async fn paused_ticks_are_recorded(database: TestDatabase) {
     let it = started(database, "").await;
-    it.ops.set_paused("a", true).await.unwrap();
+    it.set_paused("a", true).await;
     assert_eq!(tick(&it).await.ticks.lateness.len(), 1, "a tick from before the pause becomes a job");
     it.sql("DELETE FROM @jobs").await;
     it.sql("UPDATE @job_types SET paused_at = 1").await;
     tick(&it).await;
     // No node saw this one until after the resume.
-    it.ops.set_paused("a", false).await.unwrap();
+    it.set_paused("a", false).await;
     tick(&it).await;
     assert_eq!(
         it.jobs("a").await.iter().map(|job| job.note()).collect::<Vec<_>>(),
@@ -131,8 +131,8 @@ async fn pauses_that_no_node_saw_leave_only_the_latest_tick(database: TestDataba
     assert_eq!(reasons().await, [Some(Reason::Missed), Some(Reason::Paused), None]);
 
     make_due(&it, 2 * PERIOD).await;
-    it.ops.set_paused("a", true).await.unwrap();
-    it.ops.set_paused("a", false).await.unwrap();
+    it.set_paused("a", true).await;
+    it.set_paused("a", false).await;
     fire(&it).await;
     assert_eq!(reasons().await[3..], [Some(Reason::Paused)]);
 }

@@ -1,7 +1,7 @@
 //! A flow is pruned whole, after all of it has ended.
 
 use super::*;
-use crate::domain::settings::Retention;
+use crate::domain::retention::Retention;
 use std::collections::HashSet;
 
 on_every_database!(
@@ -20,12 +20,12 @@ async fn prune(it: &Fixture, hours: i64, forgotten: &[&str]) -> i64 {
     it.sql(format!("UPDATE @cronce_flows SET ended_at = ended_at - {passed}")).await;
     let retention = Retention { succeeded: HOUR, failed: 10 * HOUR };
     let forgotten: HashSet<String> = forgotten.iter().map(|name| name.to_string()).collect();
-    for mut history in it.reaper.expired_history(retention, &forgotten).await.unwrap() {
+    for mut history in it.reaper.expired_history(&retention.into(), &forgotten).await.unwrap() {
         while !history.is_pruned() {
             it.reaper.prune(&mut history).await.unwrap();
         }
     }
-    for mut flows in it.reaper.expired_flows(retention, &forgotten).await.unwrap() {
+    for mut flows in it.reaper.expired_flows(&retention.into(), &forgotten).await.unwrap() {
         while !flows.is_pruned() {
             assert!(it.reaper.prune_flows(&mut flows).await.unwrap().refused.is_none());
         }

@@ -1,6 +1,10 @@
 //! Locks that span Redis and the database. A holder takes the Redis key, if there is a Redis, and then always its `cron_locks`
 //! row, so that a Redis that restarts empty cannot let a second holder in.
 
+mod unlock;
+
+pub use unlock::{COMMAND_HOLDER, Unlock};
+
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::{lease::Holding, name::GateName};
 use crate::domain::{ids::NodeId, settings::Stores};
@@ -113,6 +117,7 @@ impl Locks {
             Some(store) => store.holder_of(lock).await?,
             None => None,
         };
+        let by_row = by_row.map(|holder| holder.description);
         Ok(LockAnswer::HeldBy(by_row.or(by_redis).unwrap_or_else(|| "another node".to_owned())))
     }
 }

@@ -1,0 +1,44 @@
+//! Ends the hold of a `cronce lock`.
+
+use super::error::{OpsError, Result};
+use super::operations::Ops;
+use crate::domain::audit::{AuditAction, Deed};
+use crate::domain::{ids::NodeId, job::template::MAX_KEY_BYTES};
+use crate::locks::{Locks, Unlock};
+use crate::redis::Redis;
+use serde::Serialize;
+
+#[derive(Serialize, utoipa::ToSchema)]
+pub struct Unlocked {
+    pub key: String,
+    /// False if the lock was free.
+    pub changed: bool,
+    /// Who had it.
+    pub holder: Option<String>,
+}
+
+impl Ops {
+    pub async fn unlock(&self, key: &str, force: bool) -> Result<Unlocked> {
+        self.require_all_types()?;
+        let redis = self.config.redis.as_ref().map(Redis::new).transpose()?;
+        let locks = Locks { store: Some(self.store.for_locks()), redis, node: NodeId::random() };
+        let unlocked = unlock_without_audit(&locks, key, force).await?;
+        let detail = |holder| format!("{key}, from {holder}{}", if force { ", by force" } else { "" });
+        let deed = unlocked.holder.as_ref().map(|holder| Deed { job_type: None, detail: detail(holder) });
+        self.record(AuditAction::Unlock, deed).await;
+        Ok(unlocked)
+    }
+}
+
+/// By itself, this is for a lock that is kept in Redis with no database.
+pub async fn unlock_without_audit(locks: &Locks, key: &str, force: bool) -> Result<Unlocked> {
+    if key.is_empty() || key.len() > MAX_KEY_BYTES {
+        return Err(OpsError::Invalid("a lock key is not empty, and within the limit of 1 KiB".to_owned()));
+    }
+    let holder = match locks.unlock(key, force).await? {
+        Unlock::WasFree => None,
+        Unlock::Freed(holder) => Some(holder),
+        Unlock::Refused(why) => return Err(OpsError::Refused(why)),
+    };
+    Ok(Unlocked { key: key.to_owned(), changed: holder.is_some(), holder })
+}
