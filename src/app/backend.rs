@@ -86,7 +86,7 @@ impl Backend {
         };
         for settings in [settings(table_prefix), settings("")] {
             match Store::open(&settings, Tables::Require).await {
-                Err(StoreError::NoTables | StoreError::ForeignTable(_)) => continue,
+                Err(StoreError::NoFile(_) | StoreError::NoTables | StoreError::ForeignTable(_)) => continue,
                 found => drop(found?),
             }
             let old = Store::open(&settings, Tables::Upgrade).await?;

@@ -36,7 +36,7 @@ impl From<ConfigError> for AppError {
 impl From<StoreError> for AppError {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::NoTables => Self::NoTables(error.to_string()),
+            StoreError::NoTables | StoreError::NoFile(_) => Self::NoTables(error.to_string()),
             _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
             _ => Self::Failed(error.to_string()),
         }

@@ -2,7 +2,7 @@ use super::*;
 use crate::domain::job::job_type::{Action, Overlap};
 
 fn parse(text: &str) -> Result<Config, ConfigError> {
-    Config::parse(text, Path::new("/srv/app/config.toml"), crate::config::Needs::All)
+    Config::parse(text, Path::new("/srv/app/config.toml"), Needs::All)
 }
 
 #[test]
@@ -69,6 +69,24 @@ fn errors_name_file_line_and_key() {
         (
             "[node]\nqueue_concurrency = { video = 0 }".into(),
             ":2: node.queue_concurrency.video: it must be from 1",
+        ),
+        (format!("{job}success_on = [0, 404]"), ":3: jobs.a.success_on: 404 is not an exit code"),
+        (format!("{job}retention.skipped = 1"), ":3: jobs.a.retention.skipped: unknown key"),
+        (format!("{job}on_output = 'a'"), "its hooks form a cycle"),
+        (format!("{worker}[jobs.a]\nworker = 'app'\nmax_memory = '1GB'"), "move it to [workers.app]"),
+        ("jobs.a.mail = 'a@b.example, c@d.example'".into(), ":1: jobs.a.mail: \"a@b.example, c@d"),
+        ("jobs.a.mail = \"a@b.example\\nBcc: c@d.example\"".into(), "is not one address"),
+        ("jobs.a = { mail = 'root', cwd = '/' }".into(), "jobs.a.cwd: it has no effect"),
+        ("mail.url = 'smtp://u:hunter2@h?ssl=1'".into(), ":1: mail.url: the only options"),
+        ("[alerts]\nafter = 1".into(), ":1: alerts.notify: name the job types"),
+        (format!("alerts.notify = 'aa'\n{job}"), ":1: alerts.notify: there is no job type \"aa\""),
+        ("[node]\nenv_file = 'x'".into(), ":2: node.env_file: unknown key; write it at the top"),
+        ("http.tokens.t.token = 'hunter2'".into(), "http.tokens.t.can: list what"),
+        ("http.tokens.t = { token = 'x', can = 'write' }".into(), "is not one of: enqueue, read"),
+        ("http.tokens.t = { token = 'x', can = 'read', types = 'b' }".into(), "there is no job type \"b\""),
+        (
+            "http = { token = 'hunter2', tokens.t = { token = 'hunter2', can = 'read' } }".into(),
+            "http.tokens.t: it has the same name or value as `token`",
         ),
         ("[workers.app]".into(), ":1: workers.app: set `command`"),
         ("\n[jobs.a]".into(), ":2: jobs.a: set one of"),
@@ -167,4 +185,19 @@ fn a_field_in_a_url_and_a_cap_that_caps_nothing_are_warned_of() {
         "{:?}",
         config.warnings
     );
+}
+
+#[test]
+fn the_schema_has_the_keys_that_the_parser_has() {
+    let schema: serde_json::Value = serde_json::from_str(SCHEMA).unwrap();
+    for (place, mut known) in [
+        ("/properties", [&KEYS_OF_ANY_FILE[..], &KEYS_OF_MAIN_FILE].concat()),
+        ("/definitions/job/properties", job_keys::JobKeys::NAMES.to_vec()),
+        ("/definitions/worker/properties", workers::known_keys()),
+    ] {
+        let mut listed = Vec::from_iter(schema.pointer(place).unwrap().as_object().unwrap().keys());
+        listed.sort();
+        known.sort_unstable();
+        assert_eq!(listed, known, "{place}");
+    }
 }

@@ -14,7 +14,9 @@ function openSite(t, url, overrides = {}) {
     HEALTHCHECK_URL: url + PING,
     ...overrides,
   };
-  const site = new Site(t, { example: "alerts", env, logLevel: "trace" });
+  const site = new Site(t, { example: "alerts", logLevel: "trace" });
+  site.write("cronce.env", Object.entries(env).map(([name, value]) => `${name}=${value}\n`).join(""));
+  site.replace("config.toml", 'after = "1m"', 'after = "1s"');
   // A real tick during the test would add alerts of its own.
   site.replace("config.toml", '"0 3 * * *"', `"0 ${(new Date().getUTCHours() + 12) % 24} * * *"`);
   return site;
@@ -42,12 +44,13 @@ test("a failure reaches Slack, DingTalk and the check once each, with two nodes 
   const site = openSite(t, receiver.url);
   await Promise.all([site.startNode(), site.startNode()]);
 
-  const { summary } = (await runBackup(site, 3))[0].payload;
-  assert.match(summary, /^.*backup.*$/);
+  const payloads = Object.fromEntries((await runBackup(site, 3)).map((job) => [job.type, job.payload]));
+  const { summary } = payloads.slack;
+  assert.match(summary, /^.*backup.*No such file.*$/);
   assert.deepEqual(bodiesByPath(receiver.requests), [
-    [`${PING}/fail`, { event: "failed", summary }],
+    [`${PING}/fail`, { event: "failed", summary: payloads.ping_failed.summary }],
     [DINGTALK, { msgtype: "text", text: { content: `cronce: ${summary}` } }],
-    [SLACK, { text: `:rotating_light: ${summary}` }],
+    [SLACK, { text: summary }],
   ]);
 });
 
@@ -68,7 +71,9 @@ test("no webhook path is shown, whether its request succeeds, is refused or cann
   const site = openSite(t, receiver.url, { DINGTALK_WEBHOOK_URL: nobodyListens + DINGTALK });
   const node = await site.startNode({ listen: true });
 
-  const hooks = await runBackup(site, 3);
+  await runBackup(site, 3);
+  // That the alerts cannot be sent is a problem too, and its alerts have their errors in them.
+  const hooks = await runBackup(site, 6);
   const outcomes = Object.fromEntries(hooks.map((job) => [job.type, job.history[0].outcome]));
   assert.deepEqual(outcomes, { slack: "failed", dingtalk: "failed", ping_failed: "succeeded" });
 

@@ -88,7 +88,7 @@ fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
             methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())),
         );
     }
-    assert_eq!(lines.len(), 23);
+    assert_eq!(lines.len(), 28);
     let pages = ["GET /", "GET /jobs", "GET /jobs/1", "GET /schedules", "GET /nodes", "GET /jobs/all/retry"];
     let buttons = ["POST /jobs/all/retry", "POST /jobs/1/cancel", "POST /types/it/run"];
     for line in

@@ -8,6 +8,7 @@ mod commands;
 mod crashes;
 mod faults;
 mod filters;
+mod fleet;
 mod flows;
 mod holds;
 mod http;

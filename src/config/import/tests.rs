@@ -1,5 +1,5 @@
 use super::*;
-use crate::config::Config;
+use crate::config::{Config, Needs};
 use crate::domain::job::job_type::Action;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
@@ -37,12 +37,12 @@ fn an_imported_config_holds_each_line_unchanged() {
     for (path, bytes, system) in sample_crontabs().into_iter().chain([odd]) {
         let imported =
             import(&bytes, &Options { system, timezone: "UTC", is_included: false, prefix: "" }).unwrap();
-        let config = Config::parse(&imported.config, Path::new("config.toml"), crate::config::Needs::All)
+        let config = Config::parse(&imported.config, Path::new("config.toml"), Needs::All)
             .unwrap_or_else(|error| panic!("{path:?}: {error}"));
         let names = imported.config.lines().filter_map(|line| line.strip_prefix("[jobs.")?.strip_suffix(']'));
         let mut entries = crontab::parse(&text::decode(&bytes).unwrap(), system).unwrap().entries;
         entries.retain(|entry| entry.schedule != "@reboot");
-        assert_eq!(config.types.len(), entries.len());
+        assert_eq!(config.schedules.len(), entries.len());
         for (name, entry) in names.zip(entries) {
             let Action::Command(command) = &config.types[name].action else { panic!() };
             assert_eq!(command.argv, [entry.variable("SHELL").unwrap_or("/bin/sh"), "-c", &entry.command]);
@@ -115,10 +115,49 @@ fn each_difference_from_cron_is_one_warning() {
 #[test]
 fn a_line_that_never_fires_is_switched_off_and_what_is_common_is_written_once() {
     let text = imported("SHELL=/bin/bash\nA=1\n0 0 31 2 * off\nB=2\n@daily on\n", false).unwrap().config;
-    let config = Config::parse(&text, Path::new("config.toml"), crate::config::Needs::All).unwrap();
+    let config = Config::parse(&text, Path::new("config.toml"), Needs::All).unwrap();
     assert!(!config.schedules["off"].enabled && config.schedules["on"].enabled);
     let (defaults, jobs) = text.split_once("[jobs.").unwrap();
     for common in ["shell = ", "cwd = ", "A = "] {
         assert!(defaults.contains(common) && !jobs.contains(common), "{text}");
     }
+}
+
+#[test]
+fn mailto_becomes_mail_for_the_jobs_below_it_and_alerts_if_that_is_all_of_them() {
+    let parse =
+        |imported: &Imported| Config::parse(&imported.config, Path::new("config.toml"), Needs::All).unwrap();
+    let one =
+        imported("MAILTO=ops@example.com, root\nMAILFROM=cron@example.com\n@daily mail\n", false).unwrap();
+    let config = parse(&one);
+    let Action::Mail(mail) = &config.types["mail"].action else { panic!() };
+    assert_eq!(mail.to, ["ops@example.com", "root"]);
+    assert_eq!(mail.settings.from.as_ref().unwrap().to_string(), "cron@example.com");
+    assert_eq!(
+        (&config.types["mail-2"].policy.on_output[0][..], &config.alerts[0].notify[0][..]),
+        ("mail", "mail")
+    );
+    assert_eq!(one.warnings, [""; 0]);
+
+    let mixed =
+        imported("MAILTO=a\n@daily x\nMAILTO=\"\"\n@daily y\nMAILTO=b,-oQ\n@daily z\n", false).unwrap();
+    let config = parse(&mixed);
+    assert_eq!(
+        ["x", "y", "z"].map(|name| config.types[name].policy.on_output.concat()),
+        ["mail", "", "mail-2"]
+    );
+    assert!(config.alerts.is_empty());
+    assert!(matches!(&*mixed.warnings, [only] if only.starts_with("line 6: a part of MAILTO is left out")));
+}
+
+#[test]
+fn a_crontab_for_include_has_no_settings_of_the_node_and_can_have_a_prefix() {
+    let options = Options { system: false, timezone: "Asia/Tokyo", is_included: true, prefix: "al.b-" };
+    let folder = tempfile::tempdir().unwrap();
+    let text = import(b"MAILTO=root\nMAILFROM=a@example.com\n@daily backup\n", &options).unwrap().config;
+    std::fs::write(folder.path().join("crontab.toml"), text).unwrap();
+    let config =
+        Config::parse("include = 'crontab.toml'", &folder.path().join("config.toml"), Needs::All).unwrap();
+    assert_eq!(Vec::from_iter(config.types.keys()), ["al.b-backup", "al.b-mail"]);
+    assert!(config.types["al.b-backup"].policy.one_at_a_time && config.alerts[0].scope.has("al.b-backup"));
 }

@@ -3,7 +3,7 @@
 use crate::domain::{flow::limits::FlowRefusal, ids::JobId, time::brief};
 use sea_orm::{DbErr, RuntimeErr};
 use sqlx::{mysql::MySqlDatabaseError, sqlite::SqliteError};
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -31,6 +31,8 @@ pub enum StoreError {
     WouldHideTable(String),
     #[error("the database has no cronce tables yet; create them with `cronce migrate` or `cronce run`")]
     NoTables,
+    #[error("{} does not exist, so {}", .0.display(), Self::NoTables)]
+    NoFile(PathBuf),
     #[error("the tables are from an older cronce; upgrade them with `cronce migrate` or `cronce run`")]
     Outdated,
     #[error(

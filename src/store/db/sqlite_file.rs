@@ -46,9 +46,7 @@ impl SqliteFile {
         }
         // SQLite keeps its log beside the file that a link points to.
         let path = fs::canonicalize(path).map_err(|error| match error.kind() {
-            io::ErrorKind::NotFound if !create => {
-                StoreError::File(format!("{} does not exist, so {}", path.display(), StoreError::NoTables))
-            }
+            io::ErrorKind::NotFound if !create => StoreError::NoFile(path.to_owned()),
             _ => cannot("open", path, error),
         })?;
         access(&path, AccessFlags::R_OK)

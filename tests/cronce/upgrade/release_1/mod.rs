@@ -1,5 +1,6 @@
 //! Upgrades from the real binary of release 1, whose path is in `CRONCE_TEST_RELEASE_1`.
 
+mod fleet;
 mod flows;
 mod replies;
 mod rolling;
