@@ -1,4 +1,4 @@
-//! One problem, on its way to being told or untold through one job type.
+//! How far the alerts of one problem have come, for one of the types that are notified.
 
 use sea_orm::entity::prelude::*;
 

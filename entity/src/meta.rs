@@ -16,6 +16,9 @@ pub enum MetaKey {
     /// The highest fence of any lock whose row was pruned.
     #[sea_orm(string_value = "fence_floor")]
     FenceFloor,
+    /// Only in a SQLite file whose jobs were moved to another database: when that was.
+    #[sea_orm(string_value = "moved_at")]
+    MovedAt,
     /// Rises whenever a cursor is switched to an edited schedule.
     #[sea_orm(string_value = "schedule_edits")]
     ScheduleEdits,

@@ -62,7 +62,7 @@ pub const FORMAT_WITH_FLOWS: usize = 7;
 
 /// The first format that has the audit trail, the terms of pauses, and what attempts used. Commands do without
 /// those before then, and refuse a pause with a reason or an end.
-pub const FORMAT_WITH_AUDIT: usize = 8;
+pub const FORMAT_WITH_FLEET: usize = 8;
 
 /// Every migration, oldest first. The storage format is the number of them applied.
 pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {

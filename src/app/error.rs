@@ -17,7 +17,7 @@ pub enum AppError {
     Usage(String),
     #[error("{0}")]
     Failed(String),
-    /// A failure that a command which only shows the config can do without.
+    /// The store has not been created yet. `cronce types` goes on without it.
     #[error("{0}")]
     NoTables(String),
     #[error("{0}")]

@@ -36,6 +36,9 @@ pub async fn run(
         start_worker(&runner, &job, capacity_news, orders.subscribe()).await?;
         let began = Uptime::now();
         let mut result = runner.run(&mut job, orders.subscribe(), &Rc::default(), relay).await;
+        if orders.borrow().stop.is_some() && result.outcome != Outcome::Succeeded {
+            result.error = Some("stopped by a signal".to_owned());
+        }
         let requests = std::mem::take(&mut result.enqueue);
         let (result, children) =
             match read_children(&requests, &job.job_type, &config.types, &config.timezone) {
@@ -53,7 +56,7 @@ pub async fn run(
     attempted
 }
 
-/// Ids begin at 1, so the job cannot be taken for a stored one.
+/// The job gets the id 0, which no stored job has.
 fn claimed(job: NewJob, tick: Option<Time>) -> Result<ClaimedJob> {
     let payload = job.payload.as_str().to_owned();
     let inputs = job.job_type.flow.takes_inputs.then(|| Inputs::new(&payload, Counts::default()));

@@ -91,10 +91,10 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
     let watch =
         Watch { orders: orders.subscribe(), timeout: None, signals: Some(signals), live: &live, relay: None };
     // With no sentinel, this file is what shows `cronce unlock` that the process was killed.
-    let unwatched =
+    let own_presence =
         (!command.hold.is_zero()).then(|| Presence::create(locks.node).ok().map(Arc::new)).flatten();
     let exited =
-        Guardians::new(children, sentinel.presence().or(unwatched.clone())).run(spec, None, watch).await;
+        Guardians::new(children, sentinel.presence().or(own_presence.clone())).run(spec, None, watch).await;
 
     match keeper
         .send(ReleaseLock { holding: request.holding(), linger: (since + command.hold).remaining() })
@@ -102,7 +102,7 @@ pub async fn run(stores: Stores, host: Option<String>, command: LockedCommand) -
     {
         Ok(()) => {
             sentinel.dismiss();
-            unwatched.inspect(|presence| presence.proof.discard());
+            own_presence.inspect(|presence| presence.proof.discard());
         }
         Err(error) => tracing::warn!(error = error.to_string(), "cannot release the lock, so it will expire"),
     }

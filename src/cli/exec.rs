@@ -13,6 +13,7 @@ use crate::domain::words::counted;
 use crate::ops;
 use bytesize::ByteSize;
 use serde::Serialize;
+use std::io::Write;
 use tokio::sync::mpsc;
 
 /// Under the names of the job JSON.
@@ -45,17 +46,28 @@ pub async fn run(config: &Config, ExecArgs { job_type, payload, tick, format }: 
     };
     let job = ops::new_job(config, &job_type, EnqueueRequest::now(payload))?;
 
-    let (relay, mut pieces) = mpsc::channel::<Vec<u8>>(1);
+    let (relay, pieces) = mpsc::channel::<Vec<u8>>(1);
     // On a thread of its own, since a pager that has stopped reading must not hold up the timeout.
-    let printing = tokio::task::spawn_blocking(move || {
-        std::iter::from_fn(|| pieces.blocking_recv()).try_for_each(print)
-    });
+    let printing = tokio::task::spawn_blocking(move || print_output(pieces));
     let attempt = app::exec::run(config, job, tick, Some(relay).filter(|_| !format.json)).await?;
     printing.await.map_err(|panic| Failed(panic.to_string()))??;
     if format.json {
         print_json(&report(&attempt))?;
     }
     conclude(&attempt, format.json)
+}
+
+fn print_output(mut pieces: mpsc::Receiver<Vec<u8>>) -> Result {
+    let mut ends_line = true;
+    while let Some(piece) = pieces.blocking_recv() {
+        ends_line = piece.last().map_or(ends_line, |byte| *byte == b'\n');
+        print(piece)?;
+    }
+    // What is said of the result must not run on from the output. Stdout stays byte for byte.
+    if !ends_line {
+        let _ = writeln!(std::io::stderr());
+    }
+    Ok(())
 }
 
 fn report(FinishedAttempt { job, result, children, .. }: &FinishedAttempt) -> Report<'_> {

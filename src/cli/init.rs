@@ -1,7 +1,7 @@
 //! `cronce init`: a config for a server, and service files that let a node drain. It starts from the package's files.
 
+use super::operator::user_name;
 use super::output::{note, print};
-use super::stores::user_name;
 use crate::app::{AppError, Result};
 use crate::config::{Config, Needs, absolute};
 use crate::domain::{settings::DatabaseUrl, time::parse_zone, words::printable};

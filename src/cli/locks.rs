@@ -1,11 +1,12 @@
 //! `cronce lock` and `cronce unlock`. They need no config if the environment names a store.
 
 use super::args::{LockArgs, UnlockArgs};
+use super::log::{begin_log, only_warnings};
 use super::output::{print, print_json};
-use super::stores::{begin_log, only_warnings, with_ops};
+use super::stores::{load_to_operate, with_ops};
 use crate::app::{self, AppError, Result, Tables};
 use crate::config::{self, Config, Needs};
-use crate::domain::job::template::MAX_KEY_BYTES;
+use crate::domain::gate::name::check_lock_key;
 use crate::domain::settings::{LogSettings, Stores};
 use crate::domain::{ids::NodeId, words::printable};
 use crate::locks::Locks;
@@ -22,14 +23,11 @@ pub async fn lock(
     is_named: bool,
     LockArgs { key, wait, hold, lease, command }: LockArgs,
 ) -> Result<u8> {
-    if key.is_empty() || key.len() > MAX_KEY_BYTES {
-        return Err(AppError::Usage("a lock key is not empty, and within the limit of 1 KiB".to_owned()));
-    }
+    check_lock_key(&key).map_err(AppError::Usage)?;
     let mut warnings = Vec::new();
     let (stores, host, log, warnings) = match stores_without_config(path, is_named, &mut warnings)? {
         Some(stores) => (stores, None, LogSettings::default(), warnings),
-        None => Config::load(path, Needs::Stores)
-            .map(|it| (it.stores(), it.node.host, it.log, it.url_warnings))?,
+        None => load_to_operate(path).map(|it| (it.stores(), it.node.host, it.log, it.url_warnings))?,
     };
     // stderr belongs to the command, so only warnings and errors are added to it.
     begin_log(&only_warnings(log), &warnings);
@@ -44,7 +42,7 @@ pub async fn unlock(path: &Path, is_named: bool, UnlockArgs { key, force, format
         None => print(printable(&format!("{key} was not held.")) + "\n"),
     };
     let config = match stores_without_config(path, is_named, &mut Vec::new())? {
-        None => Config::load(path, Needs::Stores)?,
+        None => load_to_operate(path)?,
         Some(Stores { database: Some(_), .. }) => Config::parse("", path, Needs::Stores)?,
         Some(only_redis) => {
             let locks = Locks::open(&only_redis, Tables::Require, NodeId::random()).await?;

@@ -1,8 +1,8 @@
 //! `cronce migrate`.
 
 use super::args::Format;
+use super::log::begin_log;
 use super::output::{print, print_json};
-use super::stores::begin_log;
 use crate::app::{AppError, Backend, Result, Tables};
 use crate::config::{Config, absolute};
 use crate::domain::{settings::DatabaseUrl, words::counted};
@@ -14,6 +14,12 @@ pub async fn run(config: Config, from: Option<PathBuf>, format: Format) -> Resul
     if from.is_some() && matches!(config.database.url, DatabaseUrl::Sqlite(_)) {
         let problem = "--from moves jobs to a database server; first put that server's URL in [database]";
         return Err(AppError::Usage(problem.to_owned()));
+    }
+    if let Some(file) = from.as_ref().filter(|file| !file.is_file()) {
+        return Err(AppError::Usage(format!(
+            "--from takes the path of a file, and there is none at {}",
+            file.display()
+        )));
     }
     let backend = Backend::open(&config, Tables::Upgrade).await?;
     let moved = match &from {

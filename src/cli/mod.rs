@@ -9,8 +9,10 @@ mod flows;
 mod init;
 mod jobs;
 mod locks;
+mod log;
 mod migrate;
 mod offline;
+mod operator;
 mod output;
 mod pause;
 mod rewind;
@@ -26,11 +28,12 @@ use crate::config::{self, Config, Needs};
 use crate::telemetry::logging;
 use args::{Cli, Command, JobsCommand, NodeArgs};
 use clap::{CommandFactory, Parser};
+use log::begin_log;
 use output::{note, print};
 use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use stores::{begin_log, with_ops};
+use stores::{load_to_operate, with_ops};
 
 const LOCAL_CONFIG: &str = "config.toml";
 const SYSTEM_CONFIG: &str = "/etc/cronce/config.toml";
@@ -82,20 +85,21 @@ async fn execute(Cli { config: named, command }: Cli) -> Result<u8> {
             ))
         }
         Command::Jobs(command) => {
-            with_ops(config()?, Tables::Require, async |ops, _| jobs::run(ops, command).await).await
+            let config = if matches!(command, JobsCommand::Retry { .. }) { config()? } else { load_to_operate(&path)? };
+            with_ops(config, Tables::Require, async |ops, _| jobs::run(ops, command).await).await
         }
-        Command::Flow(args) => with_ops(config()?, Tables::Require, async |ops, _| flows::run(ops, args).await).await,
+        Command::Flow(args) => with_ops(load_to_operate(&path)?, Tables::Require, async |ops, _| flows::run(ops, args).await).await,
         Command::Schedules(command) => schedules::run(config()?, command).await,
         Command::Trigger { job_type, wait, format } => {
             ticks_by_hand::trigger(config()?, &job_type, wait, format).await
         }
         Command::Backfill(args) => ticks_by_hand::backfill(config()?, args).await,
-        Command::Pause(args) => pause::pause(config()?, args).await,
-        Command::Resume(types) => pause::resume(config()?, types).await,
+        Command::Pause(args) => pause::pause(load_to_operate(&path)?, args).await,
+        Command::Resume(types) => pause::resume(load_to_operate(&path)?, types).await,
         Command::Types { job_type, format } => types::run(config()?, job_type, format).await,
-        Command::Audit(args) => with_ops(config()?, Tables::Require, async |ops, _| audit::run(ops, args).await).await,
+        Command::Audit(args) => with_ops(load_to_operate(&path)?, Tables::Require, async |ops, _| audit::run(ops, args).await).await,
         Command::Status(format) => {
-            let config = config()?;
+            let config = load_to_operate(&path)?;
             for warning in config.url_warnings.iter().filter(|_| !format.json) {
                 output::note("warning", warning);
             }
@@ -137,8 +141,10 @@ async fn run_node(config: Config, overrides: Overrides, mode: Mode) -> Result {
 
 /// A store in the environment may be all that the caller means to give, as to `cronce lock`.
 fn default_config() -> PathBuf {
-    let may_exist = |path: &str| Path::new(path).try_exists().unwrap_or(true);
-    let is_system_wide =
-        !may_exist(LOCAL_CONFIG) && !config::environment_names_store() && may_exist(SYSTEM_CONFIG);
+    // Under `sudo -u` the working directory is often closed to the user, which counts as having no config. If
+    // /etc/cronce is closed, the error should say so.
+    let is_system_wide = !Path::new(LOCAL_CONFIG).exists()
+        && !config::environment_names_store()
+        && Path::new(SYSTEM_CONFIG).try_exists().unwrap_or(true);
     PathBuf::from(if is_system_wide { SYSTEM_CONFIG } else { LOCAL_CONFIG })
 }

@@ -6,13 +6,13 @@ use super::output::{Style, note, plain, print, print_json, read_input, table};
 use crate::app::AppError::Usage;
 use crate::app::Result;
 use crate::config::{Config, VariableUse, dotenv, import};
-use crate::domain::job::job_type::{Action, JobType};
+use crate::domain::job::job_type::JobType;
 use crate::domain::schedule::{configured::Schedule, timetable::Timetable};
 use crate::domain::time::{Time, brief, parse_time, parse_zone, zone_name};
 use crate::domain::words::counted;
 use jiff::{Timestamp, tz::TimeZone};
 use serde_json::json;
-use std::{collections::BTreeSet, path::Path};
+use std::{collections::BTreeMap, path::Path};
 
 const TICKS_IN_CHECK: usize = 3;
 const MOST_CRONTAB_BYTES: u64 = 16 << 20;
@@ -86,16 +86,16 @@ pub fn check(config: &Config, no_env: bool, format: Format) -> Result {
 
 /// They are no error, since a type's file may be only on the hosts that run it.
 fn about_env_files(config: &Config) -> impl Iterator<Item = String> {
-    let of_type = |job_type: &'_ JobType| match &job_type.action {
-        Action::Command(command) => command.env_file.clone(),
-        Action::Worker(worker) => worker.command.env_file.clone(),
-        Action::Url(_) | Action::Mail(_) => None,
-    };
-    let files = BTreeSet::from_iter(config.types.values().filter_map(|it| of_type(it)));
+    let mut files = BTreeMap::new();
+    for job_type in config.types.values() {
+        files.extend(
+            job_type.process().and_then(|it| it.env_file.as_ref()).map(|file| (file, &job_type.name)),
+        );
+    }
+    let problem = |file| dotenv::read(file, &|name| std::env::var(name).ok()).err();
     files
         .into_iter()
-        .filter_map(|file| dotenv::read(&file).err())
-        .map(|problem| format!("env_file: {problem}"))
+        .filter_map(move |(file, name)| Some(format!("jobs.{name}.env_file: {}", problem(file)?)))
 }
 
 fn jitter_note(job_type: &JobType) -> Option<String> {

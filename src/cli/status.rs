@@ -31,7 +31,7 @@ pub async fn show(ops: &Ops, format: Format) -> Result {
     let pauses = status.pauses.iter().map(|pause| {
         let until = pause
             .until
-            .map_or("resumed".to_owned(), |at| format!("{} ({})", at.local(zone), at.relative_to(now)));
+            .map_or("no end".to_owned(), |at| format!("{} ({})", at.local(zone), at.relative_to(now)));
         vec![
             (pause.job_type.clone(), Style::Yellow),
             or_dash(pause.by.as_ref()),

@@ -1,13 +1,26 @@
 //! The stores, for the length of one command.
 
-use crate::app::{Backend, Result, Tables, host_name};
-use crate::config::Config;
-use crate::domain::settings::{LogLevel, LogSettings};
-use crate::domain::{access::Scope, words::printable};
-use crate::ops::{Operator, Ops};
-use crate::telemetry::logging;
-use nix::unistd::{User, getuid};
-use std::sync::Arc;
+use super::log::{begin_log, only_warnings};
+use super::{operator::operator, output::note};
+use crate::app::{Backend, Result, Tables};
+use crate::config::{Config, Needs};
+use crate::ops::Ops;
+use std::{path::Path, sync::Arc};
+
+/// For a command that makes no job. A fault in one team's file must not keep anyone from looking, pausing or cancelling.
+pub fn load_to_operate(path: &Path) -> Result<Config> {
+    let fault = match Config::load(path, Needs::Stores) {
+        Ok(config) => return Ok(config),
+        Err(fault) => fault,
+    };
+    match Config::load(path, Needs::StoresWithoutTypes) {
+        Ok(settings) if !settings.origin.include.is_empty() => {
+            note("warning", &format!("{fault}; going on with the types that the store knows"));
+            Ok(settings)
+        }
+        _ => Err(fault.into()),
+    }
+}
 
 /// Afterwards it tells the nodes of any new work, and closes the connections.
 pub async fn with_ops(
@@ -15,35 +28,10 @@ pub async fn with_ops(
     tables: Tables,
     work: impl AsyncFnOnce(&Ops, &mut Backend) -> Result,
 ) -> Result {
-    logging::init(&only_warnings(config.log));
-    let mut backend = Backend::open(&config, tables).await?;
-    let operator = Operator { name: operator_name(&config).into(), scope: Scope::All };
+    begin_log(&only_warnings(config.log), &[]);
+    let (mut backend, operator) = (Backend::open(&config, tables).await?, operator(&config));
     let ops = Ops::new(backend.store.for_ops(), Arc::new(config)).for_operator(operator);
     let result = work(&ops, &mut backend).await;
     backend.close().await;
     result
-}
-
-pub fn begin_log(settings: &LogSettings, url_warnings: &[String]) {
-    logging::init(settings);
-    for warning in url_warnings {
-        tracing::warn!("{warning}");
-    }
-}
-
-pub fn only_warnings(log: LogSettings) -> LogSettings {
-    LogSettings { level: log.level.max(LogLevel::Warn), ..log }
-}
-
-pub fn user_name() -> String {
-    User::from_uid(getuid()).ok().flatten().map_or_else(|| getuid().to_string(), |user| user.name)
-}
-
-/// `alice@web-1`, or under sudo `alice@web-1 as cronce`.
-fn operator_name(config: &Config) -> String {
-    let (user, host) = (user_name(), config.node.host.clone().unwrap_or_else(host_name));
-    match std::env::var("SUDO_USER").ok().filter(|person| *person != user) {
-        Some(person) => printable(&format!("{person}@{host} as {user}")),
-        None => format!("{user}@{host}"),
-    }
 }

@@ -31,8 +31,12 @@ impl Defaults {
         Ok(all)
     }
 
-    pub fn for_type(&self, name: &str, is_alert: bool) -> &JobKeys {
-        if is_alert || self.hooks.iter().any(|hook| hook == name) { &self.without_hooks } else { &self.keys }
+    pub fn for_type(&self, name: &str, sends_alerts: bool) -> &JobKeys {
+        if sends_alerts || self.hooks.iter().any(|hook| hook == name) {
+            &self.without_hooks
+        } else {
+            &self.keys
+        }
     }
 
     fn read(

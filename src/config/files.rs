@@ -95,7 +95,9 @@ impl Origin {
     }
 
     fn matches(&self, pattern: &str) -> Result<Vec<PathBuf>, String> {
-        if !has_wildcard(pattern) {
+        if !has_wildcard(pattern) && self.folder().join(pattern).is_dir() {
+            return Err(format!("{pattern} is a folder; write \"{}/*.toml\"", pattern.trim_end_matches('/')));
+        } else if !has_wildcard(pattern) {
             return Ok(vec![self.folder().join(pattern)]);
         }
         let whole = Path::new(&Pattern::escape(&self.folder().to_string_lossy())).join(pattern);

@@ -3,10 +3,10 @@
 use super::table::{NamedTables, Table};
 use super::{error::ConfigError, values, variables::Variables};
 use crate::domain::access::{AccessToken, Right, Scope};
-use crate::domain::{job::job_type::check_name, secret::Secret};
+use crate::domain::{job::job_type::check_name_of, secret::Secret};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HttpSettings {
     pub listen: Option<SocketAddr>,
     /// With none, any process on the host may do anything.
@@ -49,7 +49,7 @@ pub fn read(top: &Table, jobs: &NamedTables, variables: &Variables) -> Result<Ht
         return Err(table.error("read_token", problem));
     }
     for name in named.keys() {
-        check_name(name).map_err(|problem| named.error(name, &problem.replace("job type", "token")))?;
+        check_name_of("token", name).map_err(|problem| named.error(name, &problem))?;
         let token = named_token(name, &named.table(name)?, jobs, variables)?;
         // The audit trail goes by the name, and access by the value.
         if let Some(twin) = tokens.iter().find(|it| it.secret == token.secret || it.name == token.name) {

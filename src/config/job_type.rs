@@ -34,9 +34,14 @@ impl Shared<'_> {
         self.alerts.iter().any(|rule| rule.notify.iter().any(|it| it == name))
     }
 
-    /// Whether the problems of `job_type` go to `notified`.
-    fn alerts_of(&self, job_type: &str, notified: &String) -> bool {
-        self.alerts.iter().any(|rule| rule.scope.has(job_type) && rule.notify.contains(notified))
+    /// Those of `hooks` that are told of the problems of `job_type`, each with the shortest `after`.
+    fn alerted_hooks(&self, job_type: &str, hooks: &[String]) -> BTreeMap<String, Duration> {
+        let after = |hook: &String| {
+            let rules =
+                self.alerts.iter().filter(|rule| rule.scope.has(job_type) && rule.notify.contains(hook));
+            Some((hook.clone(), rules.map(|rule| rule.after).min()?))
+        };
+        hooks.iter().filter_map(after).collect()
     }
 }
 
@@ -177,7 +182,7 @@ fn build(
             .or(matches!(action, Action::Url(_) | Action::Mail(_)).then_some(REQUEST_TIMEOUT)),
         success_on: success_codes(keys, &action),
         logs_output: keys.log_output == Some(true),
-        is_alert: shared.sends_alerts(name),
+        sends_alerts: shared.sends_alerts(name),
         expect_start_within: keys.expect_start_within.unwrap_or(DEFAULT_EXPECT_START_WITHIN),
         warn_after: keys.warn_after,
         action_digest: action_digest(table, keys, &action)?,
@@ -218,13 +223,7 @@ fn build(
             on_success: keys.on_success.clone().unwrap_or_default(),
             on_failure: keys.on_failure.clone().unwrap_or_default(),
             on_output: keys.on_output.clone().unwrap_or_default(),
-            alerted_hooks: keys
-                .on_output
-                .iter()
-                .flatten()
-                .filter(|hook| shared.alerts_of(name, hook))
-                .cloned()
-                .collect(),
+            alerted_hooks: shared.alerted_hooks(name, keys.on_output.as_deref().unwrap_or_default()),
             retention: keys.retention,
             expect_success_within: keys.expect_success_within,
             catch_up_window: is_scheduled.then_some(catch_up.window),

@@ -15,6 +15,7 @@ mod job_type;
 mod mail;
 mod sections;
 pub mod store_url;
+mod substitute;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -91,6 +92,10 @@ impl Config {
         let variables = Variables::new(needs, origin.env_file.as_deref())
             .map_err(|problem| main.error("env_file", &problem))?;
 
+        if needs == Needs::StoresWithoutTypes {
+            return Self::read(origin, &main, &[], variables);
+        }
+
         let included = origin.read_included(text.len()).map_err(|problem| main.error("include", &problem))?;
         let sources = Vec::from_iter(included.iter().map(|file| Source::new(&file.text, &file.path)));
         let documents = sources.iter().map(Source::parse).collect::<Result<Vec<_>, _>>()?;
@@ -105,7 +110,7 @@ impl Config {
         Self::read(origin, &main, &files, variables)
     }
 
-    /// `files` begins with `main`.
+    /// `files` are those whose types are read, beginning with `main`.
     fn read(
         origin: Origin,
         main: &Table,
@@ -129,7 +134,11 @@ impl Config {
             database: sections::database(main, &variables, &mut url_warnings)?,
             redis: sections::redis(main, &variables, &mut url_warnings)?,
             node: sections::node(main)?,
-            http: http::read(main, &jobs, &variables)?,
+            http: if files.is_empty() {
+                HttpSettings::default()
+            } else {
+                http::read(main, &jobs, &variables)?
+            },
             log: sections::log(main)?,
             types: Arc::new(types),
             schedules: Arc::new(schedules),

@@ -38,7 +38,7 @@ fn read_url<T>(
     parse: impl Fn(&str, &mut Vec<String>) -> Result<T, String>,
 ) -> Result<Option<T>, ConfigError> {
     let mut found = Vec::new();
-    let (url, source) = match (variables.get(variable).filter(|text| !text.is_empty()), table) {
+    let (url, source) = match (variables.of_environment(variable).filter(|text| !text.is_empty()), table) {
         (Some(text), _) => {
             let url =
                 parse(&text, &mut found).map_err(|problem| ConfigError(format!("{variable}: {problem}")))?;
@@ -46,6 +46,12 @@ fn read_url<T>(
         }
         (None, Some(table)) => {
             let url = variables.expand(table, "url", |text| parse(text, &mut found))?;
+            // If the file could change the store unasked, a user who cannot read it would use another store.
+            if variables.is_unused_in_file(variable) {
+                let problem =
+                    format!("{variable} in `env_file` has no effect until this is \"${{{variable}}}\"");
+                return Err(table.error("url", &problem));
+            }
             (url.and_then(|url| url.or_else(|_| parse(stand_in, &mut Vec::new())).ok()), table.name_of("url"))
         }
         (None, None) => return Ok(None),

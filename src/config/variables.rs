@@ -3,7 +3,7 @@
 //! A command needs only some of the variables. A value that lacks another one is kept as [`Unset`], and is
 //! never used: whatever would use it has said so in its [`Needs`], and was refused.
 
-use super::{dotenv, error::ConfigError, table::Table, values};
+use super::{dotenv, error::ConfigError, substitute::substitute, table::Table, values};
 use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::{cell::RefCell, path::Path};
@@ -14,6 +14,8 @@ pub enum Needs<'a> {
     All,
     /// Those in the URLs of the database and Redis.
     Stores,
+    /// The same, and the job types and all that names one are left unread.
+    StoresWithoutTypes,
     /// Those with which an attempt of this type runs.
     Type(&'a str),
     Nothing,
@@ -49,7 +51,10 @@ impl<'a> Variables<'a> {
     }
 
     pub fn new(needs: Needs<'a>, env_file: Option<&Path>) -> Result<Self, String> {
-        match env_file.filter(|_| needs != Needs::NoEnvironment).map(dotenv::read) {
+        match env_file
+            .filter(|_| needs != Needs::NoEnvironment)
+            .map(|path| dotenv::read(path, &from_environment))
+        {
             None => Ok(Self::without_file(needs)),
             Some(Err(problem)) if needs == Needs::All => Err(problem),
             Some(of_file) => Ok(Self { of_file, ..Self::without_file(needs) }),
@@ -58,7 +63,17 @@ impl<'a> Variables<'a> {
 
     pub fn get(&self, name: &str) -> Option<String> {
         let of_file = || self.of_file.as_ref().ok()?.get(name).cloned();
-        std::env::var(name).ok().or_else(of_file).filter(|_| self.needs != Needs::NoEnvironment)
+        self.of_environment(name).or_else(of_file)
+    }
+
+    pub fn of_environment(&self, name: &str) -> Option<String> {
+        from_environment(name).filter(|_| self.needs != Needs::NoEnvironment)
+    }
+
+    /// Whether `env_file` sets a variable that no value has asked for so far.
+    pub fn is_unused_in_file(&self, name: &str) -> bool {
+        self.of_file.as_ref().is_ok_and(|values| values.contains_key(name))
+            && !self.uses.borrow().contains_key(name)
     }
 
     pub fn into_uses(self) -> BTreeMap<String, VariableUse> {
@@ -107,7 +122,7 @@ impl<'a> Variables<'a> {
     fn is_needed(&self, key: &str) -> bool {
         match self.needs {
             Needs::All => true,
-            Needs::Stores => matches!(key, "database.url" | "redis.url"),
+            Needs::Stores | Needs::StoresWithoutTypes => matches!(key, "database.url" | "redis.url"),
             Needs::Type(_) | Needs::Nothing | Needs::NoEnvironment => false,
         }
     }
@@ -120,24 +135,6 @@ impl<'a> Variables<'a> {
     }
 }
 
-/// Replaces each `${VAR}` and `${VAR:-fallback}`. `$${` is a literal `${`.
-fn substitute(text: &str, mut value_of: impl FnMut(&str, Option<&str>) -> String) -> Result<String, String> {
-    let (mut done, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            done.extend([before, "${"]);
-            rest = after;
-            continue;
-        }
-        let malformed = "a variable is written ${NAME} or ${NAME:-fallback}, and a literal ${ as $${";
-        let (inside, after) = after.split_once('}').ok_or(malformed)?;
-        let (name, fallback) =
-            inside.split_once(":-").map_or((inside, None), |(name, fallback)| (name, Some(fallback)));
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
-            return Err(malformed.to_owned());
-        }
-        done.extend([before, &value_of(name, fallback)]);
-        rest = after;
-    }
-    Ok(done + rest)
+fn from_environment(name: &str) -> Option<String> {
+    std::env::var(name).ok()
 }

@@ -41,6 +41,7 @@ pub fn about(
         }
     }
     warnings.extend(workers.names().filter_map(|name| about_worker(config, name)));
+    warnings.extend(config.types.values().find_map(|job_type| about_shared_secrets(config, job_type)));
     if main.has("mail") && !config.types.values().any(|it| matches!(it.action, Action::Mail(_))) {
         warnings.push("mail: nothing is sent, since no job type has `mail = [ADDRESS]`".to_owned());
     }
@@ -77,6 +78,18 @@ pub fn about_host_zone() -> Option<String> {
     differs.then(|| {
         let name = host.iana_name().unwrap_or("another zone");
         format!("`timezone` is not set, so schedules are in UTC, but this host is in {name}; set it to say which you mean")
+    })
+}
+
+/// `env_file` keeps values from jobs at the top of the config, and hands them over anywhere below.
+fn about_shared_secrets(config: &Config, job_type: &JobType) -> Option<String> {
+    let file = job_type.process()?.env_file.as_ref()?;
+    (Some(file) == config.origin.env_file.as_ref() || file.ends_with("cronce.env")).then(|| {
+        format!(
+            "jobs.{}: it gets all of {}; to keep those from jobs, have `env_file` only above the first [table]",
+            job_type.name,
+            file.display()
+        )
     })
 }
 

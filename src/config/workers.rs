@@ -3,7 +3,7 @@
 use super::job_keys::{CommandLine, JobKeys};
 use super::variables::{Unset, Variables};
 use super::{command_action, error::ConfigError, table::Table, values};
-use crate::domain::job::job_type::check_name;
+use crate::domain::job::job_type::check_name_of;
 use crate::domain::job::worker::{ProcessLimits, WorkerSettings};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ pub fn known_keys() -> Vec<&'static str> {
 pub fn read_all(file: &Table, defaults: &JobKeys, variables: &Variables) -> Result<Workers, ConfigError> {
     let (tables, mut workers) = (file.table("workers")?, Workers::new());
     for name in tables.keys() {
-        check_name(name).map_err(|problem| tables.error(name, &problem.replace("job type", "worker")))?;
+        check_name_of("worker", name).map_err(|problem| tables.error(name, &problem))?;
         let table = tables.table(name)?.only(&known_keys())?;
         let keys = JobKeys::read(&table, defaults, variables)?;
         let keys = JobKeys { stdin: None, keep_children: None, max_memory: None, ..keys };

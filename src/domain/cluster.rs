@@ -73,6 +73,8 @@ pub struct TypeRules {
     pub takes_inputs: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_own_retention: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sends_alerts: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub worker: Option<WorkerSize>,
     /// Set if this node caps the type's queue.
@@ -118,6 +120,7 @@ impl TypeRules {
             is_flow_root: job_type.flow.is_root(),
             takes_inputs: job_type.flow.takes_inputs,
             has_own_retention: !job_type.policy.retention.is_unset(),
+            sends_alerts: job_type.sends_alerts,
             queue: None,
             worker: job_type.worker().map(|it| WorkerSize { name: it.name.clone(), processes: it.processes }),
             expect_start_within_ms: unusual_start.map(as_ms),

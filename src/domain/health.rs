@@ -17,7 +17,7 @@ pub struct Health {
     pub knows_format_6: bool,
     /// And flows with that one.
     pub knows_format_7: bool,
-    /// And timed pauses and a type's own retention with that one.
+    /// Format 8 brought timed pauses, and a retention for each type.
     pub knows_format_8: bool,
 }
 

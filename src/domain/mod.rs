@@ -13,6 +13,7 @@ pub mod health;
 pub mod ids;
 pub mod job;
 pub mod pause;
+pub mod problem;
 pub mod queue;
 pub mod retention;
 pub mod schedule;

@@ -118,8 +118,8 @@ impl Server {
         Ok(Self { handle, address })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    pub fn address(&self) -> String {
+        self.address.to_string()
     }
 
     /// Frees the port at once, and lets requests that are under way finish.

@@ -54,7 +54,10 @@ async fn refusal(by_row: Option<&Holder>, by_redis: Option<&KeyHolder>, force: b
             return Some(format!("{description}; to free it, cancel that job"));
         }
         (Some(holder), _) => (holder.node?, holder.description.as_str()),
-        (None, key) => (key.filter(|key| key.is_renewed)?.node?, "a process that has not ended its command"),
+        (None, key) => (
+            key.filter(|key| key.is_renewed)?.node?,
+            "a job or a `cronce lock` that this database does not know",
+        ),
     };
     let is_dead = force || is_dead_here(node).await;
     (!is_dead)

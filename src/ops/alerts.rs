@@ -1,26 +1,24 @@
 //! Looks at the problems, and enqueues the alerts that are due. [`crate::domain::alert`] has the rules.
 
-use super::error::Result;
-use super::problems::{Problem, ProblemKind};
-use super::{operations::Ops, status::Status};
-use crate::domain::alert::{Alert, AlertName, AlertPhase, AlertStep};
-use crate::domain::job::{payload::Payload, record::Job};
-use crate::domain::time::brief;
-use crate::domain::words::{on_host, printable};
+use super::{error::Result, operations::Ops, status::Status};
+use crate::domain::alert::{Alert, AlertName, AlertPhase, AlertStep, message, subject_of};
+use crate::domain::{job::payload::Payload, problem::Problem};
 use crate::store::{NewAlert, StoreError};
-use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+/// A message waits for a node that has its type, as through a restart. The end of a problem waits this long.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(86_400);
+
 impl Ops {
-    /// Returns the number of live nodes, all of which may be looking too.
-    pub async fn send_alerts(&self) -> Result<usize> {
+    /// Returns how long the history would take to count, if all live nodes did so in turn.
+    pub async fn send_alerts(&self) -> Result<Duration> {
         let looked_at = self.now().await?;
         self.counted.forget();
         let status = self.status().await?;
         // Of several with one subject, the first is the cause.
         let seen: BTreeMap<String, &Problem> =
-            status.problems.iter().rev().map(|it| (subject(it), it)).collect();
+            status.problems.iter().rev().map(|it| (subject_of(it), it)).collect();
         let (mut unstored, mut last_failure) = (self.wanted_alerts(&seen), Ok(()));
         for alert in self.store.alerts().await? {
             unstored.remove(&alert.name);
@@ -32,7 +30,7 @@ impl Ops {
         }
         let new = unstored.into_iter().map(|(name, after)| NewAlert { name, after });
         self.store.add_alerts(&Vec::from_iter(new)).await?;
-        last_failure.map(|()| status.nodes.len())
+        last_failure.map(|()| status.counting_took * status.nodes.len() as u32)
     }
 
     /// Each with the shortest `after` of the rules that ask for it.
@@ -57,81 +55,40 @@ impl Ops {
         seen: Option<&Problem>,
         status: &Status,
     ) -> Result<()> {
-        let can_be_sent = status.nodes.iter().any(|node| node.types.contains_key(&alert.name.notify));
+        let can_be_sent = is_defined(&alert.name.notify, status);
         let (phase, message) = match (step, seen) {
             (AlertStep::Enter(phase), _) => (Some(phase), None),
+            (AlertStep::Forget, _) => (None, None),
             (AlertStep::Tell, Some(problem)) if can_be_sent => {
+                let job = match problem.job {
+                    Some(id) => self.store.job(id).await?,
+                    None => None,
+                };
                 alert.problem = serde_json::to_string(problem).map_err(StoreError::from)?;
-                (Some(AlertPhase::Told), Some(self.problem_message(&alert, problem, status).await?))
+                (Some(AlertPhase::Told), Some(message::of_problem(problem, job, &status.nodes)))
             }
-            (AlertStep::Resolve, _) if can_be_sent => (None, Some(resolved_message(&alert)?)),
-            _ => (None, None),
+            (AlertStep::Resolve, _) if can_be_sent => (None, Some(end_message(&alert, status)?)),
+            (AlertStep::Resolve, _) if alert.changed_at + GIVE_UP_AFTER < status.now => (None, None),
+            (AlertStep::Tell | AlertStep::Resolve, _) => return Ok(()),
         };
-        let has_moved =
-            self.store.move_alert(&alert, phase, message.as_ref().map(|(_, payload)| payload)).await?;
-        if let Some((summary, _)) = message.filter(|_| has_moved) {
-            tracing::warn!(notify = alert.name.notify, summary, "alert enqueued");
+        if self.store.move_alert(&alert, phase, message.as_ref()).await? && message.is_some() {
+            let event = if phase.is_some() { "problem" } else { "resolved" };
+            tracing::info!(notify = alert.name.notify, event, about = alert.name.subject, "alert enqueued");
         }
         Ok(())
     }
-
-    async fn problem_message(
-        &self,
-        alert: &Alert,
-        problem: &Problem,
-        status: &Status,
-    ) -> Result<(String, Payload)> {
-        let job = match problem.job {
-            Some(id) => self.store.job(id).await?,
-            None => None,
-        };
-        let mut history = job.iter().flat_map(|job| job.history.iter().flatten());
-        let attempt = history.rfind(|attempt| attempt.outcome.is_some() || problem.kind == ProblemKind::Slow);
-        let node =
-            status.nodes.iter().find(|node| attempt.is_some_and(|it| it.node.as_ref() == Some(&node.name)));
-        let mut summary = problem.detail.clone();
-        let host = problem.host.as_ref().or(node.map(|node| &node.host));
-        summary.extend(
-            host.filter(|host| !problem.detail.contains(*host)).map(|host| format!(" (host {host})")),
-        );
-        let output = attempt.map(|attempt| &attempt.output).filter(|output| output.total() > 0);
-        summary.extend(output.map(|output| format!("; it printed {}", output.excerpt())));
-        message(alert, "problem", &summary, job)
-    }
 }
 
-/// A type that has gone from retrying to failing has the same trouble still.
-fn subject(problem: &Problem) -> String {
-    let kind = if problem.kind == ProblemKind::Retrying { ProblemKind::Failing } else { problem.kind };
-    let [job_type, host] = [&problem.job_type, &problem.host].map(|it| it.as_deref().unwrap_or_default());
-    format!("{kind} {job_type}@{host}")
+fn is_defined(job_type: &str, status: &Status) -> bool {
+    status.nodes.iter().any(|node| node.types.contains_key(job_type))
 }
 
-fn resolved_message(alert: &Alert) -> Result<(String, Payload)> {
-    let Problem { kind, job_type, host, detail, .. } =
-        serde_json::from_str(&alert.problem).map_err(StoreError::from)?;
-    let what = job_type.as_deref().unwrap_or("cronce").to_owned() + &on_host(host.as_deref());
-    let state = match kind {
-        ProblemKind::NoNode => "without a node",
-        ProblemKind::Node => "in trouble",
-        ProblemKind::Retrying => "failing",
-        ProblemKind::Disagreement => "defined in two ways",
-        ProblemKind::Stalled | ProblemKind::Failing | ProblemKind::Overdue | ProblemKind::Slow => {
-            kind.as_str()
-        }
+fn end_message(alert: &Alert, status: &Status) -> Result<Payload> {
+    let problem: Problem = serde_json::from_str(&alert.problem).map_err(StoreError::from)?;
+    let instead = match problem.job_type.as_deref() {
+        Some(name) if !is_defined(name, status) => Some("in no node's config now"),
+        Some(name) if status.pauses.iter().any(|pause| pause.job_type == name) => Some("paused now"),
+        _ => None,
     };
-    let lasted = brief(alert.changed_at.since(alert.began_at));
-    message(
-        alert,
-        "resolved",
-        &format!("resolved after {lasted}: {what} is no longer {state} (was: {detail})"),
-        None,
-    )
-}
-
-/// The summary, and the payload that has it.
-fn message(alert: &Alert, event: &str, summary: &str, job: Option<Job>) -> Result<(String, Payload)> {
-    let (problem, summary) = (serde_json::from_str::<&RawValue>(&alert.problem), printable(summary));
-    let payload = Job::hook_payload(job, event, &summary, Some(problem.map_err(StoreError::from)?));
-    Ok((summary, payload))
+    Ok(message::of_end(&problem, alert.changed_at.since(alert.began_at), instead))
 }

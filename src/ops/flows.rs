@@ -12,12 +12,8 @@ impl Ops {
     /// As far as it consists of the operator's types.
     pub async fn flow(&self, id: FlowId, limit: usize) -> Result<FlowReport> {
         let scope = &self.operator.scope;
-        if let Some(FlowReport { mut types, mut steps, .. }) = self.store.flow(id, limit).await? {
-            types.retain(|it| scope.has(&it.job_type));
-            steps.retain(|it| scope.has(&it.job_type));
-            if !types.is_empty() {
-                return Ok(FlowReport::new(id, types, steps));
-            }
+        if let Some(report) = self.store.flow(id, scope, limit).await? {
+            return Ok(report);
         }
         let first = self.store.job(id.first_job()).await?.filter(|job| scope.has(&job.job_type));
         let hint = match first.map(|job| job.flow) {

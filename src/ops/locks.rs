@@ -3,7 +3,7 @@
 use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::audit::{AuditAction, Deed};
-use crate::domain::{ids::NodeId, job::template::MAX_KEY_BYTES};
+use crate::domain::{gate::name::check_lock_key, ids::NodeId};
 use crate::locks::{Locks, Unlock};
 use crate::redis::Redis;
 use serde::Serialize;
@@ -30,11 +30,9 @@ impl Ops {
     }
 }
 
-/// By itself, this is for a lock that is kept in Redis with no database.
+/// `cronce unlock` calls this directly if it has only Redis, and so no audit trail.
 pub async fn unlock_without_audit(locks: &Locks, key: &str, force: bool) -> Result<Unlocked> {
-    if key.is_empty() || key.len() > MAX_KEY_BYTES {
-        return Err(OpsError::Invalid("a lock key is not empty, and within the limit of 1 KiB".to_owned()));
-    }
+    check_lock_key(key).map_err(OpsError::Invalid)?;
     let holder = match locks.unlock(key, force).await? {
         Unlock::WasFree => None,
         Unlock::Freed(holder) => Some(holder),

@@ -39,7 +39,7 @@ impl Ops {
         }
     }
 
-    /// A job of another type cannot be waited for, since that would join its flow and, under `inputs`, get its result.
+    /// A job of another type cannot be waited for, since that would show its end, and under `inputs` its result.
     pub(super) async fn require_own_jobs(&self, jobs: &[NewJob]) -> Result<()> {
         if self.operator.scope == Scope::All {
             return Ok(());

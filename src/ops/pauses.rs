@@ -8,6 +8,7 @@ use serde::Serialize;
 use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
+/// The answer to a pause or a resume of one type.
 #[derive(Serialize, ToSchema)]
 pub struct Paused {
     #[serde(rename = "type")]
@@ -20,6 +21,7 @@ pub struct Paused {
     pub until: Option<Time>,
 }
 
+/// The answer to a pause or a resume of all types.
 #[derive(Serialize, ToSchema)]
 pub struct PausedAll {
     pub paused: bool,
@@ -47,7 +49,10 @@ impl Ops {
     pub async fn pause_all(&self, terms: &PauseTerms) -> Result<PausedAll> {
         let (cluster, paused) = (self.store.cluster().await?, self.store.paused().await?);
         let defined = self.config.types.keys().chain(cluster.nodes.iter().flat_map(|node| node.types.keys()));
-        let sends_alerts = |name: &str| self.config.types.get(name).is_some_and(|it| it.is_alert);
+        let sends_alerts = |name: &str| {
+            self.config.types.get(name).is_some_and(|it| it.sends_alerts)
+                || cluster.nodes.iter().any(|node| node.rules(name).is_some_and(|it| it.sends_alerts))
+        };
         let names = defined
             .filter(|name| self.operator.scope.has(name) && !paused.contains(*name) && !sends_alerts(name));
         let names = Vec::from_iter(BTreeSet::from_iter(names.cloned()));

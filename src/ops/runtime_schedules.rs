@@ -8,13 +8,12 @@ use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::payload::Payload;
 use crate::domain::schedule::runtime::{RuntimeSchedule, ScheduleId, Timing};
 use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
-use crate::store::Saved;
+use crate::store::{MOST_PAYLOAD_BYTES, Saved};
 use serde::Serialize;
 use std::{collections::BTreeSet, sync::Arc};
 use utoipa::ToSchema;
 
 const TICKS_SHOWN: usize = 3;
-const MOST_PAGE_BYTES: usize = 8 << 20;
 
 /// A schedule as a caller writes it. Times with no offset are in the schedule's own zone.
 pub struct ScheduleRequest {
@@ -175,7 +174,7 @@ impl Ops {
         for name in types {
             loop {
                 let bytes: usize = page.iter().map(|schedule| schedule.payload.as_str().len()).sum();
-                if page.len() == limit || bytes >= MOST_PAGE_BYTES {
+                if page.len() == limit || bytes as i64 >= MOST_PAYLOAD_BYTES {
                     return Ok(page);
                 }
                 let more =

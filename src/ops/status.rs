@@ -9,7 +9,7 @@ use crate::domain::pause::PauseInForce;
 use crate::domain::time::{Time, earliest};
 use crate::store::{HeldLock, HoldInForce, Tally};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 use utoipa::ToSchema;
 
 #[derive(Serialize, ToSchema)]
@@ -25,6 +25,9 @@ pub struct Status {
     pub holds: Vec<HoldInForce>,
     pub pauses: Vec<PauseInForce>,
     pub disagreements: Vec<Disagreement>,
+    /// How long the history took to count.
+    #[serde(skip)]
+    pub counting_took: Duration,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -72,7 +75,7 @@ impl Ops {
             problems::find(&self.store, self.own_node.as_ref(), &survey, &shares, &schedules, &disagreements)
                 .await?;
         let types = type_statuses(&survey);
-        let Survey { now, cluster, locks, holds, .. } = survey;
+        let Survey { now, cluster, locks, holds, counted, .. } = survey;
         let pauses = self.store.pauses().await?;
         Ok(Status {
             now,
@@ -84,6 +87,7 @@ impl Ops {
             holds,
             pauses,
             disagreements,
+            counting_took: counted.took,
         })
     }
 }

@@ -4,12 +4,13 @@ use super::{cache::Cached, error::Result};
 use crate::config::Config;
 use crate::domain::cluster::{Cluster, Identity, TypeRules};
 use crate::domain::job::{overdue::WatchedType, slots::RunningJob, slots::Slots, state::Stage};
+use crate::domain::problem::{Problem, ProblemKind};
 use crate::domain::schedule::cursor::CursorState;
-use crate::domain::{health::Health, ids::NodeId, time::Time};
+use crate::domain::{health::Health, ids::NodeId, time::Time, uptime::Uptime};
 use crate::store::{FailedAttempt, FirstDue, HeldLock, HoldInForce, HostTally, OpsStore, SilentNode, Tally};
 use crate::telemetry::Troubles;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::{borrow::Cow, rc::Rc, sync::Arc};
+use std::{borrow::Cow, rc::Rc, sync::Arc, time::Duration};
 
 /// The node that serves a request. It knows its troubles even when it cannot store them.
 #[derive(Clone)]
@@ -22,6 +23,7 @@ pub struct OwnNode {
 pub struct Counted {
     /// When the counting began. Waits that it shows are measured up to then, since the jobs may have started since.
     pub at: Time,
+    pub took: Duration,
     pub tallies: Vec<Tally>,
     pub by_host: Vec<HostTally>,
     pub failed_attempts: Vec<FailedAttempt>,
@@ -71,9 +73,10 @@ impl Survey {
         let cluster = store.cluster().await?;
         let per_host: Vec<String> = per_host_types(&cluster, config).map(str::to_owned).collect();
         let counting = async move {
+            let began = Uptime::now();
             let (at, failed_attempts) = (patient.now().await?, patient.failed_attempts().await?);
             let (tallies, by_host) = (patient.tallies().await?, patient.host_tallies(&per_host).await?);
-            Ok(Arc::new(Counted { at, tallies, by_host, failed_attempts }))
+            Ok(Arc::new(Counted { at, took: began.elapsed(), tallies, by_host, failed_attempts }))
         };
         Ok(Survey {
             config: config.clone(),
@@ -157,6 +160,10 @@ impl Survey {
 }
 
 impl Share<'_> {
+    pub fn problem(&self, kind: ProblemKind, detail: String) -> Problem {
+        Problem::new(kind, Some(self.job_type), self.host, detail)
+    }
+
     pub fn in_stage(&self, stage: Stage) -> Option<&Tally> {
         self.tallies.iter().copied().find(|tally| tally.stage == stage)
     }

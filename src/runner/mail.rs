@@ -5,12 +5,14 @@ use super::guardians::{Guardians, Watch};
 use super::{command, orders::unless_stopped};
 use crate::domain::job::mail::{Letter, MailAction, Security, SmtpServer};
 use crate::domain::job::{attempt::ClaimedJob, payload::Payload, result::AttemptResult, state::Outcome};
-use crate::domain::{digest::hash, tls};
+use crate::domain::{digest::hash, job::output::Output, tls};
+use lettre::address::Envelope;
 use lettre::message::Mailbox;
 use lettre::message::header::{ContentType, HeaderName, HeaderValue};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Tls, TlsParameters};
 use lettre::transport::smtp::extension::ClientId;
+use lettre::transport::smtp::response::Category;
 use lettre::{Address, AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use std::error::Error;
 
@@ -39,9 +41,22 @@ pub async fn attempt(
     };
     match unless_stopped(watch.orders, watch.timeout, by_smtp(server, message)).await {
         Err(stopped) => AttemptResult::new(stopped, None),
-        Ok(Ok(())) => AttemptResult::new(Outcome::Succeeded, None),
+        Ok(Ok(refusals)) => {
+            let mut output = Output::default();
+            for refusal in refusals {
+                tracing::warn!(job = job.id.0, refusal, "a mail did not reach one of its recipients");
+                output.push(format!("{refusal}\n").as_bytes());
+            }
+            if let Some(relay) = watch.relay {
+                let _ = relay.send(output.after(0)).await;
+            }
+            AttemptResult { output: Some(output), ..AttemptResult::new(Outcome::Succeeded, None) }
+        }
         Ok(Err(error)) => {
-            let cause = tls::explain(error.to_string(), &TLS_FIXES);
+            let mut cause = tls::explain(error.to_string(), &TLS_FIXES);
+            if server.security == Security::Tls && cause.contains("InvalidContentType") {
+                cause += "; this port does not begin with TLS, so write smtp://";
+            }
             AttemptResult::failed(format!("cannot send the mail through {server}: {cause}"))
         }
     }
@@ -79,7 +94,8 @@ fn own_domain() -> String {
     host.filter(|host| Address::new("cronce", host).is_ok()).unwrap_or_else(|| "localhost".to_owned())
 }
 
-async fn by_smtp(server: &SmtpServer, message: Message) -> Result<(), AnyError> {
+/// Returns why each recipient was refused, if others were not. One person who has left must not silence the alerts.
+async fn by_smtp(server: &SmtpServer, message: Message) -> Result<Vec<String>, AnyError> {
     let settings = server.clone();
     // It reads the root certificates from disk.
     let tls = tokio::task::spawn_blocking(move || tls_for(settings)).await??;
@@ -90,8 +106,21 @@ async fn by_smtp(server: &SmtpServer, message: Message) -> Result<(), AnyError> 
     if let Some((user, password)) = &server.login {
         transport = transport.credentials(Credentials::new(user.clone(), password.expose().to_owned()));
     }
-    transport.build::<Tokio1Executor>().send(message).await?;
-    Ok(())
+    let (transport, envelope, text) =
+        (transport.build::<Tokio1Executor>(), message.envelope(), message.formatted());
+    match transport.send_raw(envelope, &text).await {
+        Err(error)
+            if error.status().is_some_and(|code| code.category == Category::MailSystem)
+                && envelope.to().len() > 1 => {}
+        sent => return Ok(sent.map(|_| Vec::new())?),
+    }
+    let mut refusals = Vec::new();
+    for recipient in envelope.to() {
+        let alone = Envelope::new(envelope.from().cloned(), vec![recipient.clone()])?;
+        let refused = transport.send_raw(&alone, &text).await.err();
+        refusals.extend(refused.map(|error| format!("{recipient}: {error}")));
+    }
+    if refusals.len() < envelope.to().len() { Ok(refusals) } else { Err(refusals.join("; ").into()) }
 }
 
 fn tls_for(SmtpServer { host, security, .. }: SmtpServer) -> Result<Tls, AnyError> {

@@ -103,7 +103,8 @@ impl Proof {
     }
 }
 
-/// Whether a process with this id has left its file on this machine, and is dead. It is for those that store no proof.
+/// Whether the process with this id has left its file on this machine, and is dead. A `cronce lock` stores no
+/// [`Proof`], so its file is found by name.
 pub fn has_died_here(node: NodeId) -> bool {
     File::open(path_of(node)).is_ok_and(|file| file.try_lock_shared().is_ok())
 }

@@ -4,11 +4,11 @@
 //! through the handles in [`parts`], each of which offers one user's share.
 
 mod cluster;
-mod copy;
 mod db;
 mod flows;
 mod gates;
 mod jobs;
+mod moving;
 mod parts;
 mod reports;
 mod schedules;
@@ -39,5 +39,5 @@ pub use reports::locks::HeldLock;
 pub use schedules::fire::Fired;
 pub use schedules::runtime_changes::Saved;
 pub use schedules::runtime_fire::{FiredAtRuntime, WAIT_AFTER_FAILED_FIRING};
-pub use schedules::runtime_rows::FirstDue;
+pub use schedules::runtime_rows::{FirstDue, MOST_PAYLOAD_BYTES};
 pub use schedules::ticks::TickCounts;

@@ -10,7 +10,8 @@ const MOST_JOBS_AT_ONCE: usize = 1024;
 /// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
 /// serves the other. Below it, the second commit costs more than that gains.
 const HALVED_FROM: usize = 128;
-/// Alerts may run past `concurrency`, since they are most needed when every slot is taken.
+/// Alerts have slots of their own. They are most needed when all others are taken, and a mail server that hangs must
+/// not take those.
 const SLOTS_FOR_ALERTS: usize = 4;
 /// A shortage that lasts is met again within this time, since the node keeps trying for more slots.
 const SHORTAGE_LASTS: Duration = Duration::from_secs(6);
@@ -24,6 +25,8 @@ pub struct Room {
     /// Slots taken by running attempts, and by claims on their way.
     pub busy_slots: usize,
     running: usize,
+    /// They count among `busy_slots` and `running` too.
+    running_alerts: usize,
     /// After a claim that its payloads filled, the next asks for fewer jobs, so that it locks few that it leaves.
     most_in_next_claim: usize,
 }
@@ -31,24 +34,34 @@ pub struct Room {
 impl Room {
     pub fn new(concurrency: usize, descriptors: Descriptors, metrics: Arc<Metrics>) -> Self {
         let most_in_next_claim = MOST_JOBS_AT_ONCE;
-        Self { concurrency, descriptors, metrics, busy_slots: 0, running: 0, most_in_next_claim }
+        Self {
+            concurrency,
+            descriptors,
+            metrics,
+            busy_slots: 0,
+            running: 0,
+            running_alerts: 0,
+            most_in_next_claim,
+        }
     }
 
     /// How many jobs the next claim may ask for.
     pub fn slots_to_fill(&self) -> usize {
         let most =
             if self.concurrency < HALVED_FROM { self.concurrency } else { self.concurrency.div_ceil(2) };
-        most.min(self.most_in_next_claim).min(self.usable_slots().saturating_sub(self.busy_slots))
+        most.min(self.most_in_next_claim)
+            .min((self.usable_slots() + self.running_alerts).saturating_sub(self.busy_slots))
     }
 
     pub fn slots_for_alerts(&self) -> usize {
-        (self.usable_slots() + SLOTS_FOR_ALERTS).saturating_sub(self.busy_slots).min(SLOTS_FOR_ALERTS)
+        SLOTS_FOR_ALERTS.saturating_sub(self.running_alerts)
     }
 
     pub fn start(&mut self, jobs: &[ClaimedJob]) {
         let bytes: usize = jobs.iter().map(|job| job.payload_bytes).sum();
         self.busy_slots += jobs.len();
         self.running += jobs.len();
+        self.running_alerts += jobs.iter().filter(|job| job.job_type.sends_alerts).count();
         let base = if bytes >= CLAIM_BYTES { jobs.len() } else { self.most_in_next_claim };
         self.most_in_next_claim = (2 * base).min(MOST_JOBS_AT_ONCE);
     }
@@ -56,6 +69,7 @@ impl Room {
     pub fn end(&mut self, attempt: &FinishedAttempt) {
         self.busy_slots -= 1;
         self.running -= 1;
+        self.running_alerts -= usize::from(attempt.job.job_type.sends_alerts);
         if attempt.result.is_declined() {
             let cause = format_args!(
                 "job {} ({}) is declined by its worker",

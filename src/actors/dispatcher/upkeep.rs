@@ -140,7 +140,9 @@ fn end_idle_outages(dispatcher: &mut Dispatcher) {
         }
     }
     let is_claiming = dispatcher.claiming.is_busy || dispatcher.gated.is_busy;
-    let would_claim = dispatcher.queue.has_claimable(Claimable::All) && dispatcher.room.slots_to_fill() > 0;
+    let (queue, room) = (&dispatcher.queue, &dispatcher.room);
+    let would_claim = (queue.has_claimable(Claimable::All) && room.slots_to_fill() > 0)
+        || (queue.has_alerts(Claimable::All) && room.slots_for_alerts() > 0);
     if !is_claiming && !would_claim && dispatcher.unsaved.is_empty() {
         dispatcher.claiming.outage.forget();
         dispatcher.gated.outage.forget();

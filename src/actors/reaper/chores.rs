@@ -1,7 +1,7 @@
 //! The Reaper's chores, and when each is due. One that fails never stops another.
 
 use super::setup::ReaperSetup;
-use super::{alerts, recovery};
+use super::{overdue, recovery};
 use super::{pruning::Pruning, repairs::Repairs};
 use crate::actors::messages::{ReleaseLock, TakeLock};
 use crate::domain::gate::grant::{LockAnswer, LockRequest};
@@ -27,7 +27,7 @@ enum Chore {
     Lines,
     Neighbours,
     Disk,
-    Alert,
+    Overdue,
     Pauses,
 }
 
@@ -98,8 +98,8 @@ impl Chores {
             self.note(Chore::Disk, self.setup.store.look_after_disk().await.map_err(Into::into));
         }
         if looks_around || self.has_watched_types {
-            let raised = alerts::raise_alerts(&self.setup, needs.now).await;
-            self.has_watched_types = self.note(Chore::Alert, raised).unwrap_or(true);
+            let raised = overdue::raise_alerts(&self.setup, needs.now).await;
+            self.has_watched_types = self.note(Chore::Overdue, raised).unwrap_or(true);
         }
         // Leases end on whole seconds, so that is when there may be one to recover.
         let next_second = Time::from_seconds(needs.now.seconds() + 1);

@@ -1,8 +1,8 @@
 //! The Reaper recovers jobs whose lease ran out, prunes history in small batches, and notices overdue
 //! types. It runs on every node, and recovers and prunes under a lock, so that only one does at a time.
 
-mod alerts;
 mod chores;
+mod overdue;
 mod pruning;
 mod recovery;
 mod repairs;

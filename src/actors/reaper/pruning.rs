@@ -2,7 +2,8 @@
 //! next pass, and the others go on.
 
 use super::setup::ReaperSetup;
-use crate::domain::{retention::Retentions, uptime::Uptime};
+use crate::domain::retention::{Retentions, TypeRetention};
+use crate::domain::uptime::Uptime;
 use crate::locks::BackendError;
 use crate::store::{ExpiredFlows, ExpiredHistory, Leftovers, PrunedBatch};
 use crate::telemetry::Outage;
@@ -189,7 +190,16 @@ fn own_retentions(setup: &ReaperSetup) -> Retentions {
     let config = setup.config.borrow();
     let mut retentions = Retentions::from(config.retention);
     for (name, job_type) in config.types.iter() {
-        retentions.add(name, job_type.policy.retention);
+        // The usual times are spelled out, so that a shorter one which another node has stored cannot beat them.
+        let TypeRetention { succeeded, failed } = job_type.policy.retention;
+        let usual = config.retention;
+        retentions.add(
+            name,
+            TypeRetention {
+                succeeded: succeeded.or(Some(usual.succeeded)),
+                failed: failed.or(Some(usual.failed)),
+            },
+        );
     }
     retentions
 }

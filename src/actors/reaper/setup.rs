@@ -16,7 +16,7 @@ pub struct ReaperSetup {
     pub node: Arc<Identity>,
     /// Tells this host's database from the others', where hosts share only Redis.
     pub store_name: String,
-    /// For how long things are kept. It comes with the Reaper's start, so that no pass goes by an earlier config.
+    /// The Reaper takes the retentions from here. A `Load` message would come only after its first pass of pruning.
     pub config: watch::Receiver<Arc<Config>>,
     pub take_lock: Recipient<TakeLock>,
     pub release_lock: Recipient<ReleaseLock>,

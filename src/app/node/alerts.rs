@@ -1,50 +1,56 @@
 //! Looks for problems to tell of, for as long as the config has `[alerts]`.
 
 use super::state::RunningNode;
-use crate::domain::uptime::Uptime;
-use crate::ops::{Ops, OpsSource, OwnNode};
+use crate::ops::Ops;
 use crate::telemetry::Outage;
 use std::{convert::Infallible, time::Duration};
 
-const ACTIVITY: &str = "send alerts";
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_USUAL_PAUSE: Duration = Duration::from_secs(5);
 const LOOKS_WITHIN_AFTER: u32 = 8;
-/// A look counts the whole history. All nodes together spend at most one part in this many of their time on it.
+/// A look counts the whole history. If that is slow, all nodes together spend one part in this many of the time on it.
 const PAUSE_FOR_COST: u32 = 20;
+const LONGEST_PAUSE_FOR_COST: Duration = Duration::from_secs(60);
 
-impl RunningNode {
-    pub(super) fn ops_source(&self) -> OpsSource {
-        let node = OwnNode { identity: self.identity.clone(), troubles: self.metrics.troubles.clone() };
-        OpsSource::new(self.store.for_ops(), node)
-    }
-
+pub struct AlertWatch<'a> {
+    node: &'a RunningNode,
     /// It has connections of its own, so that a long count holds up no claim. They are opened at their first use.
-    pub(super) async fn keep_sending_alerts(&self) -> Infallible {
-        let ops = self.ops_source().open(self.config.borrow().clone());
-        let mut outage = Outage::new(ACTIVITY, &self.metrics.troubles);
-        loop {
-            let pause = self.send_alerts(&ops, &mut outage).await;
-            tokio::time::sleep(pause).await;
+    ops: Ops,
+    outage: Outage,
+    /// Of the last looks. The lowest counts, since one slow moment says nothing of the history's size.
+    costs: [Duration; 3],
+    pause: Duration,
+}
+
+impl<'a> AlertWatch<'a> {
+    pub fn new(node: &'a RunningNode) -> Self {
+        Self {
+            ops: node.ops_source().open(node.config.borrow().clone()),
+            outage: Outage::new("send alerts", &node.metrics.troubles),
+            costs: Default::default(),
+            pause: Duration::ZERO,
+            node,
         }
     }
 
-    /// For `cronce tick`, whose next call has the next look.
-    pub(super) async fn send_alerts_once(&self) {
-        let ops = self.ops_source().open(self.config.borrow().clone());
-        self.send_alerts(&ops, &mut Outage::new(ACTIVITY, &self.metrics.troubles)).await;
+    pub async fn keep_looking(&mut self) -> Infallible {
+        loop {
+            tokio::time::sleep(self.pause).await;
+            self.look().await;
+        }
     }
 
-    /// Returns the pause before the next look.
-    async fn send_alerts(&self, ops: &Ops, outage: &mut Outage) -> Duration {
-        let ops = ops.with_config(self.config.borrow().clone());
+    pub async fn look(&mut self) {
+        let ops = self.ops.with_config(self.node.config.borrow().clone());
         let Some(after) = ops.config.alerts.iter().map(|rule| rule.after).min() else {
-            outage.forget();
-            return Duration::from_secs(1);
+            self.pause = Duration::from_secs(1);
+            return self.outage.forget();
         };
-        let (began, sent) = (Uptime::now(), ops.send_alerts().await);
-        outage.note(&sent);
-        let usual = (after / LOOKS_WITHIN_AFTER).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
-        sent.map_or(LONGEST_PAUSE, |nodes| usual.max(began.elapsed() * PAUSE_FOR_COST * nodes as u32))
+        let sent = ops.send_alerts().await;
+        self.outage.note(&sent);
+        self.costs = [self.costs[1], self.costs[2], sent.unwrap_or(self.costs[2])];
+        let for_cost = self.costs.into_iter().min().unwrap_or_default() * PAUSE_FOR_COST;
+        let usual = (after / LOOKS_WITHIN_AFTER).clamp(SHORTEST_PAUSE, LONGEST_USUAL_PAUSE);
+        self.pause = usual.max(for_cost.min(LONGEST_PAUSE_FOR_COST));
     }
 }

@@ -13,6 +13,8 @@ pub use state::{Mode, Overrides};
 use super::{actors::Actors, error::AppError, process::exit_on_panic};
 use crate::actors::messages::{Finish, Sweep};
 use crate::config::Config;
+use crate::http::Server;
+use alerts::AlertWatch;
 use state::RunningNode;
 use stop::Stops;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -39,9 +41,10 @@ impl RunningNode {
         }
         self.actors.worker.do_send(self.load_message());
         self.actors.dispatcher.send(self.load_message()).await??;
+        let mut alerts = AlertWatch::new(self);
         if self.mode == Mode::Tick {
             return tokio::select! {
-                finished = self.finish() => finished.and(loaded),
+                finished = self.finish(alerts) => finished.and(loaded),
                 never = self.follow_edits() => match never {},
             };
         }
@@ -54,7 +57,7 @@ impl RunningNode {
         };
         tokio::select! {
             () = reloading => Ok(()),
-            never = self.keep_sending_alerts() => match never {},
+            never = alerts.keep_looking() => match never {},
         }
     }
 
@@ -64,18 +67,23 @@ impl RunningNode {
             node = self.identity.name,
             store = config.database.url.to_string(),
             redis = config.redis.as_ref().map(ToString::to_string),
-            listen = self.server.as_ref().map(|server| server.address().to_string()),
+            listen = self.server.as_ref().map(Server::address),
             types = config.types.len(),
             "node ready"
         );
         systemd::tell(systemd::READY);
     }
 
-    async fn finish(&self) -> Result<(), AppError> {
+    async fn finish(&self, mut alerts: AlertWatch<'_>) -> Result<(), AppError> {
         let Actors { scheduler, dispatcher, reaper, .. } = &self.actors;
         let fired = scheduler.send(Finish).await?;
         let swept = reaper.send(Sweep).await?;
-        self.send_alerts_once().await;
-        Ok(dispatcher.send(Finish).await?.and(swept).and(fired)?)
+        // The first look is waited for, so that even a pass with no job to run has one, and sends its alerts.
+        alerts.look().await;
+        let finished = tokio::select! {
+            finished = dispatcher.send(Finish) => finished?,
+            never = alerts.keep_looking() => match never {},
+        };
+        Ok(finished.and(swept).and(fired)?)
     }
 }

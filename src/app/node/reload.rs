@@ -3,7 +3,6 @@
 use super::{start::warn_of, state::RunningNode};
 use crate::config::{Config, HttpSettings, Needs};
 use crate::domain::words::printable;
-use crate::http::Server;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 use tokio::task::spawn_blocking;
 
@@ -12,11 +11,15 @@ const ACTIVITY: &str = "reload its config, and still runs the old one";
 impl RunningNode {
     pub(super) async fn reload(&self) {
         let current = self.config.borrow().clone();
-        let (path, listen) = (current.origin.main.clone(), self.server.as_ref().map(Server::address));
-        // On another thread, since it reads a file, may look up a name, and takes a while for a large config.
-        let loading = spawn_blocking(move || {
-            let loaded = Config::load(&path, Needs::All).map_err(|error| error.to_string())?;
-            HttpSettings { listen, ..loaded.http.clone() }.check_exposure().map(|()| loaded)
+        let (path, has_tokens) = (current.origin.main.clone(), !current.http.tokens.is_empty());
+        let is_guarded = has_tokens && self.server.is_some();
+        // On another thread, since it reads files, may look up a name, and takes a while for a large config.
+        let loading = spawn_blocking(move || match Config::load(&path, Needs::All) {
+            Ok(loaded) if is_guarded && loaded.http.tokens.is_empty() => {
+                Err("it has no token left, which would open the API; if that is meant, restart the node"
+                    .to_owned())
+            }
+            loaded => loaded.map_err(|error| error.to_string()),
         });
         let loaded = match loading.await.unwrap_or_else(|panic| Err(panic.to_string())) {
             Ok(loaded) => loaded,

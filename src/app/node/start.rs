@@ -32,8 +32,6 @@ impl RunningNode {
         for warning in store.warnings().await? {
             tracing::warn!("{warning}");
         }
-        // This comes before any tick is fired, which would be skipped. If it fails, the Reaper tries again and says so.
-        let _ = store.for_reaper().end_timed_pauses().await;
         let started_at = store.now().await?;
 
         let identity = Arc::new(identity(&config, overrides));

@@ -6,6 +6,7 @@ use crate::config::Config;
 use crate::domain::cluster::Identity;
 use crate::http::Server;
 use crate::locks::Locks;
+use crate::ops::{OpsSource, OwnNode};
 use crate::store::Store;
 use crate::telemetry::Metrics;
 use std::{net::SocketAddr, sync::Arc};
@@ -43,6 +44,11 @@ pub struct RunningNode {
 }
 
 impl RunningNode {
+    pub fn ops_source(&self) -> OpsSource {
+        let node = OwnNode { identity: self.identity.clone(), troubles: self.metrics.troubles.clone() };
+        OpsSource::new(self.store.for_ops(), node)
+    }
+
     /// The message that gives the actors the present config.
     pub fn load_message(&self) -> Load {
         let config = self.config.borrow();

@@ -1,5 +1,6 @@
 //! The names of gates.
 
+use crate::domain::job::template::MAX_KEY_BYTES;
 use crate::domain::{cluster::scoped_name, words::printable};
 use std::fmt;
 
@@ -87,6 +88,14 @@ impl fmt::Display for GateName {
             Self::Overlap(subject) => write!(f, "the overlap lock of {}", printable(subject)),
             Self::Reaper | Self::Unknown(_) => write!(f, "the {} lock", printable(&self.stored())),
         }
+    }
+}
+
+/// For the key of `cronce lock` and `cronce unlock`.
+pub fn check_lock_key(key: &str) -> Result<(), String> {
+    match key.len() {
+        1..=MAX_KEY_BYTES => Ok(()),
+        _ => Err("a lock key is not empty, and within the limit of 1 KiB".to_owned()),
     }
 }
 

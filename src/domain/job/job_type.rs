@@ -3,7 +3,6 @@
 use super::arguments::Arguments;
 use super::mail::MailAction;
 use super::retry::RetryRule;
-use super::state::State;
 use super::template::{BodyTemplate, Template};
 use super::url_path::UrlPath;
 use super::worker::WorkerSettings;
@@ -53,8 +52,8 @@ pub struct JobType {
     pub fair_key: Option<Template>,
     pub label: Option<Template>,
     pub logs_output: bool,
-    /// Whether `[alerts]` names it. Its jobs then start even if every slot is taken.
-    pub is_alert: bool,
+    /// Whether `[alerts]` names it. Its jobs then have a few slots of their own.
+    pub sends_alerts: bool,
     /// The exit codes or statuses that count as success, in place of 0 or 2xx.
     pub success_on: Option<Vec<i64>>,
     /// Exit codes or statuses that mean a snooze with a hold.
@@ -79,9 +78,9 @@ pub struct Policy {
     pub on_failure: Vec<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub on_output: Vec<String>,
-    /// Those of `on_output` that `[alerts]` also tells of this type's failures, once for a whole run of them.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub alerted_hooks: Vec<String>,
+    /// Those of `on_output` that `[alerts]` notifies too, each with its `after`. They hear once of a run of failures.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub alerted_hooks: BTreeMap<String, Duration>,
     #[serde(skip_serializing_if = "TypeRetention::is_unset")]
     pub retention: TypeRetention,
     pub expect_success_within: Option<Duration>,
@@ -276,9 +275,18 @@ impl JobType {
         }
     }
 
+    /// The command that runs its jobs: its own, or its worker's.
+    pub fn process(&self) -> Option<&CommandAction> {
+        match &self.action {
+            Action::Command(command) => Some(command),
+            Action::Worker(worker) => Some(&worker.command),
+            Action::Url(_) | Action::Mail(_) => None,
+        }
+    }
+
     /// The queue whose `queue_concurrency` holds its jobs back. None does for an alert.
     pub fn capping_queue(&self) -> Option<&String> {
-        (!self.is_alert).then_some(&self.queue)
+        (!self.sends_alerts).then_some(&self.queue)
     }
 
     /// A `limit_key` alone sets no limit, but its jobs must still be checked one by one for a hold.
@@ -398,23 +406,11 @@ impl JobType {
 }
 
 impl Policy {
+    /// A lost attempt's failure reaches the `alerted_hooks` like any other problem.
     pub fn start_rules(&self) -> StartRules {
-        StartRules {
-            max_attempts: self.retry.max_attempts,
-            on_failure: self.on_failure.clone(),
-            on_output: self.hooks_for(State::Failed).1,
-        }
-    }
-
-    /// The types that hear of a job which has ended in `state`: in any case, and if it has printed something.
-    pub fn hooks_for(&self, state: State) -> (&[String], Vec<String>) {
-        let is_left_to_alert = |name: &String| state == State::Failed && self.alerted_hooks.contains(name);
-        let hooks = match state {
-            State::Succeeded => &self.on_success[..],
-            State::Failed => &self.on_failure,
-            _ => &[],
-        };
-        (hooks, self.on_output.iter().filter(|name| !is_left_to_alert(name)).cloned().collect())
+        let on_output =
+            self.on_output.iter().filter(|name| !self.alerted_hooks.contains_key(*name)).cloned().collect();
+        StartRules { max_attempts: self.retry.max_attempts, on_failure: self.on_failure.clone(), on_output }
     }
 
     pub fn digest(&self) -> Digest {
@@ -441,9 +437,13 @@ pub fn unknown_type(types: &JobTypes, name: &str) -> String {
 }
 
 pub fn check_name(name: &str) -> Result<(), String> {
+    check_name_of("job type", name)
+}
+
+pub fn check_name_of(what: &str, name: &str) -> Result<(), String> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || "_.:-".contains(c);
     if name.is_empty() || name.len() > 64 || !name.chars().all(allowed) {
-        return Err("a job type's name is 1 to 64 characters of A-Z a-z 0-9 _ . : -".to_owned());
+        return Err(format!("a {what}'s name is 1 to 64 characters of A-Z a-z 0-9 _ . : -"));
     }
     Ok(())
 }

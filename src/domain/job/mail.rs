@@ -81,7 +81,10 @@ impl Letter {
     /// Any other payload than a hook's or an alert's is sent as it is, which serves to try the set-up.
     pub fn about(job_type: &str, payload: &Payload) -> Self {
         let Ok(News { summary, job }) = serde_json::from_str(payload.as_str()) else {
-            let body = format!("A job of {job_type} has this payload:\n\n{}\n", payload.as_str());
+            let body = match payload.as_str() {
+                "null" => format!("This is a test of {job_type}. Alerts and hooks will come the same way.\n"),
+                json => format!("A job of {job_type} has this payload:\n\n{json}\n"),
+            };
             return Self { subject: format!("[cronce] {job_type}"), body };
         };
         let mut body = safe_lines(&summary) + "\n";

@@ -3,9 +3,9 @@
 use super::output::Output;
 use super::payload::Payload;
 use super::state::{Outcome, Reason, State};
+use crate::domain::problem::Problem;
 use crate::domain::{ids::FlowId, ids::JobId, time::Time, words::on_host, words::printable};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -114,18 +114,13 @@ impl Job {
 
     /// The payload of a hook or an alert. The job is trimmed until it fits the limits of a payload, so that an alert is
     /// never refused.
-    pub fn hook_payload(
-        job: Option<Self>,
-        event: &str,
-        summary: &str,
-        problem: Option<&RawValue>,
-    ) -> Payload {
+    pub fn hook_payload(job: Option<Self>, event: &str, summary: &str, problem: Option<&Problem>) -> Payload {
         #[derive(Serialize)]
         struct Hook<'a> {
             event: &'a str,
             summary: &'a str,
             #[serde(skip_serializing_if = "Option::is_none")]
-            problem: Option<&'a RawValue>,
+            problem: Option<&'a Problem>,
             job: &'a Option<Job>,
         }
         let encode = |job: &Option<Self>| {

@@ -62,7 +62,7 @@ impl QueueIndex {
             match typed.head.stage {
                 Stage::New => self.to_admit.add(typed.head),
                 Stage::Delayed => self.to_promote.add(typed.head),
-                _ if may_claim && job_type.is_alert => self.alerts.add(typed),
+                _ if may_claim && job_type.sends_alerts => self.alerts.add(typed),
                 _ if may_claim => self.to_claim.add(typed),
                 _ => {}
             }

@@ -4,12 +4,11 @@
 //! so every node and the command line give the same list.
 
 mod nodes;
-mod problem;
 mod results;
 mod stalled;
 mod ticks;
 
-pub use problem::{Problem, ProblemKind};
+pub use crate::domain::problem::{Problem, ProblemKind};
 
 use super::error::Result;
 use super::schedules::{Disagreement, Enabled, ScheduleStatus, Subject};

@@ -1,9 +1,9 @@
 //! Nodes that are missing, that cannot do part of their work, or that have gone silent.
 
-use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::{Node, TypeRules};
 use crate::domain::health::Trouble;
 use crate::domain::job::state::Stage;
+use crate::domain::problem::{Problem, ProblemKind};
 use crate::domain::time::brief;
 use crate::domain::words::{counted, on_host};
 use crate::ops::schedules::Enabled;

@@ -1,8 +1,8 @@
 //! Jobs that run, but fail or take too long.
 
-use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::{TypeRules, scoped_name};
 use crate::domain::job::{overdue::WatchedType, overdue::to_judge, state::Stage};
+use crate::domain::problem::{Problem, ProblemKind};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::time::{Time, brief};
 use crate::domain::words::{counted, on_host, shortened};
@@ -78,11 +78,11 @@ fn failing(survey: &Survey, share: &Share, failed_at: Time, job: Option<Sample>)
     let (name, place) = (share.job_type, on_host(share.host));
     let detail = format!("the last job of {name}{place} failed {}", failed_at.relative_to(survey.now));
     let Some(Sample { id, node, detail: cause, .. }) = job else {
-        return Problem::of(ProblemKind::Failing, share, detail);
+        return share.problem(ProblemKind::Failing, detail);
     };
     let cause = shortened(&cause.unwrap_or_default(), MOST_CAUSE_CHARACTERS);
     let detail = format!("{detail} (job {id}{}): {cause}", on_host(node.as_deref()));
-    Problem::of(ProblemKind::Failing, share, detail).shown_by(id)
+    share.problem(ProblemKind::Failing, detail).shown_by(id)
 }
 
 fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Option<Problem> {
@@ -102,7 +102,7 @@ fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Optio
         latest.finished_at.relative_to(survey.now),
         latest.error.as_deref().unwrap_or("no error was given")
     );
-    Some(Problem::of(ProblemKind::Retrying, share, detail).shown_by(latest.job_id))
+    Some(share.problem(ProblemKind::Retrying, detail).shown_by(latest.job_id))
 }
 
 fn slow(survey: &Survey, share: &Share, rules: &TypeRules) -> Option<Problem> {
@@ -116,5 +116,5 @@ fn slow(survey: &Survey, share: &Share, rules: &TypeRules) -> Option<Problem> {
         "job {} ({name}) has run for {took} on {}, past warn_after = {limit}{others}",
         oldest.id, oldest.node
     );
-    Some(Problem::of(ProblemKind::Slow, share, detail).shown_by(oldest.id))
+    Some(share.problem(ProblemKind::Slow, detail).shown_by(oldest.id))
 }

@@ -2,13 +2,13 @@
 //!
 //! The counts show which groups of jobs may have waited too long. One job of each is then read, to see why.
 
-use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::TypeRules;
 use crate::domain::gate::state::{Gate, Gates};
 use crate::domain::ids::Token;
 use crate::domain::job::slots::{SlotUse, by_type};
 use crate::domain::job::state::{Reason, Stage};
 use crate::domain::job::wait::{what_is_ahead, what_opens};
+use crate::domain::problem::{Problem, ProblemKind};
 use crate::domain::queue::line::{Line, LineStates};
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::time::{Time, brief};
@@ -55,7 +55,7 @@ pub async fn find(
         .iter()
         .zip(&samples.jobs)
         .filter_map(|(it, sample)| {
-            Some(Problem::of(ProblemKind::Stalled, it.share, it.describe(sample.as_ref()?, &samples)?))
+            Some(it.share.problem(ProblemKind::Stalled, it.describe(sample.as_ref()?, &samples)?))
         })
         .collect();
     problems.dedup_by(|a, b| (&a.job_type, &a.host) == (&b.job_type, &b.host));

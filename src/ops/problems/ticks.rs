@@ -1,7 +1,7 @@
 //! Schedules whose ticks are not being fired.
 
-use super::problem::{Problem, ProblemKind};
 use crate::domain::cluster::split_scoped_name;
+use crate::domain::problem::{Problem, ProblemKind};
 use crate::domain::time::brief;
 use crate::domain::words::{counted, on_host};
 use crate::ops::{schedules::ScheduleStatus, survey::Survey};

@@ -66,8 +66,13 @@ pub fn launch(spec: &Spec) -> Result<Launched, Exit> {
         command.current_dir(cwd).env("PWD", cwd);
     }
     if let Some(path) = &spec.env_file {
-        command
-            .envs(dotenv::read(Path::new(path)).map_err(|problem| refuse(format!("env_file: {problem}")))?);
+        // The file sees only what the command would have without it.
+        let given = |name: &str| match command.get_envs().find(|(set, _)| *set == name) {
+            Some((_, value)) => value.map(|value| value.to_string_lossy().into_owned()),
+            None => std::env::var(name).ok().filter(|_| spec.inherits_env),
+        };
+        let values = dotenv::read(Path::new(path), &given);
+        command.envs(values.map_err(|problem| refuse(format!("env_file: {problem}")))?);
     }
     command.envs(spec.env.iter().map(|(name, value)| (name, value)));
     let is_worker = spec.pipes.jobs.is_some();

@@ -6,7 +6,7 @@ use crate::store::db::batch::{delete_each, insert_all};
 use crate::store::db::{error::Result, session::MOST_LISTED, session::Session, transaction::Tx};
 use crate::store::parts::{OpsStore, ReaperStore};
 use entity::audit::{self, Column, Entity as Audit, Index};
-use migration::FORMAT_WITH_AUDIT;
+use migration::FORMAT_WITH_FLEET;
 use sea_orm::{
     ActiveValue::Set, ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
 };
@@ -31,7 +31,7 @@ impl OpsStore {
                 detail: Set(printable(&deed.detail)),
                 ..Default::default()
             };
-            insert_all(tx, deeds.iter().filter(|_| tx.has_format(FORMAT_WITH_AUDIT)).map(row), None).await
+            insert_all(tx, deeds.iter().filter(|_| tx.has_format(FORMAT_WITH_FLEET)).map(row), None).await
         };
         if deeds.is_empty() { Ok(()) } else { self.db.write(insert).await }
     }
@@ -39,7 +39,7 @@ impl OpsStore {
     /// Newest first.
     pub async fn audit(&self, types: &Scope, before: Option<i64>, limit: usize) -> Result<Vec<AuditEntry>> {
         let read = async |db: &Session| {
-            db.require_format(FORMAT_WITH_AUDIT)?;
+            db.require_format(FORMAT_WITH_FLEET)?;
             let entries = match types.types() {
                 Some(types) => db
                     .select_via(Audit, Index::ByType)

@@ -6,7 +6,7 @@ use crate::domain::job::overdue::WatchedType;
 use crate::domain::job::{filter::Filter, record::Job};
 use crate::domain::time::Time;
 use crate::store::db::{error::Result, session::Session};
-use crate::store::jobs::hooks::enqueue_hooks;
+use crate::store::jobs::hook_rows::enqueue_hooks;
 use crate::store::parts::{OpsStore, ReaperStore};
 use crate::store::reports::list::{Payloads, list_jobs};
 use entity::Flag;

@@ -2,6 +2,7 @@
 
 use super::types::{TypeRow, create_and_lock_types, paused_types, read_types};
 use crate::domain::pause::{PauseInForce, PauseTerms};
+use crate::domain::schedule::cursor::Pause;
 use crate::domain::{cluster::split_scoped_name, time::Time};
 use crate::store::db::batch::{delete_each, insert_all, update_each};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
@@ -10,7 +11,7 @@ use crate::store::parts::{OpsStore, ReaperStore, SchedulerStore};
 use crate::store::schedules::{cursors::all_cursors, runtime_rows::first_due};
 use entity::job_types::{self, Entity as Types};
 use entity::{Flag, pauses};
-use migration::FORMAT_WITH_AUDIT;
+use migration::FORMAT_WITH_FLEET;
 use sea_orm::{ActiveValue::Set, ColumnTrait, IntoActiveModel, QueryFilter};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -65,7 +66,7 @@ impl OpsStore {
         self.db
             .write(async |tx| {
                 if !terms.is_plain() {
-                    tx.require_format(FORMAT_WITH_AUDIT)?;
+                    tx.require_format(FORMAT_WITH_FLEET)?;
                 }
                 let mut rows = lock_types(tx, names).await?;
                 let stored = stored_terms(tx).await?;
@@ -122,7 +123,7 @@ impl SchedulerStore {
 }
 
 impl ReaperStore {
-    /// Each pause ends at its own time, however late this comes, so that the ticks since then are not skipped.
+    /// Lets the jobs start again whose pause has run out.
     pub async fn end_timed_pauses(&self) -> Result<()> {
         let ending = async |tx: &Tx| {
             let is_over = |terms: &pauses::Model| terms.ends_at.is_some_and(|end| end <= tx.now.0);
@@ -141,6 +142,22 @@ impl ReaperStore {
     }
 }
 
+/// The latest pause of each of these types that has had one. It is over at its own time, even if the Reaper has yet to
+/// end it, so that no tick after that time is skipped.
+pub async fn latest_pauses(
+    db: &Session,
+    names: impl IntoIterator<Item = &str>,
+) -> Result<HashMap<String, Pause>> {
+    let rows = read_types(db, names).await?;
+    let is_any_paused = rows.values().any(|row| row.paused == Flag::Yes);
+    let stored = if is_any_paused { stored_terms(db).await? } else { HashMap::new() };
+    let pause = |row: &TypeRow| {
+        let planned_end = terms_in_force(&stored, row).and_then(|terms| terms.ends_at).map(Time);
+        Some((row.name.0.clone(), Pause { began: row.paused_at?, ended: row.resumed_at.or(planned_end) }))
+    };
+    Ok(rows.values().filter_map(pause).collect())
+}
+
 type TypeChange<'a> = (&'a [u8], job_types::ActiveModel);
 
 async fn lock_types(tx: &Tx, names: &[String]) -> Result<Vec<TypeRow>> {
@@ -149,7 +166,7 @@ async fn lock_types(tx: &Tx, names: &[String]) -> Result<Vec<TypeRow>> {
 }
 
 async fn stored_terms(db: &Session) -> Result<HashMap<String, pauses::Model>> {
-    if !db.has_format(FORMAT_WITH_AUDIT) {
+    if !db.has_format(FORMAT_WITH_FLEET) {
         return Ok(HashMap::new());
     }
     let rows: Vec<pauses::Model> = db.rows(db.select(pauses::Entity)).await?;
@@ -176,7 +193,7 @@ async fn save(tx: &Tx, changes: Vec<TypeChange<'_>>, new_terms: Vec<pauses::Mode
     if changes.is_empty() {
         return Ok(());
     }
-    if tx.has_format(FORMAT_WITH_AUDIT) {
+    if tx.has_format(FORMAT_WITH_FLEET) {
         delete_each(tx, pauses::Entity, pauses::Column::Name, changes.iter().map(|(name, _)| *name)).await?;
         insert_all(tx, new_terms.into_iter().map(IntoActiveModel::into_active_model), None).await?;
     }

@@ -1,7 +1,6 @@
 //! The rows of `job_types`: each type's stored policy, its pause, and its last success.
 
 use crate::domain::job::job_type::Policy;
-use crate::domain::schedule::cursor::Pause;
 use crate::domain::time::Time;
 use crate::store::db::batch::insert_all;
 use crate::store::db::{
@@ -29,10 +28,6 @@ impl TypeRow {
     /// `None` if no node has loaded the type, or this release cannot read what one stored.
     pub fn policy(&self) -> Option<Policy> {
         serde_json::from_str(self.policy.as_ref()?).ok()
-    }
-
-    pub fn latest_pause(&self) -> Option<Pause> {
-        Some(Pause { began: self.paused_at?, ended: self.resumed_at })
     }
 }
 

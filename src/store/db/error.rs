@@ -59,6 +59,8 @@ pub enum StoreError {
          as this would take; enqueue at most {0} jobs at a time"
     )]
     WouldStarveLeases(usize),
+    #[error("the jobs of this file were moved to another database; use the config that names it")]
+    Moved,
     #[error("nothing was moved: {0}")]
     NotMoved(String),
     #[error(transparent)]

@@ -42,6 +42,11 @@ type Migrations = [Box<dyn MigrationTrait>];
 /// Returns the store's id. With current tables it runs no DDL, and so needs no right to.
 pub async fn prepare_tables(database: &Database, tables: Tables) -> Result<i64> {
     let format = database.read(stored_format).await?;
+    let moved_at =
+        async |db: &Session| db.column::<i64, _>(meta_row(db, MetaKey::MovedAt), meta::Column::Number).await;
+    if database.is_sqlite() && format > 0 && !database.read(moved_at).await?.is_empty() {
+        return Err(StoreError::Moved);
+    }
     if database.is_sqlite() && tables != Tables::Require {
         // With a write-ahead log, readers and the writer do not block each other. The file keeps this mode.
         database.read(async |db| db.execute_raw("PRAGMA journal_mode = WAL").await).await?;

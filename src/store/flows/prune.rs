@@ -6,7 +6,7 @@ use crate::domain::job::state::{Stage, State};
 use crate::domain::{retention::Retentions, time::Time};
 use crate::store::db::dialect::{literal, unindexed};
 use crate::store::db::{batch::delete_each, error::Result, session::Session, sift::sift, transaction::Tx};
-use crate::store::jobs::prune::{PrunedBatch, delete_jobs, oldest_always_kept};
+use crate::store::jobs::prune::{AlwaysKept, PrunedBatch, always_kept, delete_jobs};
 use crate::store::jobs::rows::{existing_jobs, lock_or_skip_given_jobs};
 use crate::store::parts::ReaperStore;
 use entity::{Flag, Status, Text, flows, steps, waits};
@@ -29,8 +29,8 @@ pub struct ExpiredFlows {
     ended_before: Time,
     /// The end and the id from which to go on. `None` once all are dealt with.
     from: Option<(Time, FlowId)>,
-    /// For each type, the id from which its jobs always stay.
-    kept_from: HashMap<String, JobId>,
+    /// By type. `None` means all its jobs.
+    always_kept: HashMap<String, Option<AlwaysKept>>,
 }
 
 #[derive(Clone, Copy, DerivePartialModel)]
@@ -72,12 +72,11 @@ impl ExpiredFlows {
 
     /// Whether this is one of the newest jobs of its type, which stay whatever their age.
     async fn always_keeps(&mut self, db: &Session, job_type: &str, job: JobId) -> Result<bool> {
-        if !self.kept_from.contains_key(job_type) {
+        if !self.always_kept.contains_key(job_type) {
             let stages = Vec::from_iter(Stage::known().filter(|stage| State::of(*stage).is_final()));
-            let oldest = oldest_always_kept(db, job_type, &stages).await?;
-            self.kept_from.insert(job_type.to_owned(), oldest.unwrap_or(JobId(0)));
+            self.always_kept.insert(job_type.to_owned(), always_kept(db, job_type, &stages).await?);
         }
-        Ok(self.kept_from.get(job_type).is_some_and(|from| job >= *from))
+        Ok(self.always_kept.get(job_type).is_some_and(|kept| kept.is_none_or(|kept| kept.has(job))))
     }
 }
 
@@ -96,7 +95,7 @@ impl ReaperStore {
             has_failed,
             ended_before: now - kept_for,
             from: Some((Time(0), FlowId(0))),
-            kept_from: forgotten.iter().map(|name| (name.clone(), JobId(i64::MAX))).collect(),
+            always_kept: forgotten.iter().map(|name| (name.clone(), Some(AlwaysKept::NONE))).collect(),
         };
         Ok([expired(Flag::No, shortest.succeeded), expired(Flag::Yes, shortest.failed)])
     }
@@ -106,10 +105,10 @@ impl ReaperStore {
         let find = async |db: &Session| {
             let mut looking = expired.clone();
             let found = oldest_expired(db, &looking).await?;
-            Ok((without_needed(db, &found, &mut looking).await?, found.last().copied(), looking.kept_from))
+            Ok((without_needed(db, &found, &mut looking).await?, found.last().copied(), looking.always_kept))
         };
-        let (unneeded, last, kept_from) = self.db.read(find).await?;
-        expired.kept_from = kept_from;
+        let (unneeded, last, always_kept) = self.db.read(find).await?;
+        expired.always_kept = always_kept;
         let (db, ended_before) = (self.db.impatient(), expired.ended_before);
         let delete = async |flows: &[FlowId]| {
             db.write(async |tx| delete_if_still_expired(tx, flows, ended_before).await).await

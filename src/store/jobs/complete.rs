@@ -78,7 +78,7 @@ impl<'a> Completion<'a> {
 
 /// One statement that writes each success to its job's row.
 fn write_results(db: &Session, batch: &[&FinishedAttempt]) -> Result<UpdateMany<Jobs>> {
-    // All rows of a statement set the same columns. Of a type that was a command before, the old usage may go.
+    // All rows of a statement must set the same columns, so either all of them write their usage or none does.
     let has_usage = batch.iter().any(|attempt| attempt.result.usage.is_some());
     let columns = |FinishedAttempt { job, result, .. }: &FinishedAttempt| {
         let usage = result.usage.and_then(|usage| UsageByAttempt::default().stored_with(job.attempt, usage));

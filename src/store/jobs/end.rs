@@ -77,8 +77,7 @@ async fn enqueue_hooks_and_note_successes(tx: &Tx, jobs: &[EndingJob<'_>]) -> Re
     for job in jobs {
         let Some(policy) = job.policy.or_else(|| stored.get(&*job.row.job_type)) else { continue };
         let has_succeeded = job.end == JobEnd::Succeeded;
-        let (hooks, for_output) = policy.hooks_for(State::of(job.end.stage()));
-        enqueue_hooks_for(tx, job.row.id, hooks, &for_output).await?;
+        enqueue_hooks_for(tx, job.row.id, State::of(job.end.stage()), policy).await?;
         if has_succeeded && policy.expect_success_within.is_some() {
             watched_types.insert(job.row.job_type.to_string());
             watched_types.insert(scoped_name(&job.row.job_type, job.row.host.as_deref()));

@@ -1,42 +1,35 @@
-//! Enqueues the jobs that hooks and alerts name.
+//! Tells the types that `on_success`, `on_failure` and `on_output` name of a job that has just ended.
 
-use super::queue::head_to_admit;
-use super::rows::insert_jobs;
+use super::hook_rows::enqueue_hooks;
 use crate::domain::ids::JobId;
-use crate::domain::job::{payload::Payload, record::Job};
+use crate::domain::job::{job_type::Policy, record::Job, state::State};
+use crate::store::cluster::alerts::alert_of_failure;
 use crate::store::db::{error::Result, transaction::Tx};
 use crate::store::reports::job::job_with_history;
-use entity::jobs;
-use sea_orm::ActiveValue::Set;
 
-/// Tells the `hooks` of a job that has just ended, and if it printed something, those `for_output`.
-pub async fn enqueue_hooks_for(tx: &Tx, ended: JobId, hooks: &[String], for_output: &[String]) -> Result<()> {
-    if hooks.is_empty() && for_output.is_empty() {
+pub async fn enqueue_hooks_for(tx: &Tx, ended: JobId, state: State, policy: &Policy) -> Result<()> {
+    let hooks = match state {
+        State::Succeeded => &policy.on_success[..],
+        State::Failed => &policy.on_failure,
+        _ => &[],
+    };
+    if hooks.is_empty() && policy.on_output.is_empty() {
         return Ok(());
     }
     let Some(job) = job_with_history(tx, ended).await? else { return Ok(()) };
+    let mut for_output = Vec::new();
     // A type that is in both lists hears of the job once.
-    let for_output = for_output.iter().filter(|name| job.has_printed() && !hooks.contains(name));
-    for (types, event) in [(hooks, job.state.as_str()), (&Vec::from_iter(for_output.cloned()), "output")] {
+    for name in policy.on_output.iter().filter(|name| job.has_printed() && !hooks.contains(name)) {
+        match policy.alerted_hooks.get(name).filter(|_| state == State::Failed) {
+            Some(after) => alert_of_failure(tx, &job, name, *after).await?,
+            None => for_output.push(name.clone()),
+        }
+    }
+    for (types, event) in [(hooks, state.as_str()), (&for_output, "output")] {
         if !types.is_empty() {
             enqueue_hooks(tx, types, &Job::hook_payload(Some(job.clone()), event, &job.summary(), None))
                 .await?;
         }
-    }
-    Ok(())
-}
-
-/// The rows are inserted as an application would insert them, so that this works on a node whose config does
-/// not define the hooks' types.
-pub async fn enqueue_hooks(tx: &Tx, types: &[String], payload: &Payload) -> Result<()> {
-    let rows = types.iter().map(|name| jobs::ActiveModel {
-        job_type: Set(name.as_str().into()),
-        payload: Set(Some(payload.as_str().into())),
-        created_at: Set(Some(tx.now.0)),
-        ..Default::default()
-    });
-    for (name, id) in types.iter().zip(insert_jobs(tx, rows).await?) {
-        tx.announce_job(head_to_admit(id, name));
     }
     Ok(())
 }

@@ -31,10 +31,28 @@ pub struct ExpiredHistory {
     /// Every final stage in which the type has jobs.
     stages: Vec<Stage>,
     to_prune: Vec<ExpiredStage>,
-    /// The jobs from this id on stay. It is looked up when the type's turn comes.
-    kept_from: Option<JobId>,
+    /// It is looked up when the type's turn comes.
+    always_kept: Option<AlwaysKept>,
     /// Set after a batch has failed. It doubles with each that passes.
     reduced_batch: Option<usize>,
+}
+
+/// The jobs of one type that stay whatever their age.
+#[derive(Clone, Copy)]
+pub struct AlwaysKept {
+    /// Those from this id on.
+    from: JobId,
+    /// Set while the type has a failed job, which would otherwise come to look like its last result.
+    last_success: Option<JobId>,
+}
+
+impl AlwaysKept {
+    /// For a type that has gone.
+    pub const NONE: Self = Self { from: JobId(i64::MAX), last_success: None };
+
+    pub fn has(self, job: JobId) -> bool {
+        job >= self.from || Some(job) == self.last_success
+    }
 }
 
 struct ExpiredStage {
@@ -78,7 +96,7 @@ impl ReaperStore {
             let ended_before = now - retentions.of(&head.job_type).for_state(State::of(head.stage));
             let history = by_type.entry(head.job_type.clone()).or_default();
             history.job_type.clone_from(&head.job_type);
-            history.kept_from = forgotten.contains(&head.job_type).then_some(JobId(i64::MAX));
+            history.always_kept = forgotten.contains(&head.job_type).then_some(AlwaysKept::NONE);
             history.stages.push(head.stage);
             if head.rank.place < ended_before.0 {
                 history.to_prune.push(ExpiredStage { head, ended_before });
@@ -89,21 +107,23 @@ impl ReaperStore {
 
     /// Deletes the next batch of `history`.
     pub async fn prune(&self, history: &mut ExpiredHistory) -> Result<PrunedBatch> {
-        if history.kept_from.is_none() {
-            let oldest =
-                async |db: &Session| oldest_always_kept(db, &history.job_type, &history.stages).await;
-            history.kept_from = self.db.read(oldest).await?;
+        if history.always_kept.is_none() {
+            let find = async |db: &Session| always_kept(db, &history.job_type, &history.stages).await;
+            history.always_kept = self.db.read(find).await?;
         }
-        let (Some(kept_from), Some(expired)) = (history.kept_from, history.to_prune.last_mut()) else {
+        let (Some(kept), Some(expired)) = (history.always_kept, history.to_prune.last_mut()) else {
             history.to_prune.clear();
             return Ok(PrunedBatch::default());
         };
         let size = history.reduced_batch.unwrap_or(BATCH);
-        let found = self.db.read(async |db| oldest_expired(db, expired, kept_from, size).await).await?;
+        let found = self.db.read(async |db| oldest_expired(db, expired, kept.from, size).await).await?;
         // A flow may keep any number of expired jobs. They are read too, so that no statement has to scan past them all.
         let last = found.get(size - 1).map(|job| job.rank);
-        let found: Vec<RankRow> =
-            found.iter().filter(|job| job.flow_id.is_none()).map(|job| job.rank).collect();
+        let found: Vec<RankRow> = found
+            .iter()
+            .filter(|job| job.flow_id.is_none() && !kept.has(job.rank.id))
+            .map(|job| job.rank)
+            .collect();
         let db = self.db.impatient();
         let delete = async |jobs: &[RankRow]| {
             db.write(async |tx| delete_if_still_expired(tx, jobs, expired).await).await
@@ -140,18 +160,22 @@ impl ReaperStore {
 }
 
 /// `None` if the type has no more jobs than always stay.
-pub async fn oldest_always_kept(db: &Session, job_type: &str, stages: &[Stage]) -> Result<Option<JobId>> {
-    let mut newest: Vec<JobId> = Vec::new();
+pub async fn always_kept(db: &Session, job_type: &str, stages: &[Stage]) -> Result<Option<AlwaysKept>> {
+    let (mut newest, mut last_success, mut has_failed) = (Vec::<JobId>::new(), None, false);
     for stage in stages {
         let last_to_end = in_stage(db, *stage)
             .filter(Column::JobType.eq(job_type))
             .order_by_desc(Column::Place)
             .order_by_desc(Column::Id)
             .limit(LAST_TO_END);
-        newest.extend(db.column::<JobId, _>(last_to_end, Column::Id).await?);
+        let ids: Vec<JobId> = db.column(last_to_end, Column::Id).await?;
+        last_success = ids.first().copied().filter(|_| *stage == Stage::Succeeded).or(last_success);
+        has_failed |= *stage == Stage::Failed && !ids.is_empty();
+        newest.extend(ids);
     }
     newest.sort_unstable_by(|a, b| b.cmp(a));
-    Ok((newest.len() > ALWAYS_KEPT).then(|| newest[ALWAYS_KEPT - 1]))
+    let last_success = last_success.filter(|_| has_failed);
+    Ok((newest.len() > ALWAYS_KEPT).then(|| AlwaysKept { from: newest[ALWAYS_KEPT - 1], last_success }))
 }
 
 async fn oldest_expired(

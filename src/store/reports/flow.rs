@@ -1,6 +1,7 @@
 //! A flow as users see it.
 
 use super::job::{select_shown, shown_jobs};
+use crate::domain::access::Scope;
 use crate::domain::flow::report::{FlowReport, StepReport, TypeCounts};
 use crate::domain::flow::step::Step;
 use crate::domain::ids::{FlowId, JobId};
@@ -38,12 +39,15 @@ struct RunningTally {
 }
 
 impl OpsStore {
-    /// With its first `limit` steps.
-    pub async fn flow(&self, id: FlowId, limit: usize) -> Result<Option<FlowReport>> {
+    /// As far as it consists of the types in `scope`, with its first `limit` steps.
+    pub async fn flow(&self, id: FlowId, scope: &Scope, limit: usize) -> Result<Option<FlowReport>> {
         let read = async |db: &Session| {
             db.require_format(FORMAT_WITH_FLOWS)?;
-            let types = counts_by_type(db, id).await?;
-            let first = steps_of(db, id).order_by_asc(steps::Column::JobId).limit(limit as u64);
+            let mut types = counts_by_type(db, id).await?;
+            types.retain(|it| scope.has(&it.job_type));
+            let own = steps_of(db, id)
+                .apply_if(scope.types(), |all, types| all.filter(db.is_among(steps::Column::JobType, types)));
+            let first = own.order_by_asc(steps::Column::JobId).limit(limit as u64);
             let steps = step_reports(db, &fetch_steps(db, first).await?).await?;
             Ok((!types.is_empty()).then(|| FlowReport::new(id, types, steps)))
         };

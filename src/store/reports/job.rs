@@ -20,7 +20,7 @@ use crate::store::jobs::rows::{IdRow, cut_to, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use migration::{FORMAT_WITH_AUDIT, FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
+use migration::{FORMAT_WITH_FLEET, FORMAT_WITH_FLOWS, FORMAT_WITH_REPLIES, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::{Expr, ExprTrait, JoinType};
 use sea_orm::{
     ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter, QueryOrder,
@@ -147,7 +147,7 @@ pub fn select_shown(db: &Session, jobs: Select<Jobs>, length: usize) -> Select<J
 
 pub async fn job_with_history(db: &Session, id: JobId) -> Result<Option<Job>> {
     let query = select_shown(db, db.select_via_primary_key(Jobs).filter(Column::Id.eq(id)), MAX_BYTES)
-        .column_as(db.column_since(FORMAT_WITH_AUDIT, Column::AttemptUsage), "attempt_usage");
+        .column_as(db.column_since(FORMAT_WITH_FLEET, Column::AttemptUsage), "attempt_usage");
     let Some(WholeRow { shown, attempt, attempt_usage }) =
         db.fetch(AttemptOnRow::select_cols(query).as_query()).await?.pop()
     else {

@@ -6,7 +6,7 @@ use super::ticks::{DueTicks, TickCounts, write_ticks};
 use crate::domain::cluster::Cluster;
 use crate::domain::schedule::cursor::{Cursor, CursorProgress, CursorState};
 use crate::domain::time::Time;
-use crate::store::cluster::{nodes::live_nodes, types::read_types};
+use crate::store::cluster::{nodes::live_nodes, pause::latest_pauses};
 use crate::store::db::error::{Result, StoreError};
 use crate::store::db::{meta::set_meta, sift::sift, transaction::Tx};
 use crate::store::jobs::lines::take_last_steps;
@@ -107,7 +107,7 @@ async fn advance_cursors<'a>(
     fired: &mut Fired,
 ) -> Result<MovingCursors<'a>> {
     let mut locked = create_and_lock_cursors(tx, cursors).await?;
-    let types = read_types(tx, cursors.iter().map(|cursor| &*cursor.type_name)).await?;
+    let pauses = latest_pauses(tx, cursors.iter().map(|cursor| &*cursor.type_name)).await?;
     let has_edits =
         cursors.iter().any(|cursor| locked.get(&cursor.name).is_some_and(|it| cursor.is_edit_of(&it.state)));
     // The cluster is read under the cursors' locks. With an older view, a node on an old config could undo an edit.
@@ -124,7 +124,7 @@ async fn advance_cursors<'a>(
             fired.progress.push(CursorProgress::Yielded);
             continue;
         }
-        let pause = types.get(&cursor.type_name).and_then(|job_type| job_type.latest_pause());
+        let pause = pauses.get(&cursor.type_name).copied();
         let moved = cursor.advance(&before, pause, tx.now);
         fired.progress.push(cursor.progress(&moved.state));
         // Redis offers a host the same span until that host's stored cursor has passed it. So the cursor is

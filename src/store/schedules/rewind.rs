@@ -12,8 +12,9 @@ use crate::store::gates::rows::{lock_gates, save_and_announce_gates};
 use crate::store::jobs::rows::{in_stage, lock_jobs, update_jobs};
 use crate::store::parts::OpsStore;
 use entity::meta::{self, MetaKey};
+use entity::pauses;
 use entity::{cron_locks, job_types, jobs, runtime_schedules, schedules};
-use migration::FORMAT_WITH_TENANTS;
+use migration::{FORMAT_WITH_FLEET, FORMAT_WITH_TENANTS};
 use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ActiveValue::Set, ColumnTrait, Condition, QueryFilter, QuerySelect};
 use std::{collections::BTreeMap, time::Duration};
@@ -128,5 +129,21 @@ async fn rewind_types(tx: &Tx) -> Result<()> {
             tx.run(tx.update(Types).col_expr(column, tx.now.into()).filter(is_ahead)).await?;
         }
     }
-    Ok(())
+    if tx.has_format(FORMAT_WITH_FLEET) { rewind_pauses(tx).await } else { Ok(()) }
+}
+
+/// A timed pause gets its whole length again, from now.
+async fn rewind_pauses(tx: &Tx) -> Result<()> {
+    let ahead: Vec<pauses::Model> =
+        tx.rows(tx.select(pauses::Entity).filter(pauses::Column::BeganAt.gt(tx.now))).await?;
+    let rewound = |pause: pauses::Model| {
+        let change = pauses::ActiveModel {
+            paused_at: Set(Ord::min(pause.paused_at, tx.now.0)),
+            began_at: Set(tx.now.0),
+            ends_at: Set(pause.ends_at.map(|end| end - pause.began_at + tx.now.0)),
+            ..Default::default()
+        };
+        (pause.name, change)
+    };
+    update_each(tx, pauses::Column::Name, ahead.into_iter().map(rewound)).await
 }

@@ -6,7 +6,7 @@ use super::ticks::{DueTicks, TickCounts, write_ticks};
 use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::schedule::runtime::ScheduleId;
 use crate::domain::time::{Time, earliest};
-use crate::store::cluster::types::read_types;
+use crate::store::cluster::pause::latest_pauses;
 use crate::store::db::{batch::update_each, error::Result, session::Session, sift::sift, transaction::Tx};
 use crate::store::jobs::lines::take_last_steps;
 use crate::store::parts::SchedulerStore;
@@ -95,8 +95,7 @@ pub async fn fire_locked(
     job_type: &Arc<JobType>,
     rows: &mut [StoredSchedule],
 ) -> Result<FiredAtRuntime> {
-    let pause =
-        read_types(tx, [&*job_type.name]).await?.remove(&job_type.name).and_then(|row| row.latest_pause());
+    let pause = latest_pauses(tx, [&*job_type.name]).await?.remove(&job_type.name);
     let (mut fired, mut moving, mut tick_count) = (FiredAtRuntime::default(), Vec::new(), 0);
     for (position, row) in rows.iter_mut().enumerate() {
         if tick_count >= MOST_TICKS_AT_ONCE {

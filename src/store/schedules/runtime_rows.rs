@@ -16,7 +16,7 @@ use sea_orm::{
 };
 
 /// One page or one firing reads no further schedule once the payloads come to this.
-const MOST_PAYLOAD_BYTES: i64 = 8 << 20;
+pub const MOST_PAYLOAD_BYTES: i64 = 8 << 20;
 
 /// A schedule, with what its row remembers of its last ticks.
 pub struct StoredSchedule {

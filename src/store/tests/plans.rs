@@ -71,7 +71,7 @@ async fn work_on_a_flow(it: &Fixture) {
     it.worker.inputs(&step).await.unwrap();
     it.reaper.repair_steps(State::Pending, JobId(0)).await.unwrap();
     it.reaper.settle_left_over(JobId(0)).await.unwrap();
-    it.ops.flow(step.flow.unwrap(), 9).await.unwrap();
+    it.ops.flow(step.flow.unwrap(), &Default::default(), 9).await.unwrap();
     let in_flow = it.ops.matching(&Filter { flow: step.flow, ..Filter::default() }, 9, Duration::ZERO).await;
     assert_eq!(in_flow.unwrap().items, [step.id, root]);
     it.finish(&step, success()).await;

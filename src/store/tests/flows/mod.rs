@@ -68,7 +68,7 @@ impl Fixture {
     }
 
     async fn flow(&self, first: JobId) -> FlowReport {
-        self.ops.flow(FlowId::of(first), 100).await.unwrap().unwrap()
+        self.ops.flow(FlowId::of(first), &Default::default(), 100).await.unwrap().unwrap()
     }
 
     /// A job's state, then its reason and detail.

@@ -7,9 +7,17 @@
 //! ```
 //!
 //! Every node with `[alerts]` looks for itself. The stored phase makes sure that only one of them takes each step.
+//!
+//! A failed job whose `on_output` names a notified type goes straight to `Told`, since its output must not go unmailed.
 
+pub mod message;
+
+use super::problem::{Problem, ProblemKind};
 use super::{access::Scope, time::Time, words::word_enum};
 use std::time::Duration;
+
+/// No look takes this long, so a phase that begins even later was entered under a clock that has been set back.
+const LONGEST_LOOK: Duration = Duration::from_secs(600);
 
 /// One `[alerts]` table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,6 +64,13 @@ impl AlertRule {
     }
 }
 
+/// A type that has gone from retrying to failing has the same trouble still.
+pub fn subject_of(problem: &Problem) -> String {
+    let kind = if problem.kind == ProblemKind::Retrying { ProblemKind::Failing } else { problem.kind };
+    let [job_type, host] = [&problem.job_type, &problem.host].map(|it| it.as_deref().unwrap_or_default());
+    format!("{kind} {job_type}@{host}")
+}
+
 impl AlertName {
     pub fn stored(&self) -> String {
         format!("{} {}", self.notify, self.subject)
@@ -73,6 +88,7 @@ impl Alert {
     pub fn next_step(&self, is_seen: bool, looked_at: Time) -> Option<AlertStep> {
         let has_lasted = self.changed_at + self.after <= looked_at;
         match (self.phase, is_seen) {
+            _ if looked_at + LONGEST_LOOK < self.changed_at => Some(AlertStep::Enter(self.phase)),
             // Another node has had a later look.
             _ if looked_at < self.changed_at => None,
             (AlertPhase::Waiting, true) => has_lasted.then_some(AlertStep::Tell),

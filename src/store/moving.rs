@@ -8,6 +8,7 @@ use super::db::{batch::insert_all, session::Session, transaction::Tx};
 use super::parts::Store;
 use entity::meta::MetaKey;
 use entity::*;
+use sea_orm::ActiveValue::Set;
 use sea_orm::sea_query::{ColumnType, Expr, ExprTrait};
 use sea_orm::{
     ColumnTrait, EntityTrait, IntoActiveModel, Iterable, ModelTrait, PrimaryKeyToColumn, QueryFilter,
@@ -16,11 +17,10 @@ use sea_orm::{
 
 /// Few enough to hold in memory, though each may have a payload of 1 MiB.
 const ROWS_AT_ONCE: u64 = 128;
-const MOVED: &str = "the jobs of this file were moved to another database; use the config that names it";
 
 impl Store {
-    /// All or nothing. Returns how many jobs there were. The file then refuses any change to its jobs, so that
-    /// nothing is enqueued there in vain, or run twice.
+    /// All or nothing. Returns how many jobs there were. The file can then no longer be used, so that nothing is
+    /// enqueued there in vain, or run twice.
     pub async fn move_from(&self, file: &Store) -> Result<usize> {
         let moving = async |from: &Tx| {
             if let Some(node) = live_nodes(from).await?.nodes.first() {
@@ -29,10 +29,13 @@ impl Store {
                     node.name
                 )));
             }
+            let mark = meta::ActiveModel { name: Set(MetaKey::MovedAt), number: Set(from.now.0) };
+            insert_all(from, [mark], None).await?;
+            // Applications and older releases do not look for the mark.
             let table = from.table(jobs::Entity);
             for change in ["INSERT", "UPDATE"] {
                 let trigger = format!("{table}_moved_{change} BEFORE {change} ON {table}");
-                let refusal = format!("BEGIN SELECT RAISE(ABORT, '{MOVED}'); END");
+                let refusal = format!("BEGIN SELECT RAISE(ABORT, '{}'); END", StoreError::Moved);
                 from.execute_raw(&format!("CREATE TRIGGER IF NOT EXISTS {trigger} {refusal}")).await?;
             }
             self.db.write(async |to| copy_tables(from, to).await).await

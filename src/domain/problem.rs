@@ -1,7 +1,6 @@
 //! One entry in the list of problems.
 
-use crate::domain::{ids::JobId, words::word_enum};
-use crate::ops::survey::Share;
+use super::{ids::JobId, words::word_enum};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,15 +32,11 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(super) fn new(kind: ProblemKind, job_type: Option<&str>, host: Option<&str>, detail: String) -> Self {
+    pub fn new(kind: ProblemKind, job_type: Option<&str>, host: Option<&str>, detail: String) -> Self {
         Self { kind, job_type: job_type.map(str::to_owned), host: host.map(str::to_owned), detail, job: None }
     }
 
-    pub(super) fn shown_by(self, job: JobId) -> Self {
+    pub fn shown_by(self, job: JobId) -> Self {
         Self { job: Some(job), ..self }
-    }
-
-    pub(super) fn of(kind: ProblemKind, share: &Share, detail: String) -> Self {
-        Self::new(kind, Some(share.job_type), share.host, detail)
     }
 }
