@@ -67,6 +67,17 @@ test("a hook's mail goes through an SMTP server, and a job's label and output st
   await assertHarmless(raw);
 });
 
+test("a recipient whom the server refuses does not keep the mail from the others", async (t) => {
+  const onRcptTo = ({ address }, _, done) => done(address.startsWith("root@") ? new Error("no such user") : null);
+  const smtp = await startSmtp(t, { authOptional: true, disabledCommands: ["STARTTLS"], onRcptTo });
+  const site = new Site(t, { config: `mail.url = "smtp://127.0.0.1:${smtp.port}"${JOBS}` });
+  assert.match(await site.cronce("exec", "ops"), /^root@.*no such user/);
+  assert.deepEqual(
+    smtp.received.map(({ to }) => to),
+    [["ops@example.com"]],
+  );
+});
+
 test("a login goes over TLS, to a server whose certificate is trusted", async (t) => {
   const site = new Site(t, { config: `mail.url = "\${URL}"${JOBS}` });
   await issueCertificate(site, "IP:127.0.0.1");

@@ -93,3 +93,21 @@ fn the_alerts_of_an_included_file_are_for_its_own_types() {
     assert_eq!(told(&world, 1)[0]["problem"]["type"], "own");
     assert_eq!(world.number("SELECT COUNT(*) FROM @cronce_alerts"), 1);
 }
+
+#[test]
+fn a_failure_that_printed_is_told_at_once_though_the_next_job_succeeds() {
+    let world = World::new(&format!(
+        "alerts = {{ notify = ['notify'], after = '1h' }}\n{NOTIFY}
+         jobs.job = {{ command = 'code=$(cat); [ $code = 0 ] || echo broken; exit $code', max_attempts = 1, on_output = 'notify' }}"
+    ));
+    let _node = world.start(&[]);
+    for code in [1, 0, 1, 1] {
+        world.ended(&world.enqueue("job", json!(code)));
+    }
+    let first = told(&world, 1).remove(0);
+    assert_eq!(
+        (&first["event"], &first["job"]["history"][0]["output"]),
+        (&json!("problem"), &json!("broken\n"))
+    );
+    assert_eq!(world.jobs("notify").len(), 1);
+}

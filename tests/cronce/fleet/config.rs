@@ -56,6 +56,40 @@ fn a_fault_in_an_included_file_names_its_place() {
 }
 
 #[test]
+fn a_fault_in_an_included_file_keeps_nobody_from_looking_pausing_or_cancelling() {
+    let world = World::new("include = 'more.toml'\njobs.a.command = 'true'");
+    world.write("more.toml", "jobs.b.command = 'true'");
+    let _node = world.start(&[]);
+    world.json(&["enqueue", "b", "--delay", "1h"]);
+    world.write("more.toml", "jobs.b.comand = 'true'");
+    for (command, code) in [
+        ("status", 0),
+        ("jobs list --type b", 0),
+        ("pause b", 0),
+        ("jobs cancel --type b", 0),
+        ("enqueue a", 2),
+    ] {
+        let ran = world.run(&Vec::from_iter(command.split(' ')));
+        assert!(ran.code == code && ran.stderr.contains("more.toml:1: jobs.b.comand"), "{command}: {ran:?}");
+    }
+    assert_eq!(world.jobs("b")[0]["state"], "cancelled");
+}
+
+#[test]
+fn the_env_file_chooses_the_store_only_where_the_config_says_so() {
+    let world = World::new("");
+    world.write("secrets.env", "CRONCE_DATABASE_URL=sqlite://named.db");
+    world.write("config.toml", "env_file = 'secrets.env'");
+    let ran = world.run(&["migrate"]);
+    assert!(
+        ran.code == 2 && ran.stderr.contains("CRONCE_DATABASE_URL in `env_file` has no effect"),
+        "{ran:?}"
+    );
+    world.write("config.toml", "env_file = 'secrets.env'\ndatabase.url = '${CRONCE_DATABASE_URL}'");
+    assert!(world.run(&["migrate"]).code == 0 && world.path("named.db").exists());
+}
+
+#[test]
 fn the_configs_secrets_reach_no_job_that_does_not_name_them_and_are_read_again_on_reload() {
     let world = World::new(
         "env_file = 'secrets.env'

@@ -29,9 +29,14 @@ fn everything_moves_from_sqlite_and_the_file_takes_no_more_jobs(stores: Stores) 
     node.drain();
     world.sql("INSERT INTO @jobs (type, run_at) VALUES ('done', 1.5)");
     assert_eq!(world.json(&moving)["moved"], 305);
-    assert!(world.run(&moving).stderr.contains("already has rows"));
-    let ran = world.run(&["enqueue", "done"]);
-    assert!(ran.code == 1 && ran.stderr.contains("were moved to another database"), "{ran:?}");
+    for command in [&moving[..], &["enqueue", "done"], &["status"], &["pause", "done"], &["tick"]] {
+        let ran = world.run(command);
+        assert!(ran.code != 0 && ran.stderr.contains("were moved to another database"), "{ran:?}");
+    }
+    world.write("other.toml", "database.url = 'sqlite://other.db'");
+    world.json(&["migrate", "--config", "other.toml"]);
+    let ran = world.run(&["migrate", "--config", "new.toml", "--from", "other.db"]);
+    assert!(ran.stderr.contains("already has rows"), "{ran:?}");
 
     std::fs::rename(world.path("new.toml"), world.path("config.toml")).unwrap();
     assert_eq!((histories(), world.json(&["schedules", "list"]), world.json(&["audit"])), before);

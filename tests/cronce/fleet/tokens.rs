@@ -150,4 +150,9 @@ fn a_reload_withdraws_a_token() {
         ["viewer", "changed"].map(|token| api.call(token, "GET /v1/status", Value::Null).status()),
         [401, 200]
     );
+
+    api.world.configure("http.listen = '127.0.0.1:0'\njobs.mine.command = 'true'");
+    api.node.signal(SIGHUP);
+    assert!(api.node.wait_for_log("reload refused")["error"].to_string().contains("no token left"));
+    assert_eq!(api.call("viewer", "GET /v1/status", Value::Null).status(), 401);
 }
