@@ -5,7 +5,7 @@ use dotenv::{EnvLoader, EnvSequence, Error};
 use std::{collections::HashMap, path::Path};
 
 const MOST_MEBIBYTES: u64 = 1;
-/// How many values may stand between one and a literal. Values that name each other pass it.
+/// How deep values may name others. This is also how a circle is found.
 const MOST_STEPS: usize = 5;
 
 /// The variables outside the file, which its values may name.

@@ -16,7 +16,7 @@ pub struct QueueIndex {
     to_admit: Heads,
     to_promote: Heads,
     to_claim: DueHeads,
-    /// Those of the types that send alerts, which need no free slot.
+    /// Those of the types that send alerts, which have slots of their own.
     alerts: DueHeads,
     gate_due: Option<Time>,
     /// The fair types that found a gate closed to all their jobs.

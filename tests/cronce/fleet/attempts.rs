@@ -97,7 +97,8 @@ fn log_output_logs_every_line_whole_with_its_job() {
     node.drain();
     let logged = node.logs("job output");
     let of = |id: &str, job_type: &str| -> Vec<String> {
-        let own = logged.iter().filter(|it| it["job"].to_string() == id && it["type"] == job_type);
+        let id: i64 = id.parse().unwrap();
+        let own = logged.iter().filter(|it| it["job"] == id && it["type"] == job_type);
         own.map(|it| it["line"].as_str().unwrap().to_owned()).collect()
     };
     let expected =

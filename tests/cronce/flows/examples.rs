@@ -88,9 +88,10 @@ fn a_csv_import_sends_one_mail_whatever_happens_to_its_rows(stores: Stores) {
         .replace("listen = \"127.0.0.1:7070\"", "")
         .replace(r#"["python3", "split.py"]"#, crash_after_replying);
     world.configure(&config);
-    let row =
-        |id: usize| format!("{id},user{id}{}example.com\n", if id.is_multiple_of(800) { "." } else { "@" });
-    world.write("customers.csv", "id,email\n".to_owned() + &String::from_iter((1..=2000).map(row)));
+    // Each row starts Python, which is most of this test's time.
+    let rows: usize = if std::env::var_os("CRONCE_TEST_LONG").is_some() { 2000 } else { 200 };
+    let row = |id| format!("{id},user{id}{}example.com\n", if matches!(id, 80 | 160) { "." } else { "@" });
+    world.write("customers.csv", "id,email\n".to_owned() + &String::from_iter((1..=rows).map(row)));
     let (_nodes, (_node, at)) = ([world.start(&[]), world.start(&[])], world.serve());
     let progress = || call(&at, "GET /v1/flows/1?limit=0", &[], "").json();
 
@@ -106,31 +107,35 @@ fn a_csv_import_sends_one_mail_whatever_happens_to_its_rows(stores: Stores) {
     let before = progress();
     assert_eq!(
         [&before["total"], &before["counts"]["pending"], &before["steps"]],
-        [&json!(2002), &json!(1998), &json!([])]
+        [&json!(rows + 2), &json!(rows - 2), &json!([])]
     );
     assert!(
-        (before["progress"].as_f64().unwrap() * 2002.0 - 4.0).abs() < 1e-6 && !world.path("outbox").exists()
+        (before["progress"].as_f64().unwrap() * (rows + 2) as f64 - 4.0).abs() < 1e-6
+            && !world.path("outbox").exists()
     );
 
     world.json(&["resume", "import_row"]);
     let flow = wait_for("the import has ended", || Some(progress()).filter(|flow| flow["progress"] == 1.0));
     let counts =
-        json!({"pending": 0, "running": 0, "succeeded": 1997, "failed": 2, "cancelled": 3, "skipped": 0});
-    assert_eq!((&flow["counts"], fs::read_dir(world.path("customers")).unwrap().count()), (&counts, 1995));
+        json!({"pending": 0, "running": 0, "succeeded": rows - 3, "failed": 2, "cancelled": 3, "skipped": 0});
+    assert_eq!(
+        (&flow["counts"], fs::read_dir(world.path("customers")).unwrap().count()),
+        (&counts, rows - 5)
+    );
     assert_eq!(Vec::from_iter(world.jobs("mail_report").iter().map(|job| &job["attempts"])), [1]);
     let mail = world.lines("outbox/1.eml");
     assert_eq!(mail[1], "Subject: Import of customers.csv: 2 failed, 3 cancelled");
     let listed = [
-        "line 801: 'user800.example.com' is not an address",
-        "line 1601: 'user1600.example.com' is not an address",
-        "line 1999: cancelled while it waited",
-        "line 2000: cancelled while it waited",
-        "line 2001: cancelled while it waited",
+        "line 81: 'user80.example.com' is not an address",
+        "line 161: 'user160.example.com' is not an address",
+        &format!("line {}: cancelled while it waited", rows - 1),
+        &format!("line {rows}: cancelled while it waited"),
+        &format!("line {}: cancelled while it waited", rows + 1),
     ];
     assert_eq!(mail[mail.len() - 5..], listed);
     let failed = call(&at, "GET /v1/jobs?flow=1&state=failed", &[], "").json();
     assert_eq!(
         [&failed[0]["label"], &failed[1]["label"], &failed[2]],
-        [&json!("line 1601"), &json!("line 801"), &Value::Null]
+        [&json!("line 161"), &json!("line 81"), &Value::Null]
     );
 }
