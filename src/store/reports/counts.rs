@@ -4,7 +4,7 @@ use crate::domain::ids::JobId;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::rank::PLACES_PER_PRIORITY;
 use crate::domain::time::{Time, earliest, millis};
-use crate::store::db::{dialect::literal, error::Result, error::StoreError, session::Session};
+use crate::store::db::{dialect::literal, error::Result, session::Session};
 use crate::store::jobs::rows::{in_stage, readable_stage};
 use crate::store::parts::OpsStore;
 use entity::Text;
@@ -67,7 +67,8 @@ pub struct OpenJobs {
 }
 
 #[derive(FromQueryResult)]
-struct CountAndOldest {
+struct OpenCount {
+    counts_as: Stage,
     count: i64,
     oldest: Option<Time>,
 }
@@ -82,46 +83,45 @@ struct BehindRow {
 }
 
 impl OpsStore {
-    /// A job counts as due from its time on, whether or not a node has admitted or queued it yet.
+    /// A job counts as due from its time on, whether or not a node has admitted or queued it yet. All are counted in one
+    /// statement, which a job that moves on meanwhile cannot slip through.
     pub async fn open_jobs(&self, job_type: &str, now: Time) -> Result<OpenJobs> {
-        self.db
-            .read(async |db| {
-                let tally = async |stages: &[Stage], condition: Expr| {
-                    let query = db
-                        .select_via(Jobs, Index::ByStage)
-                        .filter(Column::Stage.is_in(stages.iter().copied()))
-                        .filter(Column::JobType.eq(job_type))
-                        .filter(condition)
-                        .column_as(Expr::col(Asterisk).count(), "count")
-                        .column_as(time_in_place().min(), "oldest");
-                    db.fetch_one::<CountAndOldest>(query.as_query()).await
-                };
-                let count =
-                    async |stage, condition| Ok::<_, StoreError>(tally(&[stage], condition).await?.count);
-                let is_inserted_for_later =
-                    || Func::coalesce([Column::RunAt.into_expr(), literal(0)]).gt(now.seconds());
-                let queued = tally(&[Stage::Ready, Stage::Gated, Stage::Parked], literal(true)).await?;
-                let behind = behind_tallies(db, Some(job_type), false).await?;
-                let [behind_due, behind_later] = [Stage::Behind, Stage::Delayed]
-                    .map(|stage| behind.iter().map(|it| &it.tally).find(|it| it.stage == stage));
-                let come_due = tally(&[Stage::Delayed], Column::Place.lte(now)).await?;
-                Ok(OpenJobs {
-                    due: queued.count
-                        + come_due.count
-                        + behind_due.map_or(0, |tally| tally.count)
-                        + count(Stage::New, is_inserted_for_later().not()).await?,
-                    delayed: count(Stage::Delayed, Column::Place.gt(now)).await?
-                        + count(Stage::Waiting, literal(true)).await?
-                        + behind_later.map_or(0, |tally| tally.count)
-                        + count(Stage::New, is_inserted_for_later()).await?,
-                    running: count(Stage::Running, literal(true)).await?,
-                    oldest_due_at: earliest(
-                        earliest(queued.oldest, come_due.oldest),
-                        behind_due.map(|it| it.earliest),
-                    ),
-                })
-            })
-            .await
+        let read = async |db: &Session| {
+            let count = |(counts_as, stages, condition, due_at): (Stage, &[Stage], Expr, Expr)| {
+                db.select_via(Jobs, Index::ByStage)
+                    .filter(Column::Stage.is_in(stages.iter().copied()))
+                    .filter(Column::JobType.eq(job_type))
+                    .filter(condition)
+                    .column_as(db.dialect.to_i64(literal(counts_as)), "counts_as")
+                    .column_as(Expr::col(Asterisk).count(), "count")
+                    .column_as(due_at.min(), "oldest")
+            };
+            let (run_at, no_time) = (Func::coalesce([Column::RunAt.into_expr(), literal(0)]), || {
+                db.dialect.to_i64(literal(None::<i64>))
+            });
+            let parts: [(Stage, &[Stage], Expr, Expr); 9] = [
+                (Stage::Ready, &[Stage::Ready, Stage::Gated, Stage::Parked], literal(true), time_in_place()),
+                (Stage::Ready, &[Stage::Delayed], Column::Place.lte(now), time_in_place()),
+                (Stage::Ready, &[Stage::Behind], Column::ReadyAt.lte(now), Column::ReadyAt.into_expr()),
+                (Stage::Ready, &[Stage::New], run_at.clone().lte(now.seconds()), no_time()),
+                (Stage::Delayed, &[Stage::Delayed], Column::Place.gt(now), no_time()),
+                (Stage::Delayed, &[Stage::Behind], Column::ReadyAt.gt(now), no_time()),
+                (Stage::Delayed, &[Stage::New], run_at.gt(now.seconds()), no_time()),
+                (Stage::Delayed, &[Stage::Waiting], literal(true), no_time()),
+                (Stage::Running, &[Stage::Running], literal(true), no_time()),
+            ];
+            db.fetch_union::<OpenCount>(parts.into_iter().map(count)).await
+        };
+        let mut open = OpenJobs::default();
+        for OpenCount { counts_as, count, oldest } in self.db.read(read).await? {
+            match counts_as {
+                Stage::Ready => open.due += count,
+                Stage::Running => open.running += count,
+                _ => open.delayed += count,
+            }
+            open.oldest_due_at = earliest(open.oldest_due_at, oldest);
+        }
+        Ok(open)
     }
 
     pub async fn tallies(&self) -> Result<Vec<Tally>> {
@@ -131,7 +131,7 @@ impl OpsStore {
                     db.select_via(Jobs, Index::ByStage).group_by(Column::Stage).group_by(Column::JobType);
                 let mut tallies: Vec<Tally> = db.rows(all).await?;
                 if tallies.extract_if(.., |tally| tally.stage == Stage::Behind).count() > 0 {
-                    tallies.extend(behind_tallies(db, None, false).await?.into_iter().map(|it| it.tally));
+                    tallies.extend(behind_tallies(db, false).await?.into_iter().map(|it| it.tally));
                 }
                 Ok(tallies)
             })
@@ -150,7 +150,7 @@ impl OpsStore {
                     .group_by(Column::Host);
                 let mut tallies: Vec<HostTally> = db.rows_among(query, Column::JobType, types).await?;
                 if tallies.extract_if(.., |it| it.tally.stage == Stage::Behind).count() > 0 {
-                    let behind = behind_tallies(db, None, true).await?.into_iter();
+                    let behind = behind_tallies(db, true).await?.into_iter();
                     tallies.extend(behind.filter(|it| types.contains(&it.tally.job_type.0)));
                 }
                 Ok(tallies)
@@ -201,13 +201,12 @@ impl OpsStore {
 
 /// The jobs that wait in lines have no time in their place, so their rows are read. Those that are not due are counted
 /// as delayed.
-async fn behind_tallies(db: &Session, job_type: Option<&str>, by_host: bool) -> Result<Vec<HostTally>> {
+async fn behind_tallies(db: &Session, by_host: bool) -> Result<Vec<HostTally>> {
     let mut tallies = Vec::new();
     let is_due = || Column::ReadyAt.into_expr().lte(db.dialect.now());
     for (stage, condition) in [(Stage::Behind, is_due()), (Stage::Delayed, is_due().not())] {
         let query = in_stage(db, Stage::Behind)
             .filter(condition)
-            .apply_if(job_type, |jobs, name| jobs.filter(Column::JobType.eq(name)))
             .column(Column::JobType)
             .column_as(Expr::col(Asterisk).count(), "count")
             .column_as(Column::ReadyAt.min(), "earliest")
