@@ -5,7 +5,7 @@ use super::{access::AnyToken, api, changes, flows, monitoring, operating, schedu
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder, path::ParameterIn};
+use utoipa::openapi::{Content, Ref, Required, ResponseBuilder, path::ParameterIn};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -46,6 +46,10 @@ pub fn document() -> utoipa::openapi::OpenApi {
         let tag = if path.starts_with("/v1/") { "api" } else { "monitoring" };
         operation.tags = Some(vec![tag.to_owned()]);
         operation.responses.responses.insert("default".to_owned(), problem.clone().into());
+        // utoipa would describe an optional body as nullable, which generated clients cannot leave out.
+        if let Some(body) = operation.request_body.as_mut().filter(|_| path.ends_with("/pause")) {
+            body.required = Some(Required::False);
+        }
         for parameter in operation.parameters.iter_mut().flatten() {
             if parameter.parameter_in == ParameterIn::Query {
                 // utoipa has no field for this.

@@ -41,7 +41,7 @@ async fn terms(
 }
 
 /// Pause a type on every node
-#[utoipa::path(post, path = "/v1/types/{type}/pause", params(("type" = String, Path)), request_body = Option<PauseBody>, responses((status = 200, description = "Paused", body = Paused)))]
+#[utoipa::path(post, path = "/v1/types/{type}/pause", params(("type" = String, Path)), request_body = PauseBody, responses((status = 200, description = "Paused", body = Paused)))]
 pub async fn pause(
     caller: Caller,
     job_type: Path<String>,
@@ -60,7 +60,7 @@ pub async fn resume(caller: Caller, job_type: Path<String>, _: Query<NoParameter
 }
 
 /// Pause every type but those that send alerts
-#[utoipa::path(post, path = "/v1/pause", request_body = Option<PauseBody>, responses((status = 200, description = "Paused", body = PausedAll)))]
+#[utoipa::path(post, path = "/v1/pause", request_body = PauseBody, responses((status = 200, description = "Paused", body = PausedAll)))]
 pub async fn pause_all(
     caller: Caller,
     _: Query<NoParameters>,
@@ -80,6 +80,7 @@ pub async fn resume_all(caller: Caller, _: Query<NoParameters>) -> Answer<Paused
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UnlockBody {
+    #[schema(min_length = 1)]
     key: String,
     /// Take a holder that may still be running for dead.
     force: Option<bool>,
