@@ -9,9 +9,7 @@ fn every_second(extra: &str) -> String {
 #[test]
 fn the_example_config_runs_jobs() {
     let world = World::new("");
-    assert_eq!(world.run(&["init"]).code, 2);
-    std::fs::remove_file(world.path("config.toml")).unwrap();
-    assert_eq!(world.run(&["init"]).code, 0);
+    world.write("config.toml", include_str!("../../config.toml"));
     let mut node = world.spawn(&mut world.command(&["run", "--listen", "127.0.0.1:0"]));
     wait_until("a scheduled job has run", || node.output().contains("job succeeded"));
     node.signal(SIGINT);
@@ -107,9 +105,9 @@ fn next_lists_ticks_and_notes_clock_changes() {
 fn an_imported_crontab_runs_as_it_did_under_cron() {
     let world = World::new("");
     let crontab =
-        "\u{FEFF}MAILTO=ops\r\nA=${B}\r\n# 备份\r\n0 3 * * * echo \"$A\" 5\\%; cat%line one%two\r\n";
+        "\u{FEFF}MAILTO=\"\"\r\nA=${B}\r\n# 备份\r\n0 3 * * * echo \"$A\" 5\\%; cat%line one%two\r\n";
     let ran = world.run_with(&["import", "-", "--timezone", "Asia/Shanghai"], crontab.as_bytes());
-    assert!(ran.stderr.contains("MAILTO") && ran.stdout.contains("# 备份"), "{ran:?}");
+    assert!(ran.stderr.contains("CRLF") && ran.stdout.contains("# 备份"), "{ran:?}");
     world.write("config.toml", ran.stdout);
     let name = world.json(&["check"])["types"][0]["type"].as_str().unwrap().to_owned();
     let id = world.enqueue(&name, json!(null));

@@ -41,7 +41,8 @@ export class Application extends Site {
    * config's text, and `tables` is added to it.
    */
   static async deploy(t, { database = "postgres", processes = 1, flags = "", edit = (text) => text, tables = "", env } = {}) {
-    const app = new Application(t, { config: edit(CONFIG) + tables, env: { DB_PASSWORD: "", ...env } });
+    const app = new Application(t, { config: edit(CONFIG) + tables, env });
+    app.write("cronce.env", "CRONCE_DB_PASSWORD=\n");
     app.replace("config.toml", "/srv/app/current", app.path("current"));
     app.replace("config.toml", "processes = 4", `processes = ${processes}`);
     app.replace("config.toml", "queue:work cronce", `queue:work cronce ${flags}`);

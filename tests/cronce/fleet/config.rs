@@ -174,6 +174,7 @@ fn a_store_is_never_guessed_from_a_fallback_while_the_env_file_cannot_be_read() 
 fn init_writes_a_config_for_a_server_whose_unit_keeps_secrets_from_jobs() {
     let world = World::new("");
     assert!(world.run(&["init", "--systemd"]).stdout.contains("\nEnvironmentFile="));
+    assert_eq!(world.run(&["init"]).code, 2);
     fs::remove_file(world.path("config.toml")).unwrap();
     assert_eq!(world.run(&["init"]).code, 0);
     let checked = world.json(&["check"]);
