@@ -42,6 +42,10 @@ fn all_jobs(world: &World, stored: &StoredJobs) -> Vec<Value> {
             for added_since in ["label", "progress", "message", "result", "schedule_key", "flow"] {
                 assert!(job.as_object_mut().unwrap().remove(added_since).is_none_or(|value| value.is_null()));
             }
+            // Only the attempts of a newer node have these.
+            for attempt in job.get_mut("history").and_then(Value::as_array_mut).into_iter().flatten() {
+                attempt.as_object_mut().unwrap().retain(|name, _| name != "cpu_ms" && name != "peak_memory");
+            }
             // Release 1 stored these, but did not show them.
             job.as_object_mut().unwrap().retain(|name, _| name != "unique_key" && name != "lock_key");
             jobs.push(job);
