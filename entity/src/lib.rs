@@ -21,6 +21,7 @@ pub mod schedules;
 mod stage;
 pub mod steps;
 mod text;
+pub mod tickets;
 pub mod waits;
 
 pub use flag::Flag;

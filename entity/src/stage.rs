@@ -105,6 +105,11 @@ impl Stage {
         }
     }
 
+    /// Whether its jobs count as due. Of those that are `Behind`, only the ones whose time has come do.
+    pub fn may_be_due(self) -> bool {
+        matches!(self, Self::Behind | Self::New | Self::Ready | Self::Gated | Self::Parked)
+    }
+
     /// Every stage that this release stores, in the order of their codes.
     pub fn known() -> impl Iterator<Item = Self> {
         <Self as sea_orm::Iterable>::iter().filter(|stage| *stage != Self::Unknown)

@@ -17,11 +17,12 @@ mod m0005_replies;
 mod m0006_tenants;
 mod m0007_flows;
 mod m0008_fleet;
+mod m0009_tickets;
 
 pub use sea_orm_migration::{MigrationName, MigrationTrait, SchemaManager, async_trait};
 
 /// The tables that the migrations create, without their prefix.
-pub const TABLES: [&str; 16] = [
+pub const TABLES: [&str; 17] = [
     "jobs",
     "cron_locks",
     "job_attempts",
@@ -38,6 +39,7 @@ pub const TABLES: [&str; 16] = [
     "cronce_pauses",
     "cronce_audit",
     "cronce_alerts",
+    "cronce_tickets",
 ];
 
 /// The oldest storage format that has every column used by the commands that run no jobs. Those commands
@@ -75,5 +77,6 @@ pub fn migrations(table_prefix: &str) -> Vec<Box<dyn MigrationTrait>> {
         Box::new(m0006_tenants::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0007_flows::Migration { prefix: table_prefix.to_owned() }),
         Box::new(m0008_fleet::Migration { prefix: table_prefix.to_owned() }),
+        Box::new(m0009_tickets::Migration { prefix: table_prefix.to_owned() }),
     ]
 }

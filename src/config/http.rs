@@ -6,9 +6,13 @@ use crate::domain::access::{AccessToken, Right, Scope};
 use crate::domain::{job::job_type::check_name_of, secret::Secret};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 
+const MOST_BASE_PATH_BYTES: usize = 200;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HttpSettings {
     pub listen: Option<SocketAddr>,
+    /// Such as `/cronce`, with no slash at its end. Empty if the routes begin at the root.
+    pub base_path: String,
     /// With none, any process on the host may do anything.
     pub tokens: Vec<AccessToken>,
 }
@@ -33,8 +37,24 @@ pub fn parse_listen(text: &str) -> Result<SocketAddr, String> {
     resolved.ok_or_else(|| format!("{text:?} is not an address and port such as 127.0.0.1:7070"))
 }
 
+/// The path goes into routes, links and a cookie unchanged, so it may only have characters that none of those escape.
+fn parse_base_path(text: &str) -> Result<String, String> {
+    let is_plain = |segment: &str| {
+        !matches!(segment, "" | "." | "..")
+            && segment.chars().all(|c| c.is_ascii_alphanumeric() || "-._~".contains(c))
+    };
+    match text.trim().trim_matches('/') {
+        "" => Ok(String::new()),
+        path if path.len() > MOST_BASE_PATH_BYTES => Err("it is past the limit of 200 characters".to_owned()),
+        path if path.split('/').all(is_plain) => Ok(format!("/{path}")),
+        _ => Err(format!(
+            "{text:?} is not a path such as \"/cronce\", of letters, digits and -._~ between slashes"
+        )),
+    }
+}
+
 pub fn read(top: &Table, jobs: &NamedTables, variables: &Variables) -> Result<HttpSettings, ConfigError> {
-    let table = top.table("http")?.only(&["listen", "token", "read_token", "tokens"])?;
+    let table = top.table("http")?.only(&["listen", "base_path", "token", "read_token", "tokens"])?;
     let (named, mut tokens) = (table.table("tokens")?, Vec::new());
     let built_in = [("token", Right::ALL), ("read_token", &[Right::Read])];
     for (key, can) in built_in {
@@ -57,8 +77,11 @@ pub fn read(top: &Table, jobs: &NamedTables, variables: &Variables) -> Result<Ht
         }
         tokens.push(token);
     }
-    let http =
-        HttpSettings { listen: table.get("listen", |value| parse_listen(values::text(value)?))?, tokens };
+    let http = HttpSettings {
+        listen: table.get("listen", |value| parse_listen(values::text(value)?))?,
+        base_path: table.get("base_path", |value| parse_base_path(values::text(value)?))?.unwrap_or_default(),
+        tokens,
+    };
     http.check_exposure().map_err(|problem| table.error("listen", &problem))?;
     Ok(http)
 }

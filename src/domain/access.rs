@@ -1,7 +1,10 @@
 //! What the holder of a token may do, and to which job types.
 
 use super::{secret::Secret, words::word_enum};
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+/// How long a login to the dashboard lasts.
+pub const LOGIN_LASTS: Duration = Duration::from_secs(7 * 86_400);
 
 word_enum! {
     Right {

@@ -1,6 +1,6 @@
 //! Identifiers and tokens.
 
-use super::time::Time;
+use super::{digest::hash, time::Time};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -65,6 +65,16 @@ pub struct Token(pub i64);
 impl Token {
     pub fn random() -> Self {
         Self(random_id())
+    }
+}
+
+/// Stands for something that may be used once in the whole cluster: a form of the dashboard, or a login until its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub struct Ticket(pub i64);
+
+impl Ticket {
+    pub fn of(text: &str) -> Self {
+        Self((hash(text) >> 1) as i64)
     }
 }
 

@@ -31,6 +31,11 @@ impl Time {
         })
     }
 
+    /// The start of its span, if time is cut into spans of `width` from the Unix epoch on.
+    pub fn rounded_down(self, width: Duration) -> Self {
+        Self(self.0 - self.0.rem_euclid(millis(width).max(1)))
+    }
+
     /// Zero if `earlier` is not earlier.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0) as u64)

@@ -1,18 +1,15 @@
 //! Who may do what. A handler is guarded by taking a [`Caller`], or one of the guards beside it.
 
-use super::{problem::ProblemDocument, state::Data};
+use super::{problem::ProblemDocument, session, state::Data};
 use crate::domain::access::{AccessToken, Right, Scope};
-use crate::domain::secret::Secret;
+use crate::domain::ids::Ticket;
 use crate::ops::{Operator, Ops};
 use actix_web::http::{Method, StatusCode};
 use actix_web::{FromRequest, HttpRequest, dev::Payload};
-use aws_lc_rs::{constant_time, digest, hmac};
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use std::future::{Ready, ready};
+use aws_lc_rs::{constant_time, digest};
+use futures_util::future::LocalBoxFuture;
 use std::net::IpAddr;
 
-const COOKIE: &str = "cronce_session";
-const SESSION_SECONDS: i64 = 7 * 86_400;
 /// In the audit trail, where the node has no tokens.
 const NAMELESS: &str = "a local HTTP client";
 
@@ -20,9 +17,15 @@ const NAMELESS: &str = "a local HTTP client";
 pub struct Caller {
     /// It keeps to the types of the caller's token.
     pub ops: Ops,
-    pub may_act: bool,
-    pub may_enqueue: bool,
-    pub has_session: bool,
+    can: Vec<Right>,
+    /// Set if the caller has logged in to the dashboard.
+    pub login: Option<Ticket>,
+}
+
+impl Caller {
+    pub fn can(&self, right: Right) -> bool {
+        self.can.contains(&right)
+    }
 }
 
 pub struct Producer(pub Caller);
@@ -37,11 +40,12 @@ macro_rules! guard {
     ($guard:ty, $wrap:expr, get: $to_get:expr, other: $to_act:expr) => {
         impl FromRequest for $guard {
             type Error = ProblemDocument;
-            type Future = Ready<Result<Self, ProblemDocument>>;
+            type Future = LocalBoxFuture<'static, Result<Self, ProblemDocument>>;
 
             fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
                 let needed: &[Right] = if request.method() == Method::GET { $to_get } else { $to_act };
-                ready(identify(request, needed).map($wrap))
+                let request = request.clone();
+                Box::pin(async move { identify(&request, needed).await.map($wrap) })
             }
         }
     };
@@ -52,35 +56,35 @@ guard!(Producer, Producer, get: &[Right::Enqueue], other: &[Right::Enqueue]);
 guard!(ScheduleKeeper, ScheduleKeeper, get: &[Right::Read, Right::Schedule], other: &[Right::Schedule]);
 guard!(AnyToken, |_| AnyToken, get: Right::ALL, other: Right::ALL);
 
-fn identify(request: &HttpRequest, needs_one_of: &[Right]) -> Result<Caller, ProblemDocument> {
-    let ops = request.app_data::<Data>().ok_or_else(ProblemDocument::no_route)?.ops();
+async fn identify(request: &HttpRequest, needs_one_of: &[Right]) -> Result<Caller, ProblemDocument> {
+    let ops = request.app_data::<Data>().ok_or_else(|| ProblemDocument::no_route(request))?.ops();
     let config = ops.config.clone();
     let tokens = &config.http.tokens;
     if tokens.is_empty() {
         check_host(request)?;
         check_origin(request)?;
         let ops = ops.for_operator(Operator { name: NAMELESS.into(), scope: Scope::All });
-        return Ok(Caller { ops, may_act: true, may_enqueue: true, has_session: false });
+        return Ok(Caller { ops, can: Right::ALL.to_vec(), login: None });
     }
     let bearer = header(request, "authorization").and_then(|value| value.split_once(' '));
     let bearer =
         bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    let token = match bearer {
-        Some(given) => matching_token(tokens, given),
-        None => check_origin(request).map(|()| session_token(request, tokens))?,
+    let (token, login) = match bearer {
+        Some(given) => (matching_token(tokens, given), None),
+        None => check_origin(request).map(|()| session::find(request, tokens))?.unzip(),
     };
-    let AccessToken { name, can, scope, .. } = token.ok_or_else(|| {
+    let has_logged_out = match login {
+        Some(ticket) => ops.spent(ticket).await?.is_some(),
+        None => false,
+    };
+    let AccessToken { name, can, scope, .. } = token.filter(|_| !has_logged_out).ok_or_else(|| {
         ProblemDocument::new(StatusCode::UNAUTHORIZED, "send a valid token, as `Authorization: Bearer TOKEN`")
     })?;
     if !needs_one_of.iter().any(|right| can.contains(right)) {
         return Err(lacking(can, needs_one_of));
     }
-    Ok(Caller {
-        ops: ops.for_operator(Operator { name: name.as_str().into(), scope: scope.clone() }),
-        may_act: can.contains(&Right::Operate),
-        may_enqueue: can.contains(&Right::Enqueue),
-        has_session: bearer.is_none(),
-    })
+    let ops = ops.for_operator(Operator { name: name.as_str().into(), scope: scope.clone() });
+    Ok(Caller { ops, can: can.clone(), login })
 }
 
 fn lacking(can: &[Right], needs_one_of: &[Right]) -> ProblemDocument {
@@ -114,12 +118,22 @@ fn check_host(request: &HttpRequest) -> Result<(), ProblemDocument> {
 /// A link from another site may open a page. Nothing else from another site is answered.
 pub fn check_origin(request: &HttpRequest) -> Result<(), ProblemDocument> {
     let is_link = request.method() == Method::GET && header(request, "sec-fetch-dest") == Some("document");
-    let is_ours = match (header(request, "sec-fetch-site"), header(request, "origin")) {
-        (Some(site), _) => is_link || matches!(site, "same-origin" | "none"),
-        (None, Some(origin)) => origin.split_once("://").map(|(_, host)| host) == header(request, "host"),
-        (None, None) => true,
-    };
-    if is_ours { Ok(()) } else { Err(forbidden("requests from another site's pages are refused")) }
+    let refusal = "requests from another site's pages are refused";
+    match (header(request, "sec-fetch-site"), header(request, "origin")) {
+        (Some("same-origin" | "none"), _) | (None, None) => Ok(()),
+        (Some(_), _) if is_link => Ok(()),
+        (Some(_), _) => Err(forbidden(refusal)),
+        // Over plain HTTP, browsers send only the origin. Another site's page cannot set `X-Forwarded-Host`.
+        (None, Some(origin)) => {
+            let (info, host) = (request.connection_info(), header(request, "host").unwrap_or_default());
+            let is_ours =
+                origin.split_once("://").is_some_and(|(_, from)| from == host || from == info.host());
+            let hint = "if a proxy is in between, it must pass the Host header on (in nginx: `proxy_set_header Host $http_host;`)";
+            is_ours.then_some(()).ok_or_else(|| {
+                forbidden(&format!("{refusal}, and this one came from {origin} to the host {host}; {hint}"))
+            })
+        }
+    }
 }
 
 /// Digests are compared, so that not even a token's length shows in the timing.
@@ -128,37 +142,5 @@ pub fn matching_token<'a>(tokens: &'a [AccessToken], given: &str) -> Option<&'a 
     tokens.iter().find(|token| {
         constant_time::verify_slices_are_equal(hash(token.secret.expose()).as_ref(), hash(given).as_ref())
             .is_ok()
-    })
-}
-
-fn session_key(token: &Secret) -> hmac::Key {
-    hmac::Key::new(hmac::HMAC_SHA256, token.expose().as_bytes())
-}
-
-/// An expiry signed with the token: it works on every node, does not reveal the token, and ends when that changes.
-pub fn session_cookie(token: Option<&Secret>, is_https: bool) -> String {
-    let expiry = (jiff::Timestamp::now().as_second() + SESSION_SECONDS).to_string();
-    let value = token.map(|token| {
-        format!("{expiry}.{}", URL_SAFE_NO_PAD.encode(hmac::sign(&session_key(token), expiry.as_bytes())))
-    });
-    let (age, secure) =
-        (if token.is_some() { SESSION_SECONDS } else { 0 }, if is_https { "; Secure" } else { "" });
-    format!("{COOKIE}={}; Path=/; Max-Age={age}; HttpOnly; SameSite=Lax{secure}", value.unwrap_or_default())
-}
-
-fn session_token<'a>(request: &HttpRequest, tokens: &'a [AccessToken]) -> Option<&'a AccessToken> {
-    let mut cookies = request
-        .headers()
-        .get_all("cookie")
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|it| it.split(';'));
-    let (expiry, signature) =
-        cookies.find_map(|cookie| cookie.trim().strip_prefix(COOKIE)?.strip_prefix('='))?.split_once('.')?;
-    let (signature, is_current) = (
-        URL_SAFE_NO_PAD.decode(signature).ok()?,
-        expiry.parse::<i64>().ok()? > jiff::Timestamp::now().as_second(),
-    );
-    tokens.iter().find(|token| {
-        is_current && hmac::verify(&session_key(&token.secret), expiry.as_bytes(), &signature).is_ok()
     })
 }

@@ -1,6 +1,6 @@
 //! Bounds the number of clients. One too many is answered at once, rather than left to wait for a free place.
 
-use super::problem::ProblemDocument;
+use super::{problem::ProblemDocument, state::route};
 use actix_web::body::{BoxBody, MessageBody};
 use actix_web::dev::{Extensions, ServiceRequest, ServiceResponse};
 use actix_web::{Error, http::ConnectionType, middleware::Next};
@@ -24,7 +24,7 @@ pub async fn turn_away_extra(
     next: Next<impl MessageBody + 'static>,
 ) -> Result<ServiceResponse<BoxBody>, Error> {
     let has_place = request.conn_data::<Place>().is_some();
-    let mut response = match has_place || matches!(request.path(), "/healthz" | "/readyz") {
+    let mut response = match has_place || matches!(route(request.request()), Some("/healthz" | "/readyz")) {
         true => next.call(request).await?.map_into_boxed_body(),
         false => {
             request.error_response(ProblemDocument::unavailable("the node has too many open connections"))

@@ -13,6 +13,7 @@ mod openapi;
 mod operating;
 mod problem;
 mod schedules;
+mod session;
 mod state;
 
 pub use openapi::document as openapi_document;
@@ -23,9 +24,9 @@ use crate::ops::OpsSource;
 use crate::telemetry::Metrics;
 use actix_web::dev::ServerHandle;
 use actix_web::middleware::{DefaultHeaders, ErrorHandlers, from_fn};
-use actix_web::{App, HttpServer, http::StatusCode, web};
+use actix_web::{App, HttpRequest, HttpServer, http::StatusCode, web};
 use problem::ProblemDocument;
-use state::{Data, ServerState};
+use state::{Data, ServerState, base_path, route};
 use std::net::{SocketAddr, TcpListener};
 use std::{io, sync::Arc, time::Duration};
 use tokio::sync::{Semaphore, watch};
@@ -68,6 +69,7 @@ impl Server {
         let (address, metrics) = (listener.local_addr()?, metrics.clone());
         let app = move || {
             let ops = source.open(config.borrow().clone());
+            let base_path = ops.config.http.base_path.clone();
             let body_budget = Semaphore::new(body::BUDGET);
             let state = ServerState { ops, config: config.clone(), metrics: metrics.clone(), body_budget };
             let headers = DefaultHeaders::new()
@@ -84,23 +86,19 @@ impl Server {
                     web::FormConfig::default()
                         .error_handler(|error, _| ProblemDocument::bad_request(error).into()),
                 )
-                .app_data(web::PathConfig::default().error_handler(|_, _| ProblemDocument::no_route().into()))
+                .app_data(
+                    web::PathConfig::default()
+                        .error_handler(|_, request| ProblemDocument::no_route(request).into()),
+                )
                 .wrap(
                     ErrorHandlers::new()
                         .handler(StatusCode::METHOD_NOT_ALLOWED, problem::explain_wrong_method),
                 )
                 .wrap(from_fn(clients::turn_away_extra))
+                .wrap(from_fn(dashboard::show_errors_as_pages))
                 .wrap(headers)
-                // This comes first, or `/v1/jobs/{id}` would take `retry` and `cancel` for ids.
-                .configure(changes::routes)
-                .configure(api::routes)
-                .configure(flows::routes)
-                .configure(operating::routes)
-                .configure(schedules::routes)
-                .configure(openapi::routes)
-                .configure(monitoring::routes)
-                .configure(dashboard::routes)
-                .default_service(web::to(async || Err::<String, _>(ProblemDocument::no_route())))
+                .service(web::scope(&base_path).configure(routes))
+                .default_service(web::to(no_route))
         };
         let places = Arc::new(Semaphore::new(most_clients));
         let server = HttpServer::new(app)
@@ -126,4 +124,27 @@ impl Server {
     pub async fn stop(self) {
         self.handle.stop(true).await;
     }
+}
+
+fn routes(app: &mut web::ServiceConfig) {
+    // This comes first, or `/v1/jobs/{id}` would take `retry` and `cancel` for ids.
+    app.configure(changes::routes)
+        .configure(api::routes)
+        .configure(flows::routes)
+        .configure(operating::routes)
+        .configure(schedules::routes)
+        .configure(openapi::routes)
+        .configure(monitoring::routes)
+        .configure(dashboard::routes);
+}
+
+async fn no_route(request: HttpRequest) -> Result<String, ProblemDocument> {
+    let base_path = base_path(&request);
+    if route(&request).is_some() {
+        return Err(ProblemDocument::no_route(&request));
+    }
+    let hint = "a proxy must pass that part on (in nginx, with no path in `proxy_pass`)";
+    Err(ProblemDocument::not_found(format!(
+        "this node serves everything under {base_path}/, by its http.base_path; {hint}"
+    )))
 }

@@ -1,11 +1,13 @@
 //! The description of the API.
 
 use super::problem::ProblemDocument;
+use super::state::base_path;
 use super::{access::AnyToken, api, changes, flows, monitoring, operating, schedules};
+use actix_web::HttpRequest;
 use actix_web::web::{self, Json, resource};
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, Required, ResponseBuilder, path::ParameterIn};
+use utoipa::openapi::{Content, Ref, Required, ResponseBuilder, Server, path::ParameterIn};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -24,7 +26,14 @@ use utoipa::openapi::{Content, Ref, Required, ResponseBuilder, path::ParameterIn
 struct Api;
 
 pub fn routes(app: &mut web::ServiceConfig) {
-    app.service(resource("/openapi.json").get(async |_: AnyToken| Json(document())));
+    app.service(resource("/openapi.json").get(served));
+}
+
+async fn served(_: AnyToken, request: HttpRequest) -> Json<utoipa::openapi::OpenApi> {
+    let mut document = document();
+    document.servers =
+        Some(base_path(&request)).filter(|path| !path.is_empty()).map(|path| vec![Server::new(path)]);
+    Json(document)
 }
 
 pub fn document() -> utoipa::openapi::OpenApi {

@@ -1,12 +1,13 @@
 //! Errors as RFC 9457 problem documents.
 
+use super::state::base_path;
 use crate::domain::job::{new_job::InvalidJob, payload::PayloadError};
 use crate::ops::OpsError;
 use crate::store::StoreError;
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, HeaderValue};
 use actix_web::middleware::ErrorHandlerResponse;
-use actix_web::{HttpResponse, ResponseError, dev::ServiceResponse, error::QueryPayloadError};
+use actix_web::{HttpRequest, HttpResponse, ResponseError, dev::ServiceResponse, error::QueryPayloadError};
 use serde::Serialize;
 use std::fmt::Display;
 
@@ -24,6 +25,14 @@ impl ProblemDocument {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
         Self { kind: "about:blank", title, status: status.as_u16(), detail: detail.to_string() }
+    }
+
+    pub fn not_found(detail: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn conflict(detail: impl Display) -> Self {
+        Self::new(StatusCode::CONFLICT, detail)
     }
 
     pub fn bad_request(detail: impl Display) -> Self {
@@ -45,8 +54,9 @@ impl ProblemDocument {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
     }
 
-    pub fn no_route() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them")
+    pub fn no_route(request: &HttpRequest) -> Self {
+        let detail = format!("there is no such route; {}/openapi.json lists them", base_path(request));
+        Self::not_found(detail)
     }
 }
 

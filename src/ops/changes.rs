@@ -4,7 +4,7 @@ use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::job::filter::{Chosen, Filter};
 use crate::domain::job::{record::Job, refusal::Refusal, refusal::RefusalCause, state::State};
-use crate::domain::{access::Scope, audit::AuditAction, ids::JobId};
+use crate::domain::{audit::AuditAction, ids::FlowId, ids::JobId, time::Time};
 use crate::store::{Changed, StoreError};
 use serde::Serialize;
 use std::{collections::BTreeSet, time::Duration};
@@ -28,7 +28,7 @@ pub enum JobAction {
 pub struct Targets {
     pub ids: Vec<JobId>,
     chosen: Chosen,
-    cut_short_before: Option<JobId>,
+    pub cut_short_before: Option<JobId>,
     /// Set for the cancel of a flow, to which replies may add jobs meanwhile.
     look_again_with: Option<Filter>,
 }
@@ -119,10 +119,10 @@ impl Ops {
         ids.retain(|id| Some(*id) >= cut_short_before);
         ids.sort_unstable();
         ids.dedup();
-        let replacing_types = self.config.types.values().filter(|it| it.replaces()).map(|it| it.name.clone());
         let chosen = Chosen::ByFilter {
             states: action.states(filter.state)?,
-            replacing_types: replacing_types.collect(),
+            replacing_types: self.replacing_types(),
+            shown_at: None,
         };
         Ok(Targets {
             ids: ids.split_off(ids.len().saturating_sub(limit)),
@@ -132,15 +132,30 @@ impl Ops {
         })
     }
 
-    pub async fn count_targets(&self, action: JobAction, filter: &Filter) -> Result<i64> {
-        if filter.key.is_some() || filter.flow.is_some() || filter.search.is_some() {
-            return Ok(self.targets(action, filter, None, true).await?.ids.len() as i64);
-        }
-        let mut count = 0;
-        for filter in action.filters(filter)? {
-            count += self.patient().count(&filter).await?;
-        }
-        Ok(count)
+    /// The jobs that a person was shown at `shown_at`, if they are still in one of `states`. With `rest_of`, the jobs
+    /// that they have added to that flow since are meant too.
+    pub async fn shown_targets(
+        &self,
+        ids: Vec<JobId>,
+        states: Vec<State>,
+        shown_at: Time,
+        rest_of: Option<FlowId>,
+    ) -> Result<Targets> {
+        self.require_own_ids(&ids).await?;
+        // Whoever picks out one job means it, even if a newer one has its unique key.
+        let replacing_types = if ids.len() == 1 { Vec::new() } else { self.replacing_types() };
+        let in_flow =
+            |flow| Filter { flow: Some(flow), scope: self.operator.scope.clone(), ..Filter::default() };
+        Ok(Targets {
+            ids,
+            chosen: Chosen::ByFilter { states, replacing_types, shown_at: Some(shown_at) },
+            cut_short_before: None,
+            look_again_with: rest_of.map(in_flow),
+        })
+    }
+
+    fn replacing_types(&self) -> Vec<String> {
+        self.config.types.values().filter(|it| it.replaces()).map(|it| it.name.clone()).collect()
     }
 
     /// `progress` gets the number handled so far.
@@ -168,6 +183,7 @@ impl Ops {
         }
         applied?;
         self.counted.forget();
+        self.caches.forget_states();
         let (count, is_cancel) = (all.done.len(), action == JobAction::Cancel);
         Ok(ChangeReport {
             count,
@@ -226,9 +242,7 @@ impl Ops {
     }
 
     pub async fn apply_to_one(&self, action: JobAction, id: JobId) -> Result<Job> {
-        if self.operator.scope != Scope::All {
-            self.job(id).await?;
-        }
+        self.require_own_ids(&[id]).await?;
         match self.apply(action, &Targets::named(vec![id]), false, |_| ()).await?.refused.pop() {
             Some(refusal) => Err(OpsError::Refused(refusal.to_string())),
             None => self.job(id).await,

@@ -6,7 +6,6 @@ use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, KeyFilter, SearchText};
 use crate::domain::job::{job_type::check_name, template::MAX_KEY_BYTES};
 use crate::domain::time::{parse_duration, parse_time};
-use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct FilterText<'a> {
@@ -56,7 +55,7 @@ impl Ops {
             key,
             flow,
             search: search.map(SearchText::new),
-            awaits_retry: false,
+            ..Filter::default()
         })
     }
 
@@ -64,7 +63,6 @@ impl Ops {
         if let Some(name) = named {
             return Ok(vec![name.to_owned()]);
         }
-        let stored = self.store.known_types().await?.into_iter();
-        Ok(BTreeSet::from_iter(stored.chain(self.config.types.keys().cloned())).into_iter().collect())
+        Ok(self.type_names().await?.into_iter().collect())
     }
 }

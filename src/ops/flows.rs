@@ -2,13 +2,20 @@
 
 use super::error::{OpsError, Result};
 use super::operations::Ops;
-use crate::domain::flow::report::FlowReport;
+use super::readings::Reading;
+use crate::domain::flow::{picture::Picture, report::FlowReport};
 use crate::domain::ids::FlowId;
 
 pub const DEFAULT_STEPS_SHOWN: usize = 100;
 pub const MOST_STEPS_SHOWN: usize = 1000;
 
 impl Ops {
+    pub async fn flow_picture(&self, id: FlowId) -> Result<Reading<Picture>> {
+        self.require_all_types()?;
+        let store = self.patient();
+        self.reading(&self.caches.pictures, id, async move { store.flow_picture(id).await }).await
+    }
+
     /// As far as it consists of the operator's types.
     pub async fn flow(&self, id: FlowId, limit: usize) -> Result<FlowReport> {
         let scope = &self.operator.scope;

@@ -3,7 +3,7 @@
 use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::audit::{AuditAction, Deed};
-use crate::domain::{gate::name::check_lock_key, ids::NodeId};
+use crate::domain::{gate::name::GateName, gate::name::check_lock_key, ids::NodeId};
 use crate::locks::{Locks, Unlock};
 use crate::redis::Redis;
 use serde::Serialize;
@@ -18,6 +18,14 @@ pub struct Unlocked {
 }
 
 impl Ops {
+    /// Who holds a key, in words, if the database knows.
+    pub async fn holder_of(&self, key: &str) -> Result<Option<String>> {
+        self.require_all_types()?;
+        check_lock_key(key).map_err(OpsError::Invalid)?;
+        let holder = self.store.for_locks().holder_of(&GateName::Lock(key.to_owned())).await?;
+        Ok(holder.map(|holder| holder.description))
+    }
+
     pub async fn unlock(&self, key: &str, force: bool) -> Result<Unlocked> {
         self.require_all_types()?;
         let redis = self.config.redis.as_ref().map(Redis::new).transpose()?;

@@ -4,6 +4,7 @@ use super::batches::Batches;
 use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
 use super::operator::Operator;
+use super::readings::Caches;
 use super::survey::{Counted, OwnNode};
 use super::waiting::Waiting;
 use crate::config::Config;
@@ -13,10 +14,8 @@ use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::record::Job;
 use crate::domain::{queue::line::Line, time::Time};
-use crate::store::{Bucket, Enqueued, OpsStore, Payloads, RecentResult};
+use crate::store::{Enqueued, OpsStore, Payloads};
 use std::{collections::HashSet, rc::Rc, sync::Arc, time::Duration};
-
-pub const PLOT_BARS: u32 = 48;
 
 #[derive(Clone)]
 pub struct Ops {
@@ -26,7 +25,7 @@ pub struct Ops {
     /// Set if a node serves these operations.
     pub(super) own_node: Option<OwnNode>,
     pub(super) counted: Rc<Cached<Arc<Counted>>>,
-    plot: Rc<Cached<Plot>>,
+    pub(super) caches: Rc<Caches>,
     batches: Rc<Batches>,
     waiting: Rc<Waiting>,
 }
@@ -48,13 +47,6 @@ impl OpsSource {
     }
 }
 
-#[derive(Clone)]
-pub struct Plot {
-    pub start: Time,
-    pub width: Duration,
-    pub buckets: Vec<Bucket>,
-}
-
 /// Validates a job without touching the store.
 pub fn new_job(config: &Config, job_type: &str, request: EnqueueRequest) -> Result<NewJob> {
     let job_type =
@@ -70,7 +62,7 @@ impl Ops {
             operator: Operator::default(),
             own_node: None,
             counted: Rc::default(),
-            plot: Rc::default(),
+            caches: Rc::default(),
             batches: Rc::default(),
             waiting: Rc::default(),
         }
@@ -142,27 +134,6 @@ impl Ops {
             () = patience => {}
         }
         self.job(id).await
-    }
-
-    pub async fn recent_results(&self, job_type: &str, count: usize) -> Result<Vec<RecentResult>> {
-        Ok(self.store.recent_results(job_type, count).await?)
-    }
-
-    /// Jobs that ended in each span of the last day, or of less if history is shorter.
-    pub async fn plot(&self, first_finish: Option<Time>) -> Result<Plot> {
-        let store = self.patient();
-        let reading = async move {
-            let now = store.now().await?;
-            let age = first_finish.map(|first| now.since(first)).unwrap_or_default();
-            let widths = [5, 15, 60, 300].map(Duration::from_secs);
-            let width = widths
-                .into_iter()
-                .find(|width| *width * PLOT_BARS > age)
-                .unwrap_or(Duration::from_secs(1800));
-            let start = Time(now.0 - now.0 % width.as_millis() as i64) - width * (PLOT_BARS - 1);
-            Ok(Plot { start, width, buckets: store.buckets(start, width).await? })
-        };
-        Ok(self.plot.get(reading).await?)
     }
 
     /// For statements that may read a long history.

@@ -1,6 +1,6 @@
 //! Who is asking, and which types they may touch. Every operation checks its own types and jobs here.
 
-use super::error::{OpsError, Result};
+use super::error::{OpsError, Result, no_such_job};
 use super::operations::Ops;
 use crate::domain::access::Scope;
 use crate::domain::flow::{limits::FlowRefusal, links::Awaited};
@@ -39,6 +39,11 @@ impl Ops {
         }
     }
 
+    /// A job of another type does not exist for the operator.
+    pub(super) async fn require_own_ids(&self, ids: &[JobId]) -> Result<()> {
+        self.first_foreign(ids).await?.map_or(Ok(()), |id| Err(no_such_job(id)))
+    }
+
     /// A job of another type cannot be waited for, since that would show its end, and under `inputs` its result.
     pub(super) async fn require_own_jobs(&self, jobs: &[NewJob]) -> Result<()> {
         if self.operator.scope == Scope::All {
@@ -52,13 +57,17 @@ impl Ops {
             .flat_map(|links| &links.after)
             .filter_map(stored)
             .collect();
-        if awaited.is_empty() {
-            return Ok(());
-        }
-        let types = self.store.types_of(&awaited).await?;
-        match awaited.iter().find(|id| !types.get(id).is_some_and(|name| self.operator.scope.has(name))) {
-            Some(id) => Err(OpsError::Invalid(FlowRefusal::UnknownJob(*id).to_string())),
+        match self.first_foreign(&awaited).await? {
+            Some(id) => Err(OpsError::Invalid(FlowRefusal::UnknownJob(id).to_string())),
             None => Ok(()),
         }
+    }
+
+    async fn first_foreign(&self, ids: &[JobId]) -> Result<Option<JobId>> {
+        if ids.is_empty() || self.operator.scope == Scope::All {
+            return Ok(None);
+        }
+        let types = self.store.types_of(ids).await?;
+        Ok(ids.iter().copied().find(|id| !types.get(id).is_some_and(|name| self.operator.scope.has(name))))
     }
 }

@@ -1,14 +1,16 @@
 //! Makes, shows, pauses and deletes the schedules that applications keep at run time.
 
+use super::browsing::SEARCH_FOR_A_PAGE;
 use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::audit::{AuditAction, Deed};
+use crate::domain::job::filter::SearchText;
 use crate::domain::job::job_type::{JobType, check_name};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::payload::Payload;
 use crate::domain::schedule::runtime::{RuntimeSchedule, ScheduleId, Timing};
 use crate::domain::time::{Time, parse_time, parse_zone, zone_name};
-use crate::store::{MOST_PAYLOAD_BYTES, Saved};
+use crate::store::{FoundSchedules, MOST_PAYLOAD_BYTES, Saved};
 use serde::Serialize;
 use std::{collections::BTreeSet, sync::Arc};
 use utoipa::ToSchema;
@@ -160,6 +162,24 @@ impl Ops {
         };
         let now = self.now().await?;
         Ok(page.into_iter().map(|schedule| ScheduleReport::new(schedule, now)).collect())
+    }
+
+    /// Those with the text in their `TYPE/KEY`. `after` is written so too.
+    pub async fn search_schedules(
+        &self,
+        text: &str,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<FoundSchedules<ScheduleReport>> {
+        self.require_all_types()?;
+        let (text, after) = (SearchText::new(text), after.map(ScheduleId::from_stored));
+        let FoundSchedules { items, go_on_after } =
+            self.store.search_schedules(&text, after.as_ref(), limit, SEARCH_FOR_A_PAGE).await?;
+        let now = self.now().await?;
+        Ok(FoundSchedules {
+            items: items.into_iter().map(|it| ScheduleReport::new(it, now)).collect(),
+            go_on_after,
+        })
     }
 
     /// One page across several types, in the order in which they are stored.

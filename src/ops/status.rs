@@ -4,10 +4,11 @@ use super::problems::{self, Problem};
 use super::schedules::{Disagreement, ScheduleStatus};
 use super::{error::Result, operations::Ops, survey::Survey};
 use crate::domain::cluster::Node;
+use crate::domain::job::slots::RunningJob;
 use crate::domain::job::state::{Counts, Stage, State};
 use crate::domain::pause::PauseInForce;
 use crate::domain::time::{Time, earliest};
-use crate::store::{HeldLock, HoldInForce, Tally};
+use crate::store::{HeldLock, HoldInForce, SilentNode, Tally};
 use serde::Serialize;
 use std::{collections::BTreeMap, time::Duration};
 use utoipa::ToSchema;
@@ -28,6 +29,13 @@ pub struct Status {
     /// How long the history took to count.
     #[serde(skip)]
     pub counting_took: Duration,
+    /// A long history is not counted for each request.
+    #[serde(skip)]
+    pub counted_at: Time,
+    #[serde(skip)]
+    pub silent_nodes: Vec<SilentNode>,
+    #[serde(skip)]
+    pub running: Vec<RunningJob>,
 }
 
 #[derive(Default, Serialize, ToSchema)]
@@ -53,10 +61,7 @@ impl TypeStatus {
             self.last_success_at =
                 self.last_success_at.max((state == State::Succeeded).then_some(tally.latest));
             self.first_finish = earliest(self.first_finish, Some(tally.earliest));
-        } else if matches!(
-            tally.stage,
-            Stage::Behind | Stage::New | Stage::Ready | Stage::Gated | Stage::Parked
-        ) {
+        } else if tally.stage.may_be_due() {
             self.due += tally.count;
             // An inserted row has no time until it is admitted.
             self.oldest_due_at =
@@ -75,7 +80,7 @@ impl Ops {
             problems::find(&self.store, self.own_node.as_ref(), &survey, &shares, &schedules, &disagreements)
                 .await?;
         let types = type_statuses(&survey);
-        let Survey { now, cluster, locks, holds, counted, .. } = survey;
+        let Survey { now, cluster, locks, holds, counted, silent, slots, .. } = survey;
         let pauses = self.store.pauses().await?;
         Ok(Status {
             now,
@@ -88,6 +93,9 @@ impl Ops {
             pauses,
             disagreements,
             counting_took: counted.took,
+            counted_at: counted.at,
+            silent_nodes: silent,
+            running: slots.running,
         })
     }
 }

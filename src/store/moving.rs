@@ -59,6 +59,7 @@ async fn copy_tables(from: &Session, to: &Session) -> Result<usize> {
     copy(runtime_schedules::Entity, from, to).await?;
     copy(schedules::Entity, from, to).await?;
     copy(steps::Entity, from, to).await?;
+    copy(tickets::Entity, from, to).await?;
     copy(waits::Entity, from, to).await?;
     set_meta(to, MetaKey::FenceFloor, read_meta(from, MetaKey::FenceFloor).await?.number).await?;
     // The other databases go on after the highest id by themselves.

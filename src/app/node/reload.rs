@@ -30,7 +30,8 @@ impl RunningNode {
         };
         self.metrics.troubles.clear(ACTIVITY, None);
         let settings = |it: &Config| {
-            (it.stores(), it.node.clone(), it.http.listen, it.log, it.retention, it.audit_retention)
+            let served_at = (it.http.listen, it.http.base_path.clone());
+            (it.stores(), it.node.clone(), served_at, it.log, it.retention, it.audit_retention)
         };
         if settings(&loaded) != settings(&current) {
             tracing::warn!(
@@ -45,7 +46,7 @@ impl RunningNode {
             timezone,
             alerts,
             origin,
-            http: HttpSettings { listen: current.http.listen, ..http },
+            http: HttpSettings { tokens: http.tokens, ..current.http.clone() },
             ..(*current).clone()
         }));
         self.actors.worker.do_send(self.load_message());

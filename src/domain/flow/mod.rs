@@ -31,6 +31,7 @@ pub mod limits;
 pub mod linking;
 pub mod links;
 mod new_job;
+pub mod picture;
 pub mod report;
 pub mod run;
 pub mod settlement;

@@ -58,7 +58,7 @@ impl FlowReport {
         for (state, count) in types.iter().flat_map(|of_type| of_type.counts.by_state()) {
             *counts.of(state) += count;
         }
-        let total: i64 = counts.by_state().map(|(_, count)| count).sum();
+        let total = counts.total();
         let ended = total - counts.pending - counts.running;
         let state = if ended == total {
             let mut unsuccessful =

@@ -1,6 +1,6 @@
 //! Which jobs a list, retry or cancel means.
 
-use super::state::State;
+use super::{cause::CauseId, state::State};
 use crate::domain::{access::Scope, ids::FlowId, ids::JobId, time::Time};
 
 #[derive(Clone, Debug, Default)]
@@ -11,12 +11,24 @@ pub struct Filter {
     pub state: Option<State>,
     /// Created at or after this.
     pub since: Option<Time>,
+    /// Created, started or ended at or after this, or running now.
+    pub active_since: Option<Time>,
     pub before: Option<JobId>,
     pub key: Option<KeyFilter>,
     pub flow: Option<FlowId>,
     pub search: Option<SearchText>,
     /// Only the jobs that have started, and are not yet due to start again.
     pub awaits_retry: bool,
+    /// Only the pending jobs whose time has come.
+    pub is_due: bool,
+    pub cause: Option<CauseId>,
+}
+
+impl Filter {
+    /// Whether each job's texts must be read to tell, which no index can spare.
+    pub fn needs_a_search(&self) -> bool {
+        self.search.is_some() || self.cause.is_some()
+    }
 }
 
 /// A unique, lock, idempotency or schedule key, as the user wrote it.
@@ -68,14 +80,18 @@ pub enum Chosen {
     ByFilter {
         states: Vec<State>,
         replacing_types: Vec<String>,
+        /// Set if a person chose the jobs from a page. One that has ended anew since then is left alone too.
+        shown_at: Option<Time>,
     },
 }
 
 impl Chosen {
-    pub fn still_means(&self, state: State) -> bool {
+    pub fn still_means(&self, state: State, finished_at: Option<Time>) -> bool {
         match self {
             Self::ById => true,
-            Self::ByFilter { states, .. } => states.contains(&state),
+            Self::ByFilter { states, shown_at, .. } => {
+                states.contains(&state) && shown_at.is_none_or(|shown_at| finished_at <= Some(shown_at))
+            }
         }
     }
 

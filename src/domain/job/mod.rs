@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod attempt;
+pub mod cause;
 pub mod children;
 pub mod definition;
 pub mod end;
@@ -9,6 +10,7 @@ pub mod filter;
 pub mod inputs;
 pub mod job_type;
 pub mod judge;
+pub mod last_run;
 pub mod mail;
 pub mod new_job;
 pub mod output;

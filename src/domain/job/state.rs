@@ -71,6 +71,10 @@ impl Counts {
         State::ALL.iter().map(move |state| (*state, *self.of(*state)))
     }
 
+    pub fn total(self) -> i64 {
+        self.by_state().map(|(_, count)| count).sum()
+    }
+
     pub fn of(&mut self, state: State) -> &mut i64 {
         match state {
             State::Pending => &mut self.pending,

@@ -1,34 +1,61 @@
 //! The dashboard: pages rendered on the server, with their assets inside the binary. maud escapes every value.
+//!
+//! [`pages`] only read, and [`actions`] are what their buttons do. Both work without a script. `dashboard.js` keeps a
+//! page current, and sends its forms without leaving it.
 
 mod actions;
-mod job;
-mod jobs;
-mod layout;
-mod nodes;
-mod overview;
-mod plot;
-mod schedules;
+mod errors;
+mod frame;
+mod job_filter;
+mod login;
+mod pages;
+mod parts;
+mod site;
+mod view;
 
+pub use errors::show_errors_as_pages;
+
+use super::problem::ProblemDocument;
+use actions::{bulk, job, locks, once, types};
 use actix_web::HttpResponse;
 use actix_web::web::{self, resource};
 
-const ASSETS: [(&str, &str, &str); 3] = [
-    ("/assets/dashboard.css", "text/css", include_str!("../assets/dashboard.css")),
-    ("/assets/dashboard.js", "text/javascript", include_str!("../assets/dashboard.js")),
+type Page = Result<HttpResponse, ProblemDocument>;
+
+const ASSETS: [(&str, &str, &str); 4] = [
+    ("/assets/dashboard.css", "text/css; charset=utf-8", include_str!("../assets/dashboard.css")),
+    ("/assets/dashboard.js", "text/javascript; charset=utf-8", include_str!("../assets/dashboard.js")),
+    ("/assets/idiomorph.js", "text/javascript", include_str!("../assets/idiomorph/idiomorph.min.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];
 
 pub fn routes(app: &mut web::ServiceConfig) {
-    app.service(resource("/").get(overview::page))
-        .service(resource("/schedules").get(schedules::page))
-        .service(resource("/jobs").get(jobs::page))
-        .service(resource("/jobs/all/{action}").get(jobs::confirmation).post(actions::change_all))
-        .service(resource("/jobs/{id}").get(job::page))
-        .service(resource("/jobs/{id}/{action}").post(actions::change_one))
-        .service(resource("/types/{type}/{action}").post(actions::change_type))
-        .service(resource("/nodes").get(nodes::page))
-        .service(resource("/login").get(async || layout::login(None)).post(actions::log_in))
-        .service(resource("/logout").post(actions::log_out));
+    app.service(resource(["", "/"]).get(pages::overview::page))
+        .service(resource("/problems").get(pages::problems::page))
+        .service(resource("/search").get(pages::search::page))
+        .service(resource("/jobs").get(pages::jobs::page))
+        .service(resource("/jobs/all/{action}").get(bulk::ask).post(bulk::change))
+        .service(resource("/jobs/{id}").get(pages::job::page))
+        .service(resource("/jobs/{id}/retry").get(job::ask_before_retry).post(job::retry))
+        .service(resource("/jobs/{id}/cancel").post(job::cancel))
+        .service(resource("/flows/{id}").get(pages::flow::page))
+        .service(resource("/types").get(pages::types::page))
+        .service(resource("/types/{type}").get(pages::job_type::page))
+        .service(resource("/types/{type}/run").post(types::run))
+        .service(resource("/types/{type}/enqueue").post(types::enqueue))
+        .service(resource("/types/{type}/pause").post(types::pause))
+        .service(resource("/types/{type}/resume").post(types::resume))
+        .service(resource("/schedules").get(pages::schedules::page))
+        .service(
+            resource("/schedules/runtime").get(pages::runtime_schedules::page).post(types::pause_schedule),
+        )
+        .service(resource("/timeline").get(pages::timeline::page))
+        .service(resource("/nodes").get(pages::nodes::page))
+        .service(resource("/unlock").get(locks::ask).post(locks::unlock))
+        .service(resource("/audit").get(pages::audit::page))
+        .service(resource("/actions/{ticket}").get(once::outcome_page))
+        .service(resource("/login").get(login::page).post(login::log_in))
+        .service(resource("/logout").post(login::log_out));
     for (path, media_type, content) in ASSETS {
         app.service(
             resource(path)

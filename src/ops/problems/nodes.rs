@@ -78,7 +78,7 @@ fn why_no_node(survey: &Survey) -> String {
 fn due_jobs(survey: &Survey, share: &Share) -> i64 {
     let is_due = |stage, earliest| match stage {
         Stage::Delayed => earliest <= survey.now,
-        _ => matches!(stage, Stage::Behind | Stage::New | Stage::Ready | Stage::Gated | Stage::Parked),
+        _ => Stage::may_be_due(stage),
     };
     share.tallies.iter().filter(|tally| is_due(tally.stage, tally.earliest)).map(|tally| tally.count).sum()
 }

@@ -8,4 +8,5 @@ pub mod nodes;
 pub mod overdue;
 pub mod pause;
 pub mod policies;
+pub mod tickets;
 pub mod types;

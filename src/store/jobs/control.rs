@@ -122,7 +122,7 @@ impl OpsStore {
 
 async fn lock_chosen(tx: &Tx, ids: &[JobId], chosen: &Chosen) -> Result<Vec<JobRow>> {
     let mut rows = lock_jobs(tx, ids.iter().copied()).await?;
-    rows.retain(|row| chosen.still_means(row.state()));
+    rows.retain(|row| chosen.still_means(row.state(), row.finished_at));
     Ok(rows)
 }
 

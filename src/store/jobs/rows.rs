@@ -36,6 +36,7 @@ pub struct JobRow {
     pub cancel_requested: Flag,
     pub created_at: Option<Time>,
     pub ready_at: Option<Time>,
+    pub finished_at: Option<Time>,
     pub tick: Option<Time>,
     pub host: Option<String>,
     pub start_by: Option<Time>,
@@ -67,7 +68,7 @@ fn select_job_row(db: &Session, jobs: Select<Jobs>) -> Select<Jobs> {
     use Column::*;
     let jobs = jobs
         .columns([Id, JobType, Priority, Attempts, AttemptsForgiven, CancelRequested, CreatedAt, ReadyAt])
-        .columns([Tick, Host, StartBy, UniqueKey, LockKey, LimitKey, ParkedAt])
+        .columns([FinishedAt, Tick, Host, StartBy, UniqueKey, LockKey, LimitKey, ParkedAt])
         .columns([Token, Fence, LockedUntil, NodeId, Node, StartedAt, OutputBytes])
         .column_as(readable_stage(), "stage");
     let of_tenants =

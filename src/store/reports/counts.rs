@@ -1,7 +1,6 @@
 //! Counts and summaries. Nearly all are read from the index of stages alone.
 
-use crate::domain::ids::JobId;
-use crate::domain::job::state::{Stage, State};
+use crate::domain::job::state::Stage;
 use crate::domain::queue::rank::PLACES_PER_PRIORITY;
 use crate::domain::time::{Time, earliest, millis};
 use crate::store::db::{dialect::literal, error::Result, session::Session};
@@ -10,9 +9,7 @@ use crate::store::parts::OpsStore;
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
 use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func};
-use sea_orm::{
-    ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
-};
+use sea_orm::{ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QuerySelect, QueryTrait};
 use std::time::Duration;
 
 /// The jobs of one type in one stage.
@@ -47,14 +44,6 @@ pub struct Bucket {
     pub start: Time,
     pub stage: Stage,
     pub count: i64,
-}
-
-#[derive(Clone, Copy, Debug, FromQueryResult)]
-pub struct RecentResult {
-    #[sea_orm(from_alias = "place")]
-    pub ended_at: Time,
-    pub id: JobId,
-    pub stage: Stage,
 }
 
 /// The jobs of one type that have not ended.
@@ -176,26 +165,6 @@ impl OpsStore {
                 db.fetch(query.as_query()).await
             })
             .await
-    }
-
-    /// The last jobs of a type to end, oldest first.
-    pub async fn recent_results(&self, job_type: &str, count: usize) -> Result<Vec<RecentResult>> {
-        let mut results: Vec<RecentResult> = self
-            .db
-            .read(async |db| {
-                let last_in = |stage| {
-                    in_stage(db, stage)
-                        .filter(Column::JobType.eq(job_type))
-                        .columns([Column::Place, Column::Id, Column::Stage])
-                        .order_by_desc(Column::Place)
-                        .order_by_desc(Column::Id)
-                        .limit(count as u64)
-                };
-                db.fetch_union(Stage::known().filter(|stage| State::of(*stage).is_final()).map(last_in)).await
-            })
-            .await?;
-        results.sort_unstable_by_key(|result| (result.ended_at, result.id));
-        Ok(results.split_off(results.len().saturating_sub(count)))
     }
 }
 

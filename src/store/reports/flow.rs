@@ -2,6 +2,7 @@
 
 use super::job::{select_shown, shown_jobs};
 use crate::domain::access::Scope;
+use crate::domain::flow::picture::{DrawnJob, Picture};
 use crate::domain::flow::report::{FlowReport, StepReport, TypeCounts};
 use crate::domain::flow::step::Step;
 use crate::domain::ids::{FlowId, JobId};
@@ -14,8 +15,8 @@ use entity::jobs::{self, Entity as Jobs};
 use entity::{Status, Text, steps, waits};
 use migration::FORMAT_WITH_FLOWS;
 use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
-use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
-use std::collections::HashMap;
+use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
+use std::collections::{HashMap, HashSet};
 
 const MOST_AWAITED_LISTED: u64 = 100;
 
@@ -38,7 +39,39 @@ struct RunningTally {
     count: i64,
 }
 
+#[derive(DerivePartialModel)]
+#[sea_orm(entity = "steps::Entity")]
+struct DrawnStep {
+    job_id: JobId,
+    job_type: Text,
+    status: Status,
+    parent_id: Option<JobId>,
+    awaited: i64,
+}
+
 impl OpsStore {
+    /// It reads every step and wait of the flow.
+    pub async fn flow_picture(&self, id: FlowId) -> Result<Picture> {
+        let read = async |db: &Session| {
+            let steps: Vec<DrawnStep> = db.rows(steps_of(db, id).order_by_asc(steps::Column::JobId)).await?;
+            let running: HashSet<JobId> =
+                db.column(running_in(db, id), jobs::Column::Id).await?.into_iter().collect();
+            let waiters = steps.iter().filter(|step| step.awaited > 0).map(|step| step.job_id);
+            let by_waiter = db.select_via(waits::Entity, waits::Index::ByWaiter);
+            let waits: Vec<waits::Model> = db.rows_among(by_waiter, waits::Column::WaiterId, waiters).await?;
+
+            let job = |step: &DrawnStep| {
+                let runs = step.status == Status::Pending && running.contains(&step.job_id);
+                let state = if runs { State::Running } else { State::of_status(step.status) };
+                DrawnJob { id: step.job_id, job_type: step.job_type.0.clone(), state }
+            };
+            let children = steps.iter().filter_map(|step| Some((step.parent_id?, step.job_id)));
+            let waits = waits.iter().map(|wait| (JobId(wait.awaited_id), JobId(wait.waiter_id)));
+            Ok(Picture::new(&Vec::from_iter(steps.iter().map(job)), children.chain(waits)))
+        };
+        self.db.read(read).await
+    }
+
     /// As far as it consists of the types in `scope`, with its first `limit` steps.
     pub async fn flow(&self, id: FlowId, scope: &Scope, limit: usize) -> Result<Option<FlowReport>> {
         let read = async |db: &Session| {
@@ -55,14 +88,17 @@ impl OpsStore {
     }
 }
 
+fn running_in(db: &Session, flow: FlowId) -> Select<Jobs> {
+    in_stage(db, Stage::Running).filter(unindexed(jobs::Column::FlowId).eq(flow))
+}
+
 /// In the order in which the types joined. The steps are counted in one statement, so a flow never seems to have
 /// ended between a job's success and its children.
 async fn counts_by_type(db: &Session, flow: FlowId) -> Result<Vec<TypeCounts>> {
     let by_state = steps_of(db, flow).group_by(steps::Column::JobType).group_by(steps::Column::Status);
     let mut tallies: Vec<StepTally> = db.rows(by_state).await?;
     tallies.sort_unstable_by_key(|tally| tally.first);
-    let running = in_stage(db, Stage::Running).filter(unindexed(jobs::Column::FlowId).eq(flow));
-    let running: Vec<RunningTally> = db.rows(running.group_by(jobs::Column::JobType)).await?;
+    let running: Vec<RunningTally> = db.rows(running_in(db, flow).group_by(jobs::Column::JobType)).await?;
 
     let (mut types, mut positions) = (Vec::<TypeCounts>::new(), HashMap::new());
     for tally in &tallies {

@@ -1,7 +1,7 @@
-//! Lists and counts the jobs that match a filter.
+//! Lists the jobs that match a filter.
 
 use super::job::{newer_text, select_shown, shown_jobs};
-use super::matching::{conditions, matching_ids};
+use super::matching::matching_ids;
 use super::search::search;
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
@@ -11,8 +11,8 @@ use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::jobs::rows::{payload_size, size_of_text};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
-use sea_orm::sea_query::{Asterisk, Expr, ExprTrait};
-use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
 use std::time::Duration;
 
 const PAYLOAD_START: usize = 200;
@@ -39,19 +39,14 @@ impl OpsStore {
         self.db.read(async |db| list_jobs(db, filter, limit, payloads).await).await
     }
 
+    /// With the start of each payload. `ids` are in falling order.
+    pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
+        self.db.read(async |db| read_jobs(db, ids, PAYLOAD_START).await).await
+    }
+
     /// `patience` limits a search.
     pub async fn matching(&self, filter: &Filter, limit: usize, patience: Duration) -> Result<Found<JobId>> {
         self.db.read(async |db| find(db, filter, limit, patience).await).await
-    }
-
-    /// For a filter with no key, flow or search.
-    pub async fn count(&self, filter: &Filter) -> Result<i64> {
-        self.db
-            .read(async |db| {
-                let matching = db.select(Jobs).filter(conditions(db, filter, Column::Stage.into_expr()));
-                db.value(matching.expr(Expr::col(Asterisk).count()).as_query()).await
-            })
-            .await
     }
 }
 
@@ -67,20 +62,25 @@ pub async fn list_jobs(
         _ => all.clone(),
     };
     let length = if payloads == Payloads::Start { PAYLOAD_START } else { MAX_BYTES };
+    // If the page is full, the next one begins after its last job.
+    let cut_short_before = cut_short_before
+        .and_then(|before| if ids.len() < all.len() { ids.last().copied() } else { Some(before) });
+    Ok(Found { items: read_jobs(db, &ids, length).await?, cut_short_before })
+}
+
+/// `ids` are in falling order. Payloads and results are cut to `length` characters.
+async fn read_jobs(db: &Session, ids: &[JobId], length: usize) -> Result<Vec<Job>> {
     let mut rows = Vec::new();
     for ids in ids.chunks(MOST_LISTED) {
         rows.extend(db.fetch(select_shown(db, newest_first(db, ids), length).as_query()).await?);
     }
-    // If the page is full, the next one begins after its last job.
-    let cut_short_before = cut_short_before
-        .and_then(|before| if ids.len() < all.len() { ids.last().copied() } else { Some(before) });
-    Ok(Found { items: shown_jobs(db, rows).await?, cut_short_before })
+    shown_jobs(db, rows).await
 }
 
 async fn find(db: &Session, filter: &Filter, limit: usize, patience: Duration) -> Result<Found<JobId>> {
-    match &filter.search {
-        Some(text) => search(db, filter, text, limit, patience).await,
-        None => matching_ids(db, filter, limit).await.map(Found::all),
+    match filter.needs_a_search() {
+        true => search(db, filter, limit, patience).await,
+        false => matching_ids(db, filter, limit).await.map(Found::all),
     }
 }
 

@@ -8,8 +8,6 @@ use sea_orm::sea_query::ExprTrait;
 use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QuerySelect};
 use serde::Serialize;
 
-const MOST_SHOWN: u64 = 1000;
-
 #[derive(Clone, Debug, Serialize, utoipa::ToSchema)]
 pub struct HeldLock {
     /// The lock key, or `overlap:TYPE`.
@@ -32,6 +30,10 @@ struct HeldRow {
     node_id: Option<NodeId>,
 }
 
+impl HeldLock {
+    pub const MOST_SHOWN: usize = 1000;
+}
+
 impl OpsStore {
     /// In the order of their names. The Reaper's own lock is left out.
     pub async fn held_locks(&self) -> Result<Vec<HeldLock>> {
@@ -42,7 +44,7 @@ impl OpsStore {
                     .select_via(Locks, Index::ByToken)
                     .filter(Column::Token.is_not_null())
                     .filter(Column::ExpiresAt.into_expr().gt(db.dialect.now()));
-                db.rows(held.limit(MOST_SHOWN)).await
+                db.rows(held.limit(HeldLock::MOST_SHOWN as u64)).await
             })
             .await?;
         rows.sort_by(|a, b| a.name.cmp(&b.name));

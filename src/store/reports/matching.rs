@@ -4,6 +4,7 @@ use crate::domain::gate::name::GateName;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, Found, KeyFilter};
 use crate::domain::job::state::{Stage, State};
+use crate::domain::time::Time;
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::unindexed, error::Result, values::gate_bytes};
 use crate::store::flows::rows::steps_of;
@@ -53,21 +54,21 @@ async fn ids_by_index(db: &Session, filter: &Filter, limit: usize) -> Result<Opt
         return ids_with_key(db, filter, key, limit).await.map(Some);
     } else if let Some(flow) = filter.flow {
         return ids_in_flow(db, filter, flow, limit).await.map(Some);
-    } else if filter.job_type.is_none() && filter.scope.types().is_none() && filter.state.is_none() {
+    } else if filter.job_type.is_none()
+        && filter.scope.types().is_none()
+        && filter.state.is_none()
+        && filter.active_since.is_none()
+    {
         return Ok(None);
     }
-    let type_and_state = Filter { since: None, before: None, awaits_retry: false, ..filter.clone() };
-    let by_stage = db.select_via(Jobs, Index::ByStage).filter(conditions(
-        db,
-        &type_and_state,
-        Column::Stage.into_expr(),
-    ));
+    let by_stage =
+        db.select_via(Jobs, Index::ByStage).filter(indexed_conditions(db, filter, Column::Stage.into_expr()));
     let mut ids: Vec<JobId> = db.column(by_stage.limit(FEW as u64 + 1), Column::Id).await?;
     if ids.len() > FEW {
         return Ok(None);
     }
     ids.retain(|id| filter.before.is_none_or(|before| *id < before));
-    if filter.since.is_some() || filter.awaits_retry {
+    if filter.since.is_some() || filter.active_since.is_some() || filter.awaits_retry || filter.is_due {
         let rows: Vec<IdRow> = db.rows_among(by_id(db, filter), Column::Id, ids).await?;
         ids = rows.iter().map(|row| row.id).collect();
     }
@@ -132,23 +133,39 @@ async fn ids_with_key(
     Ok(ids)
 }
 
-/// `stage` is that column, or a form of it that no index serves. The stages are always listed, since an index
-/// that begins with the stage can then be used to find a type.
-pub fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
+/// `stage` is that column, or a form of it that no index serves.
+fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
+    // A row that is not admitted yet has no `created_at`.
+    let created_at = || Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
+    let is_active = |since: Time| {
+        // The start of a pending job's last attempt is not on its row, but its retry is due after that.
+        let has_started = Column::Attempts.gt(0i64).and(Column::ReadyAt.gte(since));
+        stage.clone().gte(Stage::Running).or(created_at().gte(since)).or(has_started)
+    };
+    let is_due = || stage.clone().ne(Stage::Behind).or(Column::ReadyAt.into_expr().lte(db.dialect.now()));
+    indexed_conditions(db, filter, stage.clone())
+        .add_option(filter.flow.map(|flow| Column::FlowId.eq(flow)))
+        .add_option(filter.since.map(|since| created_at().gte(since)))
+        .add_option(filter.active_since.map(is_active))
+        .add_option(filter.awaits_retry.then(|| Column::Attempts.gt(0i64)))
+        .add_option(filter.is_due.then(is_due))
+        .add_option(filter.before.map(|before| Column::Id.lt(before)))
+}
+
+/// Those that the index of stages can answer alone. The stages are always listed, since that index can then be used to
+/// find a type.
+fn indexed_conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
     let is_wanted = |stage: Stage| {
         filter.state.is_none_or(|state| State::of(stage) == state)
             && (stage == Stage::Delayed || !filter.awaits_retry)
+            && (stage.may_be_due() || !filter.is_due)
     };
     let known = Stage::known().filter(|stage| is_wanted(*stage)).map(|stage| stage.to_value());
     let codes = known.chain(Stage::SPARE_CODES.filter(|_| is_wanted(Stage::Unknown)));
-    // A row that is not admitted yet has no `created_at`.
-    let created_at = Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
+    let is_open_or_ended_since = |since: Time| stage.clone().lte(Stage::Running).or(Column::Place.gte(since));
     Condition::all()
-        .add(db.dialect.is_among(stage, codes))
+        .add(db.dialect.is_among(stage.clone(), codes))
         .add_option(filter.job_type.as_ref().map(|name| Column::JobType.eq(name)))
         .add_option(filter.scope.types().map(|types| db.is_among(Column::JobType, types)))
-        .add_option(filter.flow.map(|flow| Column::FlowId.eq(flow)))
-        .add_option(filter.since.map(|since| created_at.gte(since)))
-        .add_option(filter.awaits_retry.then(|| Column::Attempts.gt(0i64)))
-        .add_option(filter.before.map(|before| Column::Id.lt(before)))
+        .add_option(filter.active_since.map(is_open_or_ended_since))
 }

@@ -3,7 +3,9 @@
 pub mod counts;
 pub mod flow;
 pub mod health;
+pub mod history;
 pub mod job;
+pub mod last_runs;
 pub mod list;
 pub mod locks;
 pub mod matching;

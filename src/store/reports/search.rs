@@ -1,11 +1,12 @@
-//! Looks for text in jobs, newest first, for a bounded time. No index can serve that.
+//! Looks for a text or a cause of failure in jobs, newest first, for a bounded time. No index can serve that.
 //!
 //! The text is compared here and not in SQL, so that letter case and JSON's escapes count alike on every database.
 
 use super::job::newer_text;
+use super::last_runs::last_runs;
 use super::matching::matching_ids_in_one_step;
 use crate::domain::job::filter::{Filter, Found, SearchText};
-use crate::domain::job::{new_job::MAX_LABEL_BYTES, payload::MAX_BYTES};
+use crate::domain::job::{cause::Cause, new_job::MAX_LABEL_BYTES, payload::MAX_BYTES};
 use crate::domain::{ids::JobId, uptime::Uptime};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::literal, error::Result};
@@ -40,23 +41,22 @@ struct Failure {
 }
 
 /// It looks at one job at least, so a caller that goes on from where it stopped always gets further.
-pub async fn search(
-    db: &Session,
-    filter: &Filter,
-    text: &SearchText,
-    limit: usize,
-    patience: Duration,
-) -> Result<Found<JobId>> {
+pub async fn search(db: &Session, filter: &Filter, limit: usize, patience: Duration) -> Result<Found<JobId>> {
     let (give_up, mut rest, mut items) = (Uptime::now() + patience, filter.clone(), Vec::new());
     loop {
         let candidates = matching_ids_in_one_step(db, &rest, IDS_AT_ONCE).await?;
         for page in candidates.items.chunks(MOST_LISTED) {
-            let (matches, large) = look_at_small_texts(db, page, text).await?;
+            let (matches, large) = look_at_page(db, page, filter).await?;
             for id in page {
                 if rest.before != filter.before && give_up.has_passed() {
                     return Ok(Found { items, cut_short_before: rest.before });
                 }
-                if matches.contains(id) || (large.contains(id) && is_in_large_payload(db, *id, text).await?) {
+                let is_match =
+                    match filter.search.as_ref().filter(|_| large.contains(id) && !matches.contains(id)) {
+                        Some(text) => is_in_large_payload(db, *id, text).await?,
+                        None => matches.contains(id),
+                    };
+                if is_match {
                     items.push(*id);
                 }
                 if items.len() >= limit {
@@ -73,6 +73,22 @@ pub async fn search(
 }
 
 /// Returns the jobs that match, and those whose payloads are still to be read.
+async fn look_at_page(
+    db: &Session,
+    ids: &[JobId],
+    filter: &Filter,
+) -> Result<(HashSet<JobId>, HashSet<JobId>)> {
+    let mut ids = ids.to_vec();
+    if filter.cause.is_some() {
+        let runs = last_runs(db, &ids).await?;
+        ids.retain(|id| runs.get(id).and_then(|run| run.cause.as_ref()).map(Cause::id) == filter.cause);
+    }
+    match &filter.search {
+        Some(text) => look_at_small_texts(db, &ids, text).await,
+        None => Ok((ids.into_iter().collect(), HashSet::new())),
+    }
+}
+
 async fn look_at_small_texts(
     db: &Session,
     ids: &[JobId],
@@ -110,19 +126,25 @@ async fn last_failures(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, Fai
             .into_expr()
             .between(Column::Attempts.into_expr().sub(literal(1)), Column::Attempts.into_expr()),
     );
-    let before_end = size_of_text(db.dialect, Attempt::Output.into_expr()).sub(literal(END_OF_OUTPUT - 1));
-    let start = db.dialect.to_position(Func::greatest([before_end, literal(1)]).into());
     let mut query = db
         .select_via_primary_key(Jobs)
         .filter(db.dialect.is_among(Column::Id.into_expr(), ids.iter().copied()))
         .into_query();
     query
         .exprs([Attempt::JobId, Attempt::Error].map(|column| column.into_expr()))
-        .expr_as(Func::cust("substr").args([Attempt::Output.into_expr(), start]), "output")
+        .expr_as(end_of_output(db), "output")
         .join(JoinType::InnerJoin, db.aliased(attempts::Entity), is_one_of_last_two)
         .and_where(Attempt::Error.into_expr().is_not_null())
         .order_by_expr(Attempt::Attempt.into_expr(), Order::Asc);
     Ok(db.fetch::<Failure>(&query).await?.into_iter().map(|failure| (failure.job_id, failure)).collect())
+}
+
+/// The end of the output of an attempt in the history.
+pub fn end_of_output(db: &Session) -> Expr {
+    let output = || attempts::Column::Output.into_expr();
+    let before_end = size_of_text(db.dialect, output()).sub(literal(END_OF_OUTPUT - 1));
+    let start = db.dialect.to_position(Func::greatest([before_end, literal(1)]).into());
+    Func::cust("substr").args([output(), start]).into()
 }
 
 async fn is_in_large_payload(db: &Session, id: JobId, text: &SearchText) -> Result<bool> {

@@ -8,4 +8,5 @@ pub mod rewind;
 pub mod runtime_changes;
 pub mod runtime_fire;
 pub mod runtime_rows;
+pub mod runtime_search;
 pub mod ticks;

@@ -100,7 +100,7 @@ async fn a_search_is_cut_short_among_jobs_that_other_filters_leave_out(database:
 async fn a_job_that_has_moved_on_since_a_filter_chose_it_is_left_alone(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     let id = it.enqueue("a", "1").await;
-    let as_pending = ByFilter { states: vec![State::Pending], replacing_types: Vec::new() };
+    let as_pending = ByFilter { states: vec![State::Pending], replacing_types: Vec::new(), shown_at: None };
     let running = it.claim_one().await;
     let cancel = it.ops.cancel(&[id], &as_pending, false).await.unwrap();
     it.finish(&running, success()).await;

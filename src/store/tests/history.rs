@@ -100,7 +100,6 @@ async fn filters_and_counts_agree(database: TestDatabase) {
         (list(succeeded(before)).await, list(succeeded(Time(before.0 * 2))).await),
         (vec![done], vec![])
     );
-    assert_eq!(it.ops.count(&pending).await.unwrap(), 5100);
     let tallies = it.ops.tallies().await.unwrap();
     let waiting = tallies.iter().find(|tally| tally.job_type.0 == "b").unwrap();
     assert_eq!((waiting.count, waiting.earliest), (5100, it.job(many[0].id).await.run_at));

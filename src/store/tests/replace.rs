@@ -88,7 +88,7 @@ async fn a_retry_by_filter_runs_only_the_newest_payload(database: TestDatabase) 
         failed.push(it.enqueue("a", &edit(version)).await);
         it.finish(&it.claim_one().await, AttemptResult::failed("no")).await;
     }
-    let chosen = ByFilter { states: vec![State::Failed], replacing_types: vec!["a".into()] };
+    let chosen = ByFilter { states: vec![State::Failed], replacing_types: vec!["a".into()], shown_at: None };
     let retry = it.ops.retry(&failed, &chosen, false, false).await.unwrap();
     assert_eq!((&*retry.done, retry.refused[0].cause), (&failed[1..], RefusalCause::OutdatedBy(failed[1])));
     it.finish(&it.claim_one().await, success()).await;

@@ -1,13 +1,13 @@
 //! Jobs that ended over time, as stacked bars.
 
-use super::layout::number;
+use super::text::{legend, number};
 use crate::domain::job::state::State;
 use crate::domain::time::{Time, brief, zone_name};
-use crate::ops::{PLOT_BARS, Plot};
-use jiff::tz::TimeZone;
+use crate::http::dashboard::view::View;
+use crate::ops::{PLOT_BARS, Plot, Reading};
 use maud::{Markup, html};
 
-pub fn plot(plot: &Plot, zone: &TimeZone) -> Markup {
+pub fn plot(view: &View, Reading { at, value: plot }: &Reading<Plot>) -> Markup {
     let start = |bar: u32| plot.start + plot.width * bar;
     let count = |bar, state| -> i64 {
         plot.buckets
@@ -22,12 +22,12 @@ pub fn plot(plot: &Plot, zone: &TimeZone) -> Markup {
     // One failure among thousands must still show.
     let height = |count: i64| if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.5) };
     let format = if plot.width.as_secs() < 60 { "%H:%M:%S" } else { "%H:%M" };
-    let clock = |time: Time| time.timestamp().to_zoned_datetime(zone.clone()).strftime(format).to_string();
+    let clock = |time: Time| view.clock(time, format);
     html! {
         section.card {
-            h2 {
-                "Jobs ended " small { "per " (brief(plot.width)) ", " (zone_name(zone)) }
-                span.legend { span.key.succeeded { "succeeded" } span.key.failed { "failed" } }
+            div.title {
+                h2 { "Jobs ended" } small { "per " (brief(plot.width)) ", " (zone_name(view.zone())) } (view.age(*at))
+                span.legend { (legend(&[State::Succeeded, State::Failed])) }
             }
             div.plot {
                 div.y-axis { span { (number(top)) } span { (number(top / 2)) } span { "0" } }
@@ -49,7 +49,7 @@ pub fn plot(plot: &Plot, zone: &TimeZone) -> Markup {
 }
 
 /// The next even figure that reads well on an axis.
-fn round_up(count: i64) -> i64 {
+pub fn round_up(count: i64) -> i64 {
     let steps = (0..18).flat_map(|power| [2, 4, 6, 10].map(|step| step * 10i64.pow(power)));
     steps.into_iter().find(|top| *top >= count).unwrap_or(count)
 }

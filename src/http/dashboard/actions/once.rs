@@ -1,0 +1,158 @@
+//! Acts on a form once, however often and to whichever node it is sent.
+//!
+//! Each form has a random ticket. The first request to spend it does the work, and stores the outcome. Any repeat gets
+//! that outcome. A request with no ticket, as from a script, is done as it comes.
+
+use crate::domain::ids::{Ticket, random_id};
+use crate::domain::uptime::Uptime;
+use crate::http::dashboard::site::{Site, own_route};
+use crate::http::dashboard::{Page, frame::Section, view::View};
+use crate::http::{body, problem::ProblemDocument, state::Data};
+use crate::ops::Ops;
+use actix_web::web::{self, Path, Query};
+use actix_web::{FromRequest, HttpRequest, ResponseError, dev::Payload, http::StatusCode};
+use futures_util::future::LocalBoxFuture;
+use maud::html;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::time::Duration;
+
+/// Work that takes longer goes on, while its page says so. A proxy would give up on the request.
+const WAIT_FOR_OWN_WORK: Duration = Duration::from_secs(8);
+const WAIT_FOR_AN_OUTCOME: Duration = Duration::from_secs(2);
+
+/// A form that has been sent.
+pub struct Sent<F = NoFields> {
+    pub fields: F,
+    pub once: Once,
+}
+
+#[derive(Deserialize)]
+pub struct NoFields {}
+
+pub struct Once {
+    ticket: Ticket,
+    site: Site,
+    back: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct CommonFields {
+    ticket: Option<String>,
+    back: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    /// A route whose page shows the effect.
+    See(String),
+    Receipt {
+        title: String,
+        notes: Vec<String>,
+        back: String,
+    },
+    Refused {
+        status: u16,
+        detail: String,
+    },
+}
+
+impl<F: DeserializeOwned> FromRequest for Sent<F> {
+    type Error = actix_web::Error;
+    type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let (stream, request) = (web::Payload::from_request(request, payload), request.clone());
+        Box::pin(async move {
+            let (state, site) = (Data::extract(&request).await?, Site::of(&request));
+            let (bytes, _permit) = body::read(&request, stream.await?, &state).await?;
+            let text = String::from_utf8_lossy(&bytes);
+            let CommonFields { ticket, back } = fields(&text)?;
+            // With the rest of the request in it, a form that was corrected is not taken for a repeat.
+            let of_form = |_| Ticket::of(&format!("form {} {text}", site.here()));
+            let ticket = ticket.map_or_else(|| Ticket(random_id()), of_form);
+            let back = back.filter(|back| own_route(back).is_some());
+            Ok(Self { fields: fields(&text)?, once: Once { ticket, site, back } })
+        })
+    }
+}
+
+fn fields<F: DeserializeOwned>(form: &str) -> Result<F, ProblemDocument> {
+    Query::from_query(form).map(Query::into_inner).map_err(|error| ProblemDocument::bad_query(&error))
+}
+
+impl Once {
+    /// The page that the form was on, or else `otherwise`.
+    pub fn back(&self, otherwise: &str) -> Outcome {
+        Outcome::See(self.back.as_deref().unwrap_or(otherwise).to_owned())
+    }
+
+    pub async fn run<W>(self, ops: Ops, work: W) -> Page
+    where
+        W: AsyncFnOnce(&Ops) -> Result<Outcome, ProblemDocument> + 'static,
+    {
+        let ticket = self.ticket;
+        // On a task of its own, it is finished even if the browser leaves.
+        let doing = actix::spawn(async move {
+            if !ops.spend(ticket).await? {
+                return Ok(None);
+            }
+            let outcome = work(&ops).await.unwrap_or_else(Outcome::refused);
+            let stored = serde_json::to_string(&outcome).map_err(ProblemDocument::unavailable)?;
+            match (ops.save_outcome(ticket, &stored).await, &outcome) {
+                (Err(error), Outcome::Receipt { title, .. }) => {
+                    Err(ProblemDocument::unavailable(format!("{title}, and then: {error}")))
+                }
+                _ => Ok(Some(outcome)),
+            }
+        });
+        let outcome = match tokio::time::timeout(WAIT_FOR_OWN_WORK, doing).await {
+            Ok(done) => done.map_err(ProblemDocument::unavailable)??,
+            Err(_) => None,
+        };
+        match outcome {
+            Some(Outcome::See(route)) => Ok(self.site.redirect(&route)),
+            Some(Outcome::Refused { status, detail }) => Err(problem(status, &detail)),
+            Some(Outcome::Receipt { .. }) | None => Ok(self.site.redirect(&format!("/actions/{}", ticket.0))),
+        }
+    }
+}
+
+impl Outcome {
+    fn refused(problem: ProblemDocument) -> Self {
+        let status = problem.status_code();
+        let doubt = if status.is_server_error() { "; it may have been done, or a part of it" } else { "" };
+        Self::Refused { status: status.as_u16(), detail: problem.detail + doubt }
+    }
+}
+
+fn problem(status: u16, detail: &str) -> ProblemDocument {
+    ProblemDocument::new(StatusCode::from_u16(status).unwrap_or(StatusCode::CONFLICT), detail)
+}
+
+pub async fn outcome_page(view: View, ticket: Path<Ticket>) -> Page {
+    let give_up = Uptime::now() + WAIT_FOR_AN_OUTCOME;
+    let spent = loop {
+        let spent = view.ops().spent(*ticket).await?;
+        if give_up.has_passed() || spent.as_ref().is_some_and(|spent| spent.outcome.is_some()) {
+            break spent
+                .ok_or_else(|| ProblemDocument::not_found("no such action was begun in the last week"))?;
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    };
+    let (title, notes, back) = match spent.outcome.and_then(|json| serde_json::from_str(&json).ok()) {
+        Some(Outcome::See(route)) => return Ok(view.site.redirect(&route)),
+        Some(Outcome::Refused { status, detail }) => return Err(problem(status, &detail)),
+        Some(Outcome::Receipt { title, notes, back }) => (title, notes, back),
+        None => {
+            let doubt = "If its node has stopped meanwhile, only a part was done, and it will not go on.";
+            ("Under way".to_owned(), vec![doubt.to_owned()], "/jobs".to_owned())
+        }
+    };
+    let content = html! { section.card.narrow {
+        h1 { (title) }
+        p.faint { "Begun " (view.moment(spent.spent_at)) "." }
+        @for note in notes { p { (note) } }
+        div.buttons { a.button href=(view.site.url(back)) { "Go on" } }
+    } };
+    view.live(Section::Jobs, &title, content)
+}

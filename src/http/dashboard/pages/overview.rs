@@ -1,0 +1,88 @@
+//! The first page: whether all is well, and why not.
+
+use super::problems::problem_list;
+use crate::domain::job::state::State;
+use crate::domain::words::counted;
+use crate::http::dashboard::job_filter::{DUE, JobFilter};
+use crate::http::dashboard::parts::type_table::{type_table, wait};
+use crate::http::dashboard::parts::{plot::plot, text::number};
+use crate::http::dashboard::{Page, frame::Section, view::View};
+use crate::ops::{Status, TypeStatus};
+use maud::{Markup, html};
+use std::cmp::Reverse;
+
+const MOST_PROBLEMS: usize = 6;
+const MOST_TYPES: usize = 12;
+
+pub async fn page(view: View) -> Page {
+    let status = view.ops().status().await?;
+    let history = view.ops().plot(status.types.iter().filter_map(|it| it.first_finish).min()).await?;
+    let mut types: Vec<&TypeStatus> = status.types.iter().collect();
+    types.sort_by_key(|it| {
+        Reverse((it.due + it.counts.running > 0, it.counts.failed > 0, it.paused, it.counts.total() > 0))
+    });
+    types.truncate(MOST_TYPES);
+    let content = html! {
+        (verdict(&view, &status))
+        (tiles(&view, &status.types.iter().collect::<Vec<_>>(), &JobFilter::default()))
+        (plot(&view, &history))
+        section.card {
+            div.title {
+                h2 { "Job types" }
+                @if types.len() < status.types.len() {
+                    small { "those with work or failures first" }
+                    a.more href=(view.site.url("/types")) { "All " (number(status.types.len())) " types" }
+                }
+            }
+            @if types.is_empty() { p.empty { "No config has a job type yet." } } @else { (type_table(&view, &types, false)) }
+        }
+    };
+    let title = if status.problems.is_empty() {
+        "Overview".to_owned()
+    } else {
+        counted(status.problems.len(), "problem")
+    };
+    view.live(Section::Overview, &title, content)
+}
+
+fn verdict(view: &View, status: &Status) -> Markup {
+    let count = status.problems.len();
+    html! {
+        @if count == 0 {
+            section.card.verdict.well {
+                div.title { h1 { "All is well" } (view.age(status.counted_at)) }
+                p {
+                    (counted(status.nodes.len(), "node")) " up, and nothing is failing, stalled or overdue."
+                    @if !status.pauses.is_empty() {
+                        " " a href=(view.site.link("/types", &[("q", "paused")])) { (counted(status.pauses.len(), "type")) " paused" } "."
+                    }
+                }
+            }
+            section.card.verdict.unknown { h1 { "Not known" } p { "This page has lost touch with its node." } }
+        } @else {
+            section.card.verdict.unwell {
+                div.title {
+                    h1 { (counted(count, "problem")) } (view.age(status.counted_at))
+                    @if count > MOST_PROBLEMS { a.more href=(view.site.url("/problems")) { "All " (number(count)) " problems" } }
+                }
+                (problem_list(view, status.problems.iter().take(MOST_PROBLEMS)))
+            }
+        }
+    }
+}
+
+/// `jobs` is the filter for the jobs of those types.
+pub fn tiles(view: &View, types: &[&TypeStatus], jobs: &JobFilter) -> Markup {
+    let total = |of: fn(&TypeStatus) -> i64| number(types.iter().map(|it| of(it)).sum::<i64>());
+    let tiles = [
+        ("Due now", total(|it| it.due), DUE),
+        ("Oldest wait", wait(view, types.iter().filter_map(|it| it.oldest_due_at).min()), DUE),
+        ("Pending", total(|it| it.counts.pending), State::Pending.as_str()),
+        ("Running", total(|it| it.counts.running), State::Running.as_str()),
+        ("Succeeded", total(|it| it.counts.succeeded), State::Succeeded.as_str()),
+        ("Failed", total(|it| it.counts.failed), State::Failed.as_str()),
+    ];
+    html! { div.tiles { @for (label, value, state) in tiles {
+        a.card href=(view.site.url(jobs.clone().in_state(state).list())) { span { (label) } " " strong { (value) } }
+    } } }
+}

@@ -1,0 +1,92 @@
+//! One box for everything: a job's id, a type's name, a key, or text in a label, payload or error.
+
+use crate::domain::job::filter::SearchText;
+use crate::domain::job::record::Job;
+use crate::http::dashboard::job_filter::{JobFilter, parse_id};
+use crate::http::dashboard::parts::job_table::job_table;
+use crate::http::dashboard::parts::paging::{Paging, filter_box};
+use crate::http::dashboard::parts::text::{number, state_badge};
+use crate::http::dashboard::{Page, frame::Section, view::View};
+use crate::http::problem::ProblemDocument;
+use crate::ops::{JobPage, OpsError};
+use actix_web::web::Query;
+use maud::{Markup, html};
+
+const MOST_JOBS: usize = 15;
+const MOST_TYPES: usize = 8;
+
+pub async fn page(view: View, query: Query<Paging>) -> Page {
+    let text = query.q.trim();
+    if text.is_empty() {
+        return Ok(view.site.redirect("/jobs"));
+    }
+    // A bare number may as well be an order's, so only `#603` goes straight to the job.
+    if let Some(job) = job_named(&view, text).await?.filter(|_| text.starts_with('#')) {
+        return Ok(view.site.redirect(&format!("/jobs/{}", job.id)));
+    }
+    let by_key = JobFilter { key: text.to_owned(), ..JobFilter::default() };
+    let by_text = JobFilter { search: text.to_owned(), ..JobFilter::default() };
+    let (with_key, with_text) = (find(&view, &by_key).await?, find(&view, &by_text).await?);
+    let content = html! {
+        div.heading { h1 { "Search" } (filter_box(&view, "q", text, "Id, key, label or error")) }
+        (named(&view, text).await?)
+        @if !with_key.jobs.is_empty() { (results(&view, "Jobs with this key", &by_key, &with_key)) }
+        (results(&view, "Jobs with this text in their label, payload or error", &by_text, &with_text))
+        @if view.ops().config.types.values().any(|it| it.has_runtime_schedules()) {
+            p { a.more href=(view.site.link("/schedules/runtime", &[("q", text)])) { "Look for it in the run-time schedules" } }
+        }
+    };
+    view.live(Section::Jobs, "Search", content)
+}
+
+async fn find(view: &View, filter: &JobFilter) -> Result<JobPage, ProblemDocument> {
+    Ok(view.ops().browse(&filter.read(view).await?, MOST_JOBS).await?)
+}
+
+fn results(view: &View, title: &str, filter: &JobFilter, page: &JobPage) -> Markup {
+    html! { section.card {
+        div.title {
+            h2 { (title) }
+            @if !page.jobs.is_empty() {
+                a.more href=(view.site.url(filter.list())) { @if page.go_on_before.is_some() { "More, and filters" } @else { "Filters" } }
+            }
+        }
+        @if !page.jobs.is_empty() { (job_table(view, &page.jobs)) } @else if !page.is_cut_short { p.empty { "None." } }
+        @if let Some(before) = page.go_on_before.filter(|_| page.is_cut_short) { p.empty {
+            "The search has not yet looked at the jobs before #" (before) ". "
+            a href={ (view.site.url(filter.list())) "&before=" (before) } { "Search further" }
+        } }
+    } }
+}
+
+async fn job_named(view: &View, text: &str) -> Result<Option<Job>, ProblemDocument> {
+    let Some(id) = parse_id(text) else { return Ok(None) };
+    match view.ops().job(id).await {
+        Err(OpsError::NotFound(_)) => Ok(None),
+        found => Ok(Some(found?)),
+    }
+}
+
+/// The job whose id the text is, and the types whose names have it. Nothing, if there are none.
+pub async fn named(view: &View, text: &str) -> Result<Markup, ProblemDocument> {
+    if text.is_empty() {
+        return Ok(html! {});
+    }
+    let (job, part) = (job_named(view, text).await?, SearchText::new(text));
+    let types: Vec<String> =
+        view.ops().type_names().await?.into_iter().filter(|name| part.is_in(name)).collect();
+    Ok(html! { @if job.is_some() || !types.is_empty() { ul.card.hits {
+        @if let Some(job) = job { li {
+            span.faint { "Job" } (view.job_link(job.id)) (view.type_link(&job.job_type))
+            @if let Some(label) = &job.label { span { (label) } }
+            (state_badge(job.state, false))
+        } }
+        @for name in types.iter().take(MOST_TYPES) { li {
+            span.faint { "Type" } (view.type_link(name))
+            a.more href=(view.site.url(JobFilter::of_type(name).list())) aria-label={ "The jobs of " (name) } { "Its jobs" }
+        } }
+        @if types.len() > MOST_TYPES {
+            li { a href=(view.site.link("/types", &[("q", text)])) { "All " (number(types.len())) " types with this in their names" } }
+        }
+    } } })
+}

@@ -1,0 +1,177 @@
+//! The last and next 24 hours: how many schedules are due at each time, and what became of each one's ticks.
+
+use crate::domain::ids::JobId;
+use crate::domain::job::state::{Counts, State};
+use crate::domain::time::{Time, zone_name};
+use crate::domain::words::counted;
+use crate::http::dashboard::parts::paging::{Paging, filter_box};
+use crate::http::dashboard::parts::text::{counts_note, jobs, legend, number};
+use crate::http::dashboard::{Page, frame::Section, view::View};
+use crate::ops::{EndedGroup, Lane, SLOTS, Status, Timeline};
+use actix_web::web::Query;
+use maud::{Markup, html};
+use std::ops::RangeInclusive;
+
+const PER_PAGE: usize = 25;
+const HOURS_BETWEEN_LABELS: i8 = 6;
+/// Later ones are drawn over earlier ones, so that a failure is never hidden.
+const LAYERS: [State; 5] =
+    [State::Succeeded, State::Skipped, State::Cancelled, State::Running, State::Failed];
+
+/// Jobs in one state, side by side in a lane.
+struct Mark {
+    state: State,
+    slots: RangeInclusive<usize>,
+    from: Time,
+    count: i64,
+    job: JobId,
+}
+
+pub async fn page(view: View, paging: Query<Paging>) -> Page {
+    let (status, text) = (view.ops().status().await?, paging.text());
+    let timeline = view.ops().timeline(&status).await?;
+    let all = Vec::from_iter(timeline.lanes.iter().filter(|(name, _)| text.is_in(name)));
+    let lanes = paging.page(all.iter().copied(), PER_PAGE);
+    let ended =
+        view.ops().ended_in(&timeline, lanes.items.iter().map(|(name, _)| (*name).clone()).collect()).await?;
+    let chart = Chart { view: &view, timeline: &timeline, now: timeline.slot_of(status.now) };
+    let content = html! {
+        div.heading {
+            h1 { "Timeline" } small { "24 hours back and ahead, " (zone_name(view.zone())) } (view.age(ended.at.min(timeline.read_at)))
+            (filter_box(&view, "q", &paging.q, "Name"))
+        }
+        section.card.timeline {
+            @if all.is_empty() { p.empty { "No schedule matches." } } @else {
+                (chart.load(&all))
+                (chart.axis())
+                @for (name, lane) in &lanes.items { (chart.lane(name, lane, &marks(&timeline, name, &ended.value, &status), ended.at)) }
+                p.legend.below {
+                    (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no job kept" }
+                    @if let Some(count) = timeline.cut_short_at {
+                        span { "Of the run-time schedules, only the " (number(count)) " commonest timings are counted." }
+                    }
+                }
+            }
+        }
+        (lanes.links(&view, "types"))
+    };
+    view.live(Section::Timeline, "Timeline", content)
+}
+
+/// In the order in which they are drawn. Neighbours in one state are one mark.
+fn marks(timeline: &Timeline, name: &str, ended: &[EndedGroup], status: &Status) -> Vec<Mark> {
+    let mark = |state, from, until, count, job| Mark {
+        state,
+        slots: timeline.slot_of(from)..=timeline.slot_of(until),
+        from,
+        count,
+        job,
+    };
+    let ended = ended.iter().filter(|group| group.job_type == name);
+    let running = status.running.iter().filter(|job| job.job_type == name);
+    let mut marks: Vec<Mark> = ended
+        .map(|group| mark(State::of(group.stage), group.from, group.until, group.count, group.first_job))
+        .chain(running.map(|job| mark(State::Running, job.started_at, status.now, 1, job.id)))
+        .collect();
+    marks.sort_by_key(|mark| (LAYERS.iter().position(|state| *state == mark.state), mark.from));
+    marks.dedup_by(|next, mark| {
+        let touches = next.state == mark.state && *next.slots.start() <= mark.slots.end() + 1;
+        if touches {
+            mark.slots = *mark.slots.start()..=*mark.slots.end().max(next.slots.end());
+            mark.count += next.count;
+        }
+        touches
+    });
+    marks
+}
+
+struct Chart<'a> {
+    view: &'a View,
+    timeline: &'a Timeline,
+    /// The slot that the present is in.
+    now: usize,
+}
+
+impl Chart<'_> {
+    /// How many schedules are due in each slot, of all pages.
+    fn load(&self, lanes: &[(&String, &Lane)]) -> Markup {
+        let totals: Vec<i64> =
+            (0..SLOTS).map(|slot| lanes.iter().map(|(_, lane)| lane.due[slot]).sum()).collect();
+        let top = totals.iter().copied().max().unwrap_or_default().max(1);
+        let busiest =
+            (self.now..SLOTS).rev().max_by_key(|slot| totals[*slot]).filter(|slot| totals[*slot] > 0);
+        let at = |slot| self.view.clock(self.timeline.time_of(slot), "%a %H:%M");
+        html! { div.lane.load {
+            div {
+                h2 { "Schedules due" } small { "in each quarter of an hour" }
+                @if let Some(slot) = busiest { small #busiest { "Most to come: " strong { (number(totals[slot])) } ", on " (at(slot)) } }
+            }
+            (self.canvas(html! { @for (slot, total) in totals.iter().enumerate().filter(|(_, total)| **total > 0) {
+                @let height = (*total as f64 * 9.5 / top as f64).max(0.3);
+                rect.past[slot < self.now] x=(slot) width="0.8" y=(format!("{:.2}", 10.0 - height)) height=(format!("{height:.2}")) {
+                    title { (at(slot)) ": " (counted(*total, "schedule")) }
+                }
+            } }))
+        } }
+    }
+
+    fn axis(&self) -> Markup {
+        let percent = |slot: usize| format!("{:.2}%", slot as f64 * 100.0 / SLOTS as f64);
+        let has_room = |slot: &usize| (5..SLOTS - 5).contains(slot) && slot.abs_diff(self.now) > 9;
+        html! { div.lane.axis aria-hidden="true" { div {} svg {
+            @for (number, slot) in self.labelled_slots().enumerate().filter(|(_, slot)| has_room(slot)) {
+                @let time = self.timeline.time_of(slot);
+                @let clock = self.view.clock(time, "%H:%M");
+                text.minor[number % 2 == 1] x=(percent(slot)) y="14" { @if clock == "00:00" { (self.view.clock(time, "%a %-d")) } @else { (clock) } }
+            }
+            text.now x=(percent(self.now)) y="14" { "now" }
+        } } }
+    }
+
+    /// `read_at` is when the jobs were read. Later ticks cannot have theirs yet.
+    fn lane(&self, name: &str, lane: &Lane, marks: &[Mark], read_at: Time) -> Markup {
+        let is_covered = |slot: &usize| marks.iter().any(|mark| mark.slots.contains(slot));
+        let due = || (0..SLOTS).filter(|slot| lane.due[*slot] > 0 && !is_covered(slot));
+        let judged_until = self.timeline.slot_of(read_at).min(self.now);
+        let path =
+            |slots: Vec<usize>| String::from_iter(slots.iter().map(|slot| format!("M{slot} 3h.8v4h-.8z")));
+        let (gaps, coming): (Vec<usize>, _) = due().partition(|slot| *slot < judged_until);
+        let mut counts = Counts::default();
+        for mark in marks {
+            *counts.of(mark.state) += mark.count;
+        }
+        html! { div.lane id={ "lane-" (name) } {
+            div {
+                (self.view.type_link(name)) @if lane.is_paused { " " span.badge.pending { "paused" } }
+                small { @if marks.is_empty() { "no job in the last day" } @else { (counts_note(counts)) } }
+            }
+            (self.canvas(html! {
+                path.gap d=(path(gaps)) {}
+                path.coming d=(path(coming)) {}
+                @for Mark { state, slots, from, count, job } in marks {
+                    a href=(self.view.site.url(format_args!("/jobs/{job}"))) tabindex="-1" {
+                        rect class=(state) x=(slots.start()) width=(format!("{}.9", slots.end() - slots.start())) y="2" height="6" {
+                            title { (jobs(count)) " " (state) ", from " (self.view.local(*from)) }
+                        }
+                    }
+                }
+            }))
+        } }
+    }
+
+    /// One unit wide for each slot, and ten high.
+    fn canvas(&self, content: Markup) -> Markup {
+        html! { svg viewBox={ "0 0 " (SLOTS) " 10" } preserveAspectRatio="none" aria-hidden="true" {
+            path.grid d=(String::from_iter(self.labelled_slots().map(|slot| format!("M{slot} 0v10")))) {}
+            (content)
+            path.now d={ "M" (self.now) ".9 0v10" } {}
+        } }
+    }
+
+    fn labelled_slots(&self) -> impl Iterator<Item = usize> {
+        (0..SLOTS).filter(|slot| {
+            let local = self.view.zone().to_datetime(self.timeline.time_of(*slot).timestamp());
+            local.minute() == 0 && local.hour() % HOURS_BETWEEN_LABELS == 0
+        })
+    }
+}

@@ -1,0 +1,112 @@
+//! The last and next 24 hours of the schedules, in slots of a quarter of an hour.
+
+use super::{error::Result, operations::Ops, readings::Reading, status::Status};
+use crate::domain::schedule::{runtime::Timing, timetable::Timetable};
+use crate::domain::time::{Time, millis};
+use crate::store::{EndedGroup, SharedTiming};
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+pub const SLOTS: usize = 192;
+const SLOT: Duration = Duration::from_secs(900);
+const MOST_TIMINGS: usize = 10_000;
+
+pub struct Timeline {
+    pub start: Time,
+    /// One for each type with a schedule of either kind, by name.
+    pub lanes: BTreeMap<String, Lane>,
+    /// When the run-time schedules were read.
+    pub read_at: Time,
+    /// Set if run-time schedules have more timings than this, of which the rarest are left out.
+    pub cut_short_at: Option<usize>,
+}
+
+pub struct Lane {
+    /// How many of its schedules are due in each slot. Run-time schedules count only from now on.
+    pub due: [i64; SLOTS],
+    pub is_paused: bool,
+}
+
+impl Timeline {
+    pub fn time_of(&self, slot: usize) -> Time {
+        self.start + SLOT * slot as u32
+    }
+
+    /// The nearest one, for a time outside the timeline.
+    pub fn slot_of(&self, time: Time) -> usize {
+        ((millis(time.since(self.start)) / millis(SLOT)) as usize).min(SLOTS - 1)
+    }
+
+    /// The slots that have a tick between two times, both included. It takes a step a slot, not a step a tick.
+    fn slots_with_ticks(&self, timetable: &Timetable, from: Time, until: Option<Time>) -> Vec<usize> {
+        let (end, mut slots) = (self.time_of(SLOTS), Vec::new());
+        let mut from = from.max(self.start);
+        while let Some(tick) = timetable.next(Time(from.0 - 1))
+            && tick < end
+            && until.is_none_or(|until| tick <= until)
+        {
+            slots.push(self.slot_of(tick));
+            from = self.time_of(self.slot_of(tick) + 1);
+        }
+        slots
+    }
+
+    fn add(&mut self, job_type: &str, slots: &[usize], schedules: i64) {
+        let empty = || Lane { due: [0; SLOTS], is_paused: false };
+        let lane = self.lanes.entry(job_type.to_owned()).or_insert_with(empty);
+        for slot in slots {
+            lane.due[*slot] += schedules;
+        }
+    }
+}
+
+impl Ops {
+    pub async fn timeline(&self, status: &Status) -> Result<Timeline> {
+        let (store, start) = (self.patient(), status.now.rounded_down(SLOT) - SLOT * (SLOTS as u32 / 2));
+        let read = async move { store.shared_timings(start + SLOT * SLOTS as u32, MOST_TIMINGS).await };
+        let timings = self.reading(&self.caches.timings, (), read).await?;
+        let cut_short_at = Some(timings.value.len()).filter(|count| *count == MOST_TIMINGS);
+        let mut timeline = Timeline { start, lanes: BTreeMap::new(), read_at: timings.at, cut_short_at };
+
+        let mut known = HashMap::new();
+        for schedule in status.schedules.iter().filter(|schedule| schedule.enabled) {
+            let slots = known
+                .entry((&schedule.schedule, &schedule.timezone))
+                .or_insert_with(|| timeline.slots_with_ticks(&schedule.timetable, start, None));
+            timeline.add(&schedule.job_type, slots, 1);
+        }
+        for job_type in self.config.types.values().filter(|it| it.has_runtime_schedules()) {
+            timeline.add(&job_type.name, &[], 0);
+        }
+        for SharedTiming { job_type, expression, zone, due_at, ends_at, count } in timings.value.iter() {
+            let timing =
+                Timing { expression: expression.clone(), zone: zone.clone(), starts_at: None, ends_at: None };
+            if let Ok(timetable) = timing.timetable() {
+                let slots = timeline.slots_with_ticks(&timetable, status.now.max(*due_at), *ends_at);
+                timeline.add(&job_type.0, &slots, *count);
+            }
+        }
+        for pause in &status.pauses {
+            let resumes = pause.until.map_or(SLOTS, |until| timeline.slot_of(until));
+            let paused = timeline.slot_of(status.now)..resumes;
+            if let Some(lane) = timeline.lanes.get_mut(&pause.job_type) {
+                lane.is_paused = true;
+                lane.due.get_mut(paused).unwrap_or_default().fill(0);
+            }
+        }
+        Ok(timeline)
+    }
+
+    /// The jobs of a few types that have ended since the timeline's start.
+    pub async fn ended_in(
+        &self,
+        timeline: &Timeline,
+        types: Vec<String>,
+    ) -> Result<Reading<Vec<EndedGroup>>> {
+        let (store, names, start) = (self.patient(), types.clone(), timeline.start);
+        self.reading(&self.caches.ended_groups, types, async move {
+            store.ended_groups(&names, start, SLOT).await
+        })
+        .await
+    }
+}
