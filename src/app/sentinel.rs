@@ -1,6 +1,7 @@
 //! The sentinel: a process that outlives a node, waits until its jobs are dead too, and then ends its leases
 //! at once. So recovery is fast even with long leases. Under short ones, a database restart would stop long jobs.
 
+use crate::domain::cluster::Departure;
 use crate::domain::uptime::Uptime;
 use crate::domain::{ids::NodeId, settings::Stores};
 use crate::locks::{BackendError, Locks};
@@ -85,7 +86,7 @@ pub fn main() -> io::Result<()> {
 
 async fn recover(Brief { stores, node, .. }: &Brief) -> Result<usize, BackendError> {
     let locks = Locks::open(stores, Tables::Require, *node).await?;
-    let recovered = locks.recover(*node).await;
+    let recovered = locks.recover(*node, Departure::Died).await;
     if let Some(store) = &locks.store {
         store.close().await;
     }

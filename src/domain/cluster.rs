@@ -148,6 +148,14 @@ word_enum! {
     }
 }
 
+/// How a node came to an end.
+#[derive(Clone, Copy, Debug)]
+pub enum Departure {
+    Stopped,
+    /// Another process on its machine has found it dead.
+    Died,
+}
+
 /// What this node writes of itself in `cron_nodes`.
 #[derive(Clone)]
 pub struct Registration {

@@ -5,6 +5,7 @@ mod unlock;
 
 pub use unlock::{COMMAND_HOLDER, Unlock};
 
+use crate::domain::cluster::Departure;
 use crate::domain::gate::grant::{LockAnswer, LockRequest, RedisGrant};
 use crate::domain::gate::{lease::Holding, name::GateName};
 use crate::domain::{ids::NodeId, settings::Stores};
@@ -88,7 +89,7 @@ impl Locks {
     }
 
     /// Ends every lease and lock of a node whose processes are all dead. Returns how many jobs it had.
-    pub async fn recover(&self, dead: NodeId) -> Result<usize, BackendError> {
+    pub async fn recover(&self, dead: NodeId, departure: Departure) -> Result<usize, BackendError> {
         let freeing = async {
             match &self.redis {
                 Some(redis) => redis.release_all(dead).await,
@@ -97,7 +98,7 @@ impl Locks {
         };
         let recovering = async {
             match &self.store {
-                Some(store) => store.recover_node(dead).await,
+                Some(store) => store.recover_node(dead, departure).await,
                 None => Ok(0),
             }
         };

@@ -1,6 +1,7 @@
 //! Ends what dead nodes left running, and the jobs that did not start in time.
 
 use super::setup::ReaperSetup;
+use crate::domain::cluster::Departure;
 use crate::locks::BackendError;
 use crate::runner::presence::Proof;
 use tokio::task::spawn_blocking;
@@ -26,7 +27,7 @@ pub async fn recover_dead_neighbours(setup: &ReaperSetup) -> Result<(), BackendE
         let find_proof =
             move || serde_json::from_str::<Proof>(&node.presence).ok().filter(Proof::shows_death);
         let Ok(Some(proof)) = spawn_blocking(find_proof).await else { continue };
-        match setup.locks.recover(node.id).await {
+        match setup.locks.recover(node.id, Departure::Died).await {
             Ok(count) => {
                 spawn_blocking(move || proof.discard());
                 setup.metrics.reaper.jobs_recovered.add(count);

@@ -12,7 +12,7 @@ const EVERY_SECOND: &str = "a schedule = '* * * * * *', catch_up = 'all'";
 /// The fixture's own node leaves, so that the Scheduler's is the only one.
 async fn scheduler() -> (Fixture, Addr<Scheduler>) {
     let it = Fixture::new(TestDatabase::Sqlite, "").await;
-    it.locks.recover_node(it.node.identity.id).await.unwrap();
+    it.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap();
     let registration = Registration::new(identity(1), None, it.now().await);
     let setup =
         SchedulerSetup { store: it.scheduler.clone(), redis: None, store_name: String::new(), registration };

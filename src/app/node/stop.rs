@@ -4,6 +4,7 @@ use super::state::{Mode, RunningNode};
 use super::systemd;
 use crate::actors::messages::{Drain, Interrupt};
 use crate::app::error::AppError;
+use crate::domain::cluster::Departure;
 use std::{io, sync::atomic::Ordering, time::Duration};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -39,7 +40,8 @@ impl RunningNode {
         // If the drain or this clean-up fails, the sentinel is kept, and ends the node's leases after its exit.
         if drained.is_ok()
             && let Ok(Ok(_)) =
-                tokio::time::timeout(GOODBYE_WITHIN, self.locks.recover(self.identity.id)).await
+                tokio::time::timeout(GOODBYE_WITHIN, self.locks.recover(self.identity.id, Departure::Stopped))
+                    .await
         {
             self.sentinel.dismiss();
         }

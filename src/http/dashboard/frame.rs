@@ -32,11 +32,21 @@ pub struct Document<'a> {
     pub has_navigation: bool,
     pub is_live: bool,
     pub account: Markup,
+    /// What the search box holds.
+    pub search: String,
 }
 
 impl<'a> Document<'a> {
     pub fn new(title: &'a str, content: Markup) -> Self {
-        Self { title, content, section: None, has_navigation: true, is_live: false, account: html! {} }
+        Self {
+            title,
+            content,
+            section: None,
+            has_navigation: true,
+            is_live: false,
+            account: html! {},
+            search: String::new(),
+        }
     }
 
     pub fn respond(self, site: &Site, mut response: HttpResponseBuilder) -> HttpResponse {
@@ -77,7 +87,7 @@ impl<'a> Document<'a> {
                 a href=(site.url(route)) aria-current=[(self.section == Some(section)).then_some("page")] { (name) }
             } }
             form.search role="search" action=(site.url("/search")) {
-                input #search type="search" name="q" required placeholder="Id, key, label or error"
+                input #search type="search" name="q" value=(self.search) required placeholder="Search id, key, label, error"
                     aria-label="Search by id, key, label or error" aria-keyshortcuts="/";
             }
         }

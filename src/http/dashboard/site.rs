@@ -41,6 +41,10 @@ impl Site {
         &self.route
     }
 
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        parse(self.query.as_bytes()).find(|(other, _)| other == name).map(|(_, value)| value.into_owned())
+    }
+
     /// The route and query that were asked for.
     pub fn here(&self) -> String {
         if self.query.is_empty() { self.route.clone() } else { format!("{}?{}", self.route, self.query) }

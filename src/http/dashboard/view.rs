@@ -58,7 +58,9 @@ impl View {
             }
         };
         let content = html! { (content) p.as-of { "As of " (self.local(self.now)) } };
-        let document = Document { section: Some(section), is_live, account, ..Document::new(title, content) };
+        let search = self.site.parameter("q").filter(|_| self.site.route() == "/search").unwrap_or_default();
+        let document =
+            Document { section: Some(section), is_live, account, search, ..Document::new(title, content) };
         Ok(document.respond(&self.site, HttpResponse::Ok()))
     }
 }

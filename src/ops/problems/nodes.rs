@@ -60,7 +60,9 @@ pub fn missing(survey: &Survey, shares: &Shares, enabled: &Enabled) -> Vec<Probl
 
 /// A node that stops takes itself off the register. One that is still on it may be running, and unable to say so.
 fn why_no_node(survey: &Survey) -> String {
-    let Some(last) = survey.silent.iter().max_by_key(|node| node.last_heard()) else {
+    let Some(last) =
+        survey.silent.iter().filter(|node| !node.has_died()).max_by_key(|node| node.last_heard())
+    else {
         return "no node is running".to_owned();
     };
     let doubt = match survey.is_read_only {

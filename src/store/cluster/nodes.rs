@@ -14,6 +14,8 @@ use std::time::Duration;
 
 /// A node that has not been heard from for this long no longer counts as live.
 pub const LIVE_FOR: Duration = Duration::from_secs(10);
+/// The `phase` of a node that has died and been recovered. Its `alive_until` is when it was last heard from.
+pub const DIED: &str = "died";
 /// The next node on the same machine needs a dead node's row, to prove its death and recover its jobs.
 const DEAD_NODES_KEPT: Duration = Duration::from_secs(86_400);
 
@@ -116,6 +118,25 @@ async fn read_loaded_types(db: &Session, node: NodeId) -> Result<Option<(i64, Ar
         return Ok(None);
     };
     Ok(Some((row.revision, Arc::new(serde_json::from_str(&row.types)?))))
+}
+
+/// Keeps the row for people to see, as of a node that is no longer live. Only a host's last death is kept, since a node
+/// may crash at every start.
+pub async fn mark_as_died(db: &Session, node: NodeId) -> Result<()> {
+    let this = db.select(Nodes).filter(Column::Id.eq(node)).filter(Column::Phase.ne(DIED));
+    let Some(host) = db.column::<String, _>(this, Column::Host).await?.pop() else { return Ok(()) };
+    let earlier = db.select(Nodes).filter(Column::Phase.eq(DIED)).filter(Column::Host.eq(host));
+    for other in db.column(earlier.filter(Column::Id.ne(node)), Column::Id).await? {
+        unregister(db, other).await?;
+    }
+    let update = db
+        .update(Nodes)
+        .col_expr(Column::AliveUntil, Column::AliveUntil.into_expr().sub(millis(LIVE_FOR)))
+        .col_expr(Column::Phase, DIED.into())
+        .col_expr(Column::Presence, None::<String>.into())
+        .filter(Column::Id.eq(node))
+        .filter(Column::Phase.ne(DIED));
+    db.run(update).await.map(drop)
 }
 
 pub async fn unregister(db: &Session, node: NodeId) -> Result<()> {

@@ -3,12 +3,16 @@
 use super::end::{EndingJob, end_jobs};
 use super::end_attempt::{LockedAttempt, end_attempts};
 use super::rows::{JobRow, in_stage, lock_or_skip_jobs, not_set_aside};
+use crate::domain::cluster::Departure;
 use crate::domain::ids::{JobId, NodeId};
 use crate::domain::job::{
     end::JobEnd, job_type::Policy, job_type::StartRules, result::AttemptResult, state::Stage,
 };
 use crate::domain::time::Time;
-use crate::store::cluster::{nodes::unregister, types::stored_policies};
+use crate::store::cluster::{
+    nodes::{mark_as_died, unregister},
+    types::stored_policies,
+};
 use crate::store::db::session::{Session, subquery};
 use crate::store::db::{dialect::literal, error::Result, error::StoreError, transaction::Tx};
 use crate::store::flows::repair::unsettled;
@@ -97,14 +101,14 @@ impl ReaperStore {
 }
 
 impl LockStore {
-    /// Ends all leases of a node at once, and unregisters it. Its processes must all be dead.
+    /// Ends all leases of a node at once, and takes it off the live nodes. Its processes must all be dead.
     /// Returns how many jobs it was running. If one of them cannot be ended now, the others are all the same, and
     /// the node stays on the register for another try.
-    pub async fn recover_node(&self, node: NodeId) -> Result<usize> {
+    pub async fn recover_node(&self, node: NodeId, departure: Departure) -> Result<usize> {
         let mut recovered = 0;
         loop {
             let (count, left) =
-                self.db.write_setting_aside(async |tx| recover_jobs_of(tx, node).await).await?;
+                self.db.write_setting_aside(async |tx| recover_jobs_of(tx, node, departure).await).await?;
             recovered += count;
             match (count, left) {
                 (_, None) => return Ok(recovered),
@@ -116,7 +120,7 @@ impl LockStore {
 }
 
 /// Returns how many jobs were recovered, and one that was not.
-async fn recover_jobs_of(tx: &Tx, node: NodeId) -> Result<(usize, Option<JobId>)> {
+async fn recover_jobs_of(tx: &Tx, node: NodeId, departure: Departure) -> Result<(usize, Option<JobId>)> {
     let running = in_stage(tx, Stage::Running).filter(Column::NodeId.eq(node));
     let ids: Vec<JobId> = tx.column(running, Column::Id).await?;
     let mut rows = lock_or_skip_jobs(tx, ids.iter().copied()).await?;
@@ -125,7 +129,10 @@ async fn recover_jobs_of(tx: &Tx, node: NodeId) -> Result<(usize, Option<JobId>)
     end_lost_attempts(tx, &rows, &AttemptResult::node_died()).await?;
     if left.is_none() {
         release_locks_of_node(tx, node).await?;
-        unregister(tx, node).await?;
+        match departure {
+            Departure::Stopped => unregister(tx, node).await?,
+            Departure::Died => mark_as_died(tx, node).await?,
+        }
     }
     Ok((rows.len(), left))
 }

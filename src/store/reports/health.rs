@@ -6,7 +6,7 @@ use crate::domain::job::slots::{RunningJob, Slots};
 use crate::domain::job::state::{Outcome, Stage};
 use crate::domain::{health::Health, time::Time};
 use crate::domain::{job::wait::Wait, queue::line::LineStates};
-use crate::store::cluster::nodes::{LIVE_FOR, is_alive};
+use crate::store::cluster::nodes::{DIED, LIVE_FOR, is_alive};
 use crate::store::db::{dialect::literal, error::Result, session::Session, values::BinaryText};
 use crate::store::gates::rows::read_gates;
 use crate::store::jobs::lines::read_lines;
@@ -32,6 +32,7 @@ pub struct SilentNode {
     pub id: NodeId,
     pub name: String,
     pub host: String,
+    phase: String,
     alive_until: Time,
 }
 
@@ -112,7 +113,12 @@ struct RunningRow {
 
 impl SilentNode {
     pub fn last_heard(&self) -> Time {
-        self.alive_until - LIVE_FOR
+        if self.has_died() { self.alive_until } else { self.alive_until - LIVE_FOR }
+    }
+
+    /// Whether its death is certain, and all that it held is free again.
+    pub fn has_died(&self) -> bool {
+        self.phase == DIED
     }
 }
 

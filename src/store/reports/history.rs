@@ -35,7 +35,9 @@ pub struct EndedGroup {
     pub stage: Stage,
     pub count: i64,
     pub first_job: JobId,
-    /// The tick of the first job, or else when that was due.
+    /// That of the first job.
+    pub tick: Option<Time>,
+    /// When the first job last started or was due, or else its tick.
     pub from: Time,
     pub until: Time,
 }
@@ -54,6 +56,7 @@ struct GroupRow {
 #[sea_orm(entity = "Jobs")]
 struct BeginningRow {
     id: JobId,
+    tick: Option<Time>,
     #[sea_orm(from_expr = "beginning()")]
     began_at: Time,
 }
@@ -134,13 +137,14 @@ impl OpsStore {
             let first_jobs = groups.iter().map(|group| group.first_job);
             let firsts: Vec<BeginningRow> =
                 db.rows_among(db.select_via_primary_key(Jobs), Column::Id, first_jobs).await?;
-            let began: HashMap<JobId, Time> = firsts.iter().map(|row| (row.id, row.began_at)).collect();
+            let firsts: HashMap<JobId, _> = firsts.into_iter().map(|row| (row.id, row)).collect();
             let group = |GroupRow { job_type, stage, count, first_job, last_end }| EndedGroup {
                 job_type: job_type.0,
                 stage,
                 count,
                 first_job,
-                from: began.get(&first_job).map_or(last_end, |began| Ord::min(*began, last_end)),
+                tick: firsts.get(&first_job).and_then(|first| first.tick),
+                from: firsts.get(&first_job).map_or(last_end, |first| Ord::min(first.began_at, last_end)),
                 until: last_end,
             };
             Ok(groups.into_iter().map(group).collect())
@@ -162,5 +166,8 @@ fn newest_first(db: &Session, job_type: &str, stage: Stage) -> Select<Jobs> {
 }
 
 fn beginning() -> Expr {
-    Func::coalesce([Column::Tick, Column::ReadyAt, Column::Place].map(|column| column.into_expr())).into()
+    Func::coalesce(
+        [Column::StartedAt, Column::ReadyAt, Column::Tick, Column::Place].map(|column| column.into_expr()),
+    )
+    .into()
 }

@@ -102,11 +102,14 @@ async fn a_held_row_stops_only_its_own_recovery(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     let jobs = running(&it, 2).await;
     let held = it.hold(&format!("UPDATE @jobs SET priority = 1 WHERE id = {}", jobs[0].id)).await;
-    let error = it.locks.recover_node(it.node.identity.id).await.unwrap_err();
+    let error = it.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap_err();
     assert!(error.to_string().contains(&format!("job {}", jobs[0].id)), "{error}");
     assert_eq!(states(&it).await, [State::Running, State::Pending]);
     held.rollback().await.unwrap();
-    assert_eq!(it.peer("a").await.locks.recover_node(it.node.identity.id).await.unwrap(), 1);
+    assert_eq!(
+        it.peer("a").await.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap(),
+        1
+    );
 }
 
 async fn a_refused_result_is_the_only_one_left_unsaved(database: TestDatabase) {
@@ -248,7 +251,7 @@ async fn a_lost_attempt_is_judged_by_the_rules_that_it_started_under(database: T
     let ids = [it.enqueue("a", "1").await, it.enqueue("gated", "1").await];
     assert_eq!(it.claim(2).await.len(), 2);
     let older_config = it.peer("a max_attempts = 3\ngated max_attempts = 3").await;
-    older_config.locks.recover_node(it.node.identity.id).await.unwrap();
+    older_config.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap();
     assert_eq!([it.job(ids[0]).await.state, it.job(ids[1]).await.state], [State::Failed; 2]);
     assert_eq!(it.jobs("alert").await.len(), 2);
 }

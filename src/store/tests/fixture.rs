@@ -1,6 +1,6 @@
 //! A store with job types, and a node whose steps a test takes by hand.
 
-pub use crate::domain::cluster::Claimer;
+pub use crate::domain::cluster::{Claimer, Departure};
 pub use crate::domain::ids::{ClaimId, Fence, JobId, NodeId, Token};
 pub use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 pub use crate::domain::job::filter::Chosen::{ByFilter, ById};

@@ -47,7 +47,7 @@ async fn a_retry_or_a_paused_type_does_not_hold_up_a_lock_key(database: TestData
     let it = Fixture::new(database, "a lock_key = 'k'\npaused lock_key = 'k'").await;
     let gone = it.peer("orphan lock_key = 'k'").await;
     gone.enqueue("orphan", "null").await;
-    it.locks.recover_node(gone.node.identity.id).await.unwrap();
+    it.locks.recover_node(gone.node.identity.id, Departure::Stopped).await.unwrap();
     it.set_paused("paused", true).await;
     it.enqueue("paused", "null").await;
     let (first, second) = (it.enqueue("a", "null").await, it.enqueue("a", "null").await);

@@ -40,7 +40,7 @@ async fn cancel_ends_a_waiting_job_and_flags_a_running_one(database: TestDatabas
     let running = it.claim_one().await;
     assert_eq!(it.ops.cancel(&both, &ById, false).await.unwrap().done, both);
     assert_eq!(it.worker.cancelled(&both).await.unwrap(), [running.token]);
-    it.locks.recover_node(it.node.identity.id).await.unwrap();
+    it.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap();
     assert!(it.jobs("a").await.iter().all(|job| job.state == State::Cancelled));
     assert_eq!(it.ops.cancel(&both, &ById, false).await.unwrap().refused.len(), 2);
 }

@@ -35,7 +35,7 @@ async fn a_type_and_a_host_that_have_gone_are_pruned_with_their_history(database
     before.enqueue("gone", "1").await;
     before.finish(&before.claim_one().await, success()).await;
     before.set_paused("paused", true).await;
-    before.locks.recover_node(before.node.identity.id).await.unwrap();
+    before.locks.recover_node(before.node.identity.id, Departure::Stopped).await.unwrap();
 
     let it = before.peer(each).await;
     let pass_hours = async |hours: i64| {
@@ -64,7 +64,7 @@ async fn a_policy_that_a_passing_process_overwrote_is_restored(database: TestDat
     let passing = it.peer("a").await;
     it.scheduler.restore_policies(&it.types).await.unwrap();
     assert!(it.ops.watched_types().await.unwrap().is_empty(), "live nodes would overwrite each other");
-    passing.locks.recover_node(passing.node.identity.id).await.unwrap();
+    passing.locks.recover_node(passing.node.identity.id, Departure::Stopped).await.unwrap();
     it.scheduler.restore_policies(&it.types).await.unwrap();
     assert_eq!(it.ops.watched_types().await.unwrap().len(), 1);
 }

@@ -132,5 +132,5 @@ async fn work_on_single_jobs(it: &Fixture) {
     let id = it.ops.list(&succeeded, 5, Payloads::UpTo(99)).await.unwrap().items[0].id;
     it.ops.retry(&[id], &ById, false, false).await.unwrap();
     it.ops.cancel(&[id], &ById, false).await.unwrap();
-    it.locks.recover_node(it.node.identity.id).await.unwrap();
+    it.locks.recover_node(it.node.identity.id, Departure::Stopped).await.unwrap();
 }

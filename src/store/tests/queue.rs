@@ -147,7 +147,7 @@ async fn any_node_recovers_a_dead_one_by_the_stored_policy(database: TestDatabas
         .await
         .unwrap();
     let other = dead.peer("unrelated").await;
-    assert_eq!(other.locks.recover_node(dead.node.identity.id).await.unwrap(), 2);
+    assert_eq!(other.locks.recover_node(dead.node.identity.id, Departure::Stopped).await.unwrap(), 2);
     assert_eq!(
         (other.job(once).await.state, other.job(again).await.reason),
         (State::Failed, Some(Reason::NoNode))

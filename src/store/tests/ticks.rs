@@ -160,7 +160,7 @@ async fn the_newest_live_version_is_in_force_and_never_fires_for_the_past(databa
     // The old version's tick was due before the edit; the new one's past ticks do not exist.
     assert_eq!(old.jobs("a").await.iter().map(|job| job.tick.unwrap().0 % PERIOD).collect::<Vec<_>>(), [0]);
     assert_eq!(fire(&old).await.progress[0], CursorProgress::Yielded);
-    old.locks.recover_node(new.node.identity.id).await.unwrap();
+    old.locks.recover_node(new.node.identity.id, Departure::Stopped).await.unwrap();
     assert!(matches!(fire(&old).await.progress[0], CursorProgress::HandledUntil(_)));
     assert_eq!(old.jobs("a").await.len(), 1);
 }

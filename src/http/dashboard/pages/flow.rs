@@ -95,6 +95,8 @@ fn drawing(view: &View, Picture { boxes, arrows, .. }: &Picture, in_flow: &JobFi
                 foreignObject x=(x) y=(y) width=(BOX_WIDTH) height=(BOX_HEIGHT) { (step_box(view, step, in_flow)) }
             }
         }
+        // A narrow screen shows this in place of the drawing.
+        ol { @for column in &columns { li { @for step in *column { (step_box(view, step, in_flow)) } } } }
     } }
 }
 

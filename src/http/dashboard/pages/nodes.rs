@@ -24,7 +24,7 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
     let content = html! {
         div.heading { h1 { "Nodes" } }
         @if !problems.is_empty() { section.card.verdict.unwell #problems {
-            (problem_list(&view, problems.iter().copied().take(MOST_PROBLEMS)))
+            (problem_list(&view, &status, problems.iter().copied().take(MOST_PROBLEMS)))
             @if problems.len() > MOST_PROBLEMS {
                 p { a href=(view.site.link("/problems", &[("q", "node")])) { "And " (number(problems.len() - MOST_PROBLEMS)) " more" } }
             }
@@ -56,8 +56,11 @@ fn nodes(view: &View, status: &Status) -> Markup {
             @for node in silent { tr {
                 td.subject.name { (node.name) }
                 td.inline data-label="on" { (node.host) }
-                td.inline { span.badge.failed { "silent" } }
-                td.inline { "holds " (counted(running_on(node.id), "job")) " and " (counted(locks_of(node.id), "lock")) }
+                td.inline { span.badge.failed { @if node.has_died() { "died" } @else { "silent" } } }
+                td.inline {
+                    @if node.has_died() { "its jobs and locks were freed" }
+                    @else { "holds " (counted(running_on(node.id), "job")) " and " (counted(locks_of(node.id), "lock")) }
+                }
                 td.inline { "last seen " (view.moment(node.last_heard())) }
                 td {}
             } }

@@ -9,7 +9,7 @@ use crate::http::dashboard::parts::{plot::plot, text::number};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::ops::{Status, TypeStatus};
 use maud::{Markup, html};
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 const MOST_PROBLEMS: usize = 6;
 const MOST_TYPES: usize = 12;
@@ -18,8 +18,15 @@ pub async fn page(view: View) -> Page {
     let status = view.ops().status().await?;
     let history = view.ops().plot(status.types.iter().filter_map(|it| it.first_finish).min()).await?;
     let mut types: Vec<&TypeStatus> = status.types.iter().collect();
-    types.sort_by_key(|it| {
-        Reverse((it.due + it.counts.running > 0, it.counts.failed > 0, it.paused, it.counts.total() > 0))
+    let troubled: HashSet<&String> = status.problems.iter().filter_map(|it| it.job_type.as_ref()).collect();
+    // Only the magnitude of a count matters, or the rows would swap places at each refresh.
+    types.sort_by_cached_key(|it| {
+        Reverse((
+            troubled.contains(&it.job_type),
+            it.counts.failed > 0,
+            it.paused,
+            it.counts.total().checked_ilog10(),
+        ))
     });
     types.truncate(MOST_TYPES);
     let content = html! {
@@ -30,7 +37,7 @@ pub async fn page(view: View) -> Page {
             div.title {
                 h2 { "Job types" }
                 @if types.len() < status.types.len() {
-                    small { "those with work or failures first" }
+                    small { "the troubled and the busy first" }
                     a.more href=(view.site.url("/types")) { "All " (number(status.types.len())) " types" }
                 }
             }
@@ -65,7 +72,7 @@ fn verdict(view: &View, status: &Status) -> Markup {
                     h1 { (counted(count, "problem")) } (view.age(status.counted_at))
                     @if count > MOST_PROBLEMS { a.more href=(view.site.url("/problems")) { "All " (number(count)) " problems" } }
                 }
-                (problem_list(view, status.problems.iter().take(MOST_PROBLEMS)))
+                (problem_list(view, status, status.problems.iter().take(MOST_PROBLEMS)))
             }
         }
     }

@@ -4,7 +4,7 @@ use crate::domain::job::filter::SearchText;
 use crate::domain::job::record::Job;
 use crate::http::dashboard::job_filter::{JobFilter, parse_id};
 use crate::http::dashboard::parts::job_table::job_table;
-use crate::http::dashboard::parts::paging::{Paging, filter_box};
+use crate::http::dashboard::parts::paging::Paging;
 use crate::http::dashboard::parts::text::{number, state_badge};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::problem::ProblemDocument;
@@ -28,7 +28,7 @@ pub async fn page(view: View, query: Query<Paging>) -> Page {
     let by_text = JobFilter { search: text.to_owned(), ..JobFilter::default() };
     let (with_key, with_text) = (find(&view, &by_key).await?, find(&view, &by_text).await?);
     let content = html! {
-        div.heading { h1 { "Search" } (filter_box(&view, "q", text, "Id, key, label or error")) }
+        div.heading { h1 { span.faint { "Search for " } (text) } }
         (named(&view, text).await?)
         @if !with_key.jobs.is_empty() { (results(&view, "Jobs with this key", &by_key, &with_key)) }
         (results(&view, "Jobs with this text in their label, payload or error", &by_text, &with_text))

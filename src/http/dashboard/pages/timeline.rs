@@ -7,7 +7,7 @@ use crate::domain::words::counted;
 use crate::http::dashboard::parts::paging::{Paging, filter_box};
 use crate::http::dashboard::parts::text::{counts_note, jobs, legend, number};
 use crate::http::dashboard::{Page, frame::Section, view::View};
-use crate::ops::{EndedGroup, Lane, SLOTS, Status, Timeline};
+use crate::ops::{EndedGroup, Lane, Reading, SLOTS, Status, Timeline};
 use actix_web::web::Query;
 use maud::{Markup, html};
 use std::ops::RangeInclusive;
@@ -44,9 +44,9 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
             @if all.is_empty() { p.empty { "No schedule matches." } } @else {
                 (chart.load(&all))
                 (chart.axis())
-                @for (name, lane) in &lanes.items { (chart.lane(name, lane, &marks(&timeline, name, &ended.value, &status), ended.at)) }
+                @for (name, lane) in &lanes.items { (chart.lane(name, lane, &ended, &status)) }
                 p.legend.below {
-                    (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no job kept" }
+                    (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no ended job: not run, still waiting, or pruned" }
                     @if let Some(count) = timeline.cut_short_at {
                         span { "Of the run-time schedules, only the " (number(count)) " commonest timings are counted." }
                     }
@@ -128,11 +128,16 @@ impl Chart<'_> {
         } } }
     }
 
-    /// `read_at` is when the jobs were read. Later ticks cannot have theirs yet.
-    fn lane(&self, name: &str, lane: &Lane, marks: &[Mark], read_at: Time) -> Markup {
-        let is_covered = |slot: &usize| marks.iter().any(|mark| mark.slots.contains(slot));
+    fn lane(&self, name: &str, lane: &Lane, ended: &Reading<Vec<EndedGroup>>, status: &Status) -> Markup {
+        let marks = &marks(self.timeline, name, &ended.value, status);
+        // A job that started late is drawn later than its tick, which is no gap all the same.
+        let ticks = ended.value.iter().filter(|group| group.job_type == name).filter_map(|group| group.tick);
+        let ticks = Vec::from_iter(ticks.map(|tick| self.timeline.slot_of(tick)));
+        let is_covered =
+            |slot: &usize| ticks.contains(slot) || marks.iter().any(|mark| mark.slots.contains(slot));
         let due = || (0..SLOTS).filter(|slot| lane.due[*slot] > 0 && !is_covered(slot));
-        let judged_until = self.timeline.slot_of(read_at).min(self.now);
+        // Ticks since the reading cannot have their jobs in it.
+        let judged_until = self.timeline.slot_of(ended.at).min(self.now);
         let path =
             |slots: Vec<usize>| String::from_iter(slots.iter().map(|slot| format!("M{slot} 3h.8v4h-.8z")));
         let (gaps, coming): (Vec<usize>, _) = due().partition(|slot| *slot < judged_until);

@@ -16,7 +16,7 @@ pub fn summary(view: &View, status: &Status, name: &str) -> Markup {
     let has_runtime_schedules =
         view.ops().config.types.get(name).is_some_and(|it| it.has_runtime_schedules());
     html! { section.card #summary { dl {
-        div.whole { dt { "Runs" } dd { @match keys_of(view, name) {
+        div.runs { dt { "Runs" } dd { @match keys_of(view, name) {
             Some(keys) => code.command { (action(&keys)) },
             None => "The config of this node does not have the type, so it cannot tell.",
         } } }
@@ -71,7 +71,7 @@ pub fn keys(view: &View, name: &str) -> Markup {
     html! { section.card #keys {
         div.title { h2 { "Keys and limits" } small { "as in force on this node, without the values of env and headers" } }
         dl.keys {
-            @for (key, value) in own.chain(worker) { div { dt { code { (key) } } dd {
+            @for (key, value) in own.chain(worker).filter(|(key, _)| !key.ends_with("command")) { div { dt { code { (key) } } dd {
                 @if key == "schedule" { (expression(&written(value))) } @else { (written(value)) }
             } } }
             @if let Some(payload) = schedule.map(|it| it.payload.as_str()).filter(|json| *json != "null") {

@@ -34,9 +34,13 @@ pub fn pause_in_force(view: &View, status: &Status, name: &str) -> Markup {
     } } }
 }
 
+pub fn may_enqueue(view: &View, job_type: &str) -> bool {
+    view.can(Right::Enqueue) && view.ops().config.types.contains_key(job_type)
+}
+
 pub fn enqueue_and_pause(view: &View, TypeStatus { job_type, paused, .. }: &TypeStatus) -> Markup {
     let route = |action: &str| format!("{}/{action}", type_route(job_type));
-    let may_enqueue = view.can(Right::Enqueue) && view.ops().config.types.contains_key(job_type);
+    let may_enqueue = may_enqueue(view, job_type);
     html! { @if may_enqueue || view.can(Right::Operate) { div.pair #forms {
         @if may_enqueue { section.card #enqueue-card {
             div.title { h2 { "Enqueue a job" } }

@@ -40,12 +40,14 @@ pub async fn page(view: View, name: Path<String>, span: Query<Span>, paging: Que
             h1 { (name) @if counts.paused { " " span.badge.pending { "paused" } } } (view.age(status.counted_at))
             div.buttons {
                 @if view.can(Right::Operate) && ops.config.schedules.contains_key(&*name) { (run_button(&view, &name)) }
+                @if forms::may_enqueue(&view, &name) { a.button href="#enqueue-card" { "Enqueue…" } }
+                @if view.can(Right::Operate) { a.button href="#pause-card" { "Pause…" } }
                 a.button href=(view.site.link("/audit", &[("type", &name)])) { "Audit" }
             }
         }
         (definition::summary(&view, &status, &name))
         (forms::pause_in_force(&view, &status, &name))
-        @if !problems.is_empty() { section.card.verdict.unwell #problems { (problem_list(&view, problems.into_iter())) } }
+        @if !problems.is_empty() { section.card.verdict.unwell #problems { (problem_list(&view, &status, problems.into_iter())) } }
         (tiles(&view, &[counts], &of_type))
         @if counts.counts.failed > 0 { (failures(&view, counts, &paging).await?) }
         (charts(&view, counts, &span.span).await?)
