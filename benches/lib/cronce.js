@@ -49,6 +49,11 @@ export class CronceNode extends Service {
     return this;
   }
 
+  /** @param {string} route */
+  get(route) {
+    return request(`http://${this.#address}${route}`);
+  }
+
   /** @param {object} jobs One job or an array, as the API takes them. */
   post(jobs) {
     return request(`http://${this.#address}/v1/jobs`, jobs);

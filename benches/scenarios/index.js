@@ -1,5 +1,6 @@
 import { backlog } from "./backlog.js";
 import { locks, nodes } from "./coordination.js";
+import { dashboard } from "./dashboard.js";
 import { databases } from "./databases.js";
 import { enqueue } from "./enqueue.js";
 import { flows } from "./flows.js";
@@ -35,5 +36,6 @@ export const SCENARIOS = [
   tenantSchedules,
   history,
   lookups,
+  dashboard,
   memory,
 ];

@@ -11,7 +11,7 @@ pub struct Model {
     /// Tells the request that spent it from any that raced with that one.
     pub token: i64,
     /// JSON: what came of the form. Null while that is under way, and for a login.
-    pub outcome: Option<String>,
+    pub effect: Option<String>,
 }
 
 #[derive(Copy, Clone, Debug, EnumIter, DeriveRelation)]

@@ -17,7 +17,7 @@ impl MigrationTrait for Migration {
         };
         let create = format!(
             "CREATE TABLE IF NOT EXISTS {}cronce_tickets (id BIGINT NOT NULL PRIMARY KEY,
-             spent_at BIGINT NOT NULL, token BIGINT NOT NULL, outcome {text}){options}",
+             spent_at BIGINT NOT NULL, token BIGINT NOT NULL, effect {text}){options}",
             self.prefix
         );
         manager.get_connection().execute_unprepared(&create).await.map(drop)

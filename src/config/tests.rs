@@ -92,6 +92,8 @@ fn errors_name_file_line_and_key() {
         ("\n[jobs.a]".into(), ":2: jobs.a: set one of"),
         ("[jobs.a.b]\ncommand = 'x'".into(), "[jobs.\"a.b\"]"),
         ("[defaults]\nbackoff = 'soon'".into(), ":2: defaults.backoff:"),
+        ("[http]\nbase_path = 'https://ops.example/cronce'".into(), ":2: http.base_path:"),
+        ("[http]\nbase_path = '/a/../{b}'".into(), ":2: http.base_path:"),
         ("[http]\nlisten = '0.0.0.0:1'".into(), ":2: http.listen:"),
         ("[database]\ntable_prefix = 'a;b'".into(), ":2: database.table_prefix:"),
         ("[database]\nurl = postgres://u:hunter2@h/d".into(), ":2: url:"),

@@ -3,14 +3,14 @@
 use super::{error::Result, operations::Ops};
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
-use crate::domain::job::{last_run::LastRun, record::Job};
+use crate::domain::job::{newest_attempt::NewestAttempt, record::Job};
 use std::{collections::BTreeMap, collections::BTreeSet, time::Duration};
 
 pub(super) const SEARCH_FOR_A_PAGE: Duration = Duration::from_secs(1);
 
 pub struct JobPage {
     /// Newest first, with the start of each payload.
-    pub jobs: Vec<(Job, LastRun)>,
+    pub jobs: Vec<(Job, NewestAttempt)>,
     /// Set if older jobs match, or may.
     pub go_on_before: Option<JobId>,
     /// Whether the page ends because a search ran out of time.
@@ -23,21 +23,21 @@ impl Ops {
             self.patient().matching(filter, limit + 1, SEARCH_FOR_A_PAGE).await?;
         let has_more = ids.len() > limit;
         ids.truncate(limit);
-        let (jobs, mut runs) = (self.store.jobs(&ids).await?, self.store.last_runs(&ids).await?);
-        let with_run = |job: Job| {
-            let run = runs.remove(&job.id).unwrap_or_default();
-            (job, run)
+        let (jobs, mut attempts) = (self.store.jobs(&ids).await?, self.store.newest_attempts(&ids).await?);
+        let with_attempt = |job: Job| {
+            let attempt = attempts.remove(&job.id).unwrap_or_default();
+            (job, attempt)
         };
         Ok(JobPage {
-            jobs: jobs.into_iter().map(with_run).collect(),
+            jobs: jobs.into_iter().map(with_attempt).collect(),
             go_on_before: if has_more { ids.last().copied() } else { cut_short_before },
             is_cut_short: !has_more && cut_short_before.is_some(),
         })
     }
 
-    pub async fn job_with_last_run(&self, id: JobId) -> Result<(Job, LastRun)> {
+    pub async fn job_with_newest_attempt(&self, id: JobId) -> Result<(Job, NewestAttempt)> {
         let job = self.job(id).await?;
-        Ok((job, self.store.last_runs(&[id]).await?.remove(&id).unwrap_or_default()))
+        Ok((job, self.store.newest_attempts(&[id]).await?.remove(&id).unwrap_or_default()))
     }
 
     pub async fn count_by_type(&self, ids: &[JobId]) -> Result<BTreeMap<String, i64>> {

@@ -1,7 +1,7 @@
 //! What became of jobs over time: how many ended, how long they took, and why they failed.
 
 use super::{error::Result, operations::Ops, readings::Reading};
-use crate::domain::job::{cause::Cause, cause::CauseId, last_run::LastRun, state::State};
+use crate::domain::job::{cause::Cause, cause::CauseId, newest_attempt::NewestAttempt, state::State};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::{Bucket, EndedJob};
 use std::{cmp::Reverse, collections::HashMap, time::Duration};
@@ -17,10 +17,10 @@ pub struct Plot {
 }
 
 /// The jobs of a type that succeeded or failed in a span.
-pub struct Runs {
+pub struct TypeSample {
     pub from: Time,
     pub until: Time,
-    pub jobs: Vec<(JobId, State, LastRun)>,
+    pub jobs: Vec<(JobId, State, NewestAttempt)>,
     /// False if `jobs` are only a sample.
     pub is_whole: bool,
 }
@@ -64,12 +64,12 @@ impl Ops {
     }
 
     /// With no `span`, since `first_finish`.
-    pub async fn runs(
+    pub async fn type_sample(
         &self,
         job_type: &str,
         span: Option<Duration>,
         first_finish: Option<Time>,
-    ) -> Result<Reading<Runs>> {
+    ) -> Result<Reading<TypeSample>> {
         self.require_type(job_type)?;
         let (store, name) = (self.patient(), job_type.to_owned());
         let read = async move {
@@ -77,12 +77,13 @@ impl Ops {
             let span = span.or(first_finish.map(|first| until.since(first))).unwrap_or_default();
             let from = until - span.max(SHORTEST_SPAN);
             let (sample, is_whole) = store.sample_of_ended(&name, from, until).await?;
-            let mut runs = store.last_runs(&ids(&sample)).await?;
-            let jobs =
-                sample.iter().filter_map(|job| Some((job.id, State::of(job.stage), runs.remove(&job.id)?)));
-            Ok(Runs { from, until, jobs: jobs.collect(), is_whole })
+            let mut attempts = store.newest_attempts(&ids(&sample)).await?;
+            let jobs = sample
+                .iter()
+                .filter_map(|job| Some((job.id, State::of(job.stage), attempts.remove(&job.id)?)));
+            Ok(TypeSample { from, until, jobs: jobs.collect(), is_whole })
         };
-        self.reading(&self.caches.runs, (job_type.to_owned(), span), read).await
+        self.reading(&self.caches.samples, (job_type.to_owned(), span), read).await
     }
 
     pub async fn failures(&self, job_type: &str) -> Result<Reading<Failures>> {
@@ -90,7 +91,7 @@ impl Ops {
         let (store, name) = (self.patient(), job_type.to_owned());
         let read = async move {
             let failed = store.last_failed(&name, MOST_FAILURES_GROUPED).await?;
-            let groups = group(&failed, store.last_runs(&ids(&failed)).await?);
+            let groups = group(&failed, store.newest_attempts(&ids(&failed)).await?);
             Ok(Failures {
                 groups,
                 cut_short_at: Some(failed.len()).filter(|count| *count == MOST_FAILURES_GROUPED),
@@ -105,10 +106,10 @@ fn ids(jobs: &[EndedJob]) -> Vec<JobId> {
 }
 
 /// `failed` are newest first.
-fn group(failed: &[EndedJob], mut runs: HashMap<JobId, LastRun>) -> Vec<FailureGroup> {
+fn group(failed: &[EndedJob], mut attempts: HashMap<JobId, NewestAttempt>) -> Vec<FailureGroup> {
     let mut groups = HashMap::<CauseId, FailureGroup>::new();
     for job in failed {
-        let Some(cause) = runs.remove(&job.id).and_then(|run| run.cause) else { continue };
+        let Some(cause) = attempts.remove(&job.id).and_then(|attempt| attempt.cause) else { continue };
         let (id, first) =
             (cause.id(), FailureGroup { cause, count: 0, newest: *job, first_at: job.ended_at });
         let group = groups.entry(id).or_insert(first);

@@ -1,7 +1,7 @@
 //! The dashboard's costly readings. Each is kept for a while if it was slow to make, and so says when that was.
 
 use super::cache::Cached;
-use super::history::{Failures, Plot, Runs};
+use super::history::{Failures, Plot, TypeSample};
 use super::{error::Result, operations::Ops};
 use crate::domain::{flow::picture::Picture, ids::FlowId, time::Time};
 use crate::store::{self, EndedGroup, SharedTiming};
@@ -20,7 +20,7 @@ pub(super) struct ByKey<K, T>(RefCell<HashMap<K, Rc<Cached<Reading<T>>>>>);
 #[derive(Default)]
 pub(super) struct Caches {
     pub plot: ByKey<(), Plot>,
-    pub runs: ByKey<(String, Option<Duration>), Runs>,
+    pub samples: ByKey<(String, Option<Duration>), TypeSample>,
     pub failures: ByKey<String, Failures>,
     pub pictures: ByKey<FlowId, Picture>,
     pub ended_groups: ByKey<Vec<String>, Vec<EndedGroup>>,

@@ -14,7 +14,7 @@ impl Ops {
         Ok(self.store.spent(ticket).await?)
     }
 
-    pub async fn save_outcome(&self, ticket: Ticket, outcome: &str) -> Result<()> {
-        Ok(self.store.save_outcome(ticket, outcome).await?)
+    pub async fn save_effect(&self, ticket: Ticket, effect: &str) -> Result<()> {
+        Ok(self.store.save_effect(ticket, effect).await?)
     }
 }

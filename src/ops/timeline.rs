@@ -14,14 +14,14 @@ const MOST_TIMINGS: usize = 10_000;
 pub struct Timeline {
     pub start: Time,
     /// One for each type with a schedule of either kind, by name.
-    pub lanes: BTreeMap<String, Lane>,
+    pub tracks: BTreeMap<String, Track>,
     /// When the run-time schedules were read.
     pub read_at: Time,
     /// Set if run-time schedules have more timings than this, of which the rarest are left out.
     pub cut_short_at: Option<usize>,
 }
 
-pub struct Lane {
+pub struct Track {
     /// How many of its schedules are due in each slot. Run-time schedules count only from now on.
     pub due: [i64; SLOTS],
     pub is_paused: bool,
@@ -52,10 +52,10 @@ impl Timeline {
     }
 
     fn add(&mut self, job_type: &str, slots: &[usize], schedules: i64) {
-        let empty = || Lane { due: [0; SLOTS], is_paused: false };
-        let lane = self.lanes.entry(job_type.to_owned()).or_insert_with(empty);
+        let empty = || Track { due: [0; SLOTS], is_paused: false };
+        let track = self.tracks.entry(job_type.to_owned()).or_insert_with(empty);
         for slot in slots {
-            lane.due[*slot] += schedules;
+            track.due[*slot] += schedules;
         }
     }
 }
@@ -66,7 +66,7 @@ impl Ops {
         let read = async move { store.shared_timings(start + SLOT * SLOTS as u32, MOST_TIMINGS).await };
         let timings = self.reading(&self.caches.timings, (), read).await?;
         let cut_short_at = Some(timings.value.len()).filter(|count| *count == MOST_TIMINGS);
-        let mut timeline = Timeline { start, lanes: BTreeMap::new(), read_at: timings.at, cut_short_at };
+        let mut timeline = Timeline { start, tracks: BTreeMap::new(), read_at: timings.at, cut_short_at };
 
         let mut known = HashMap::new();
         for schedule in status.schedules.iter().filter(|schedule| schedule.enabled) {
@@ -89,9 +89,9 @@ impl Ops {
         for pause in &status.pauses {
             let resumes = pause.until.map_or(SLOTS, |until| timeline.slot_of(until));
             let paused = timeline.slot_of(status.now)..resumes;
-            if let Some(lane) = timeline.lanes.get_mut(&pause.job_type) {
-                lane.is_paused = true;
-                lane.due.get_mut(paused).unwrap_or_default().fill(0);
+            if let Some(track) = timeline.tracks.get_mut(&pause.job_type) {
+                track.is_paused = true;
+                track.due.get_mut(paused).unwrap_or_default().fill(0);
             }
         }
         Ok(timeline)

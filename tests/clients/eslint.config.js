@@ -8,7 +8,7 @@ export default [
   js.configs.recommended,
   { rules: { eqeqeq: ["error", "smart"], "no-var": "error", "prefer-const": "error" } },
   { ignores: browserCode, languageOptions: { globals: globals.node } },
-  { files: browserCode, languageOptions: { globals: globals.browser } },
-  // It passes functions to the page.
-  { files: ["tests/clients/dashboard.test.js"], languageOptions: { globals: globals.browser } },
+  { files: browserCode, languageOptions: { globals: { ...globals.browser, Idiomorph: "readonly" } } },
+  // They pass functions to the page.
+  { files: ["tests/clients/dashboard*.js"], languageOptions: { globals: globals.browser } },
 ];

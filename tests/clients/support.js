@@ -230,8 +230,8 @@ export class Site {
   }
 
   /** Starts a node and waits until it is ready. With `listen` it serves HTTP on a free port, at its `url`. */
-  async startNode({ listen = false, env } = {}) {
-    const node = this.start(CRONCE, listen ? ["run", "--listen", "127.0.0.1:0"] : ["run"], { env });
+  async startNode({ listen = false, args = [], env } = {}) {
+    const node = this.start(CRONCE, ["run", ...(listen ? ["--listen", "127.0.0.1:0"] : []), ...args], { env });
     const [line] = await node.printed(/^.*"node ready".*\n/m);
     if (listen) node.url = `http://${JSON.parse(line).listen}`;
     return node;

@@ -89,17 +89,49 @@ fn the_description_is_whole_and_every_route_in_it_needs_the_token() {
         );
     }
     assert_eq!(lines.len(), 28);
-    let pages = ["GET /", "GET /jobs", "GET /jobs/1", "GET /schedules", "GET /nodes", "GET /jobs/all/retry"];
-    let buttons = ["POST /jobs/all/retry", "POST /jobs/1/cancel", "POST /types/it/run"];
-    for line in
-        lines.iter().map(String::as_str).chain(pages).chain(buttons).filter(|line| !line.ends_with('z'))
+    let pages = [
+        "GET /",
+        "GET /jobs",
+        "GET /jobs/1",
+        "GET /schedules",
+        "GET /nodes",
+        "GET /problems",
+        "GET /search?q=a",
+        "GET /flows/1",
+        "GET /types",
+        "GET /types/it",
+        "GET /schedules/runtime",
+        "GET /timeline",
+        "GET /audit",
+    ];
+    let questions = ["GET /jobs/all/retry", "GET /jobs/1/retry", "GET /unlock?key=k"];
+    let buttons = [
+        "POST /jobs/all/retry",
+        "POST /jobs/1/cancel",
+        "POST /types/it/run",
+        "POST /jobs/1/retry",
+        "POST /types/it/enqueue",
+        "POST /types/it/pause",
+        "POST /types/it/resume",
+    ];
+    for line in lines
+        .iter()
+        .map(String::as_str)
+        .chain(pages)
+        .chain(questions)
+        .chain(buttons)
+        .filter(|line| !line.ends_with('z'))
     {
         assert_eq!(
             [call(&at, line, &[], "").status(), status(line, "ful"), status(line, "")],
             [401; 3],
             "{line}"
         );
-        assert_eq!(status(line, "reader") == 403, !line.starts_with("GET"), "{line}");
+        assert_eq!(
+            status(line, "reader") == 403,
+            !line.starts_with("GET") || questions.contains(&line),
+            "{line}"
+        );
         assert!(![401, 403, 405].contains(&status(line, "full")), "{line}");
     }
     assert_eq!(status("GET /healthz", ""), 200);

@@ -6,6 +6,7 @@ mod cluster;
 mod command_line;
 mod commands;
 mod crashes;
+mod dashboard;
 mod faults;
 mod filters;
 mod fleet;

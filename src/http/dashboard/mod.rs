@@ -53,7 +53,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/nodes").get(pages::nodes::page))
         .service(resource("/unlock").get(locks::ask).post(locks::unlock))
         .service(resource("/audit").get(pages::audit::page))
-        .service(resource("/actions/{ticket}").get(once::outcome_page))
+        .service(resource("/actions/{ticket}").get(once::effect_page))
         .service(resource("/login").get(login::page).post(login::log_in))
         .service(resource("/logout").post(login::log_out));
     for (path, media_type, content) in ASSETS {

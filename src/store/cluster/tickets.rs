@@ -14,7 +14,7 @@ use sea_orm::{ActiveValue::Set, ColumnTrait, DerivePartialModel, QueryFilter, Qu
 pub struct SpentTicket {
     pub spent_at: Time,
     token: Token,
-    pub outcome: Option<String>,
+    pub effect: Option<String>,
 }
 
 impl OpsStore {
@@ -30,7 +30,7 @@ impl OpsStore {
                 id: Set(ticket.0),
                 spent_at: Set(tx.now.0),
                 token: Set(token.0),
-                outcome: Set(None),
+                effect: Set(None),
             };
             insert_all(tx, [row], tx.dialect.lock_existing(Column::Id)).await?;
             Ok(read(tx, ticket).await?.is_some_and(|spent| spent.token == token))
@@ -38,12 +38,10 @@ impl OpsStore {
         self.db.write(spend).await
     }
 
-    pub async fn save_outcome(&self, ticket: Ticket, outcome: &str) -> Result<()> {
+    pub async fn save_effect(&self, ticket: Ticket, effect: &str) -> Result<()> {
         let save = async |db: &Session| {
-            db.run(
-                db.update(Tickets).col_expr(Column::Outcome, outcome.into()).filter(Column::Id.eq(ticket.0)),
-            )
-            .await
+            db.run(db.update(Tickets).col_expr(Column::Effect, effect.into()).filter(Column::Id.eq(ticket.0)))
+                .await
         };
         self.db.write_each(save).await.map(drop)
     }

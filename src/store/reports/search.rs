@@ -3,8 +3,8 @@
 //! The text is compared here and not in SQL, so that letter case and JSON's escapes count alike on every database.
 
 use super::job::newer_text;
-use super::last_runs::last_runs;
 use super::matching::matching_ids_in_one_step;
+use super::newest_attempts::newest_attempts;
 use crate::domain::job::filter::{Filter, Found, SearchText};
 use crate::domain::job::{cause::Cause, new_job::MAX_LABEL_BYTES, payload::MAX_BYTES};
 use crate::domain::{ids::JobId, uptime::Uptime};
@@ -80,8 +80,10 @@ async fn look_at_page(
 ) -> Result<(HashSet<JobId>, HashSet<JobId>)> {
     let mut ids = ids.to_vec();
     if filter.cause.is_some() {
-        let runs = last_runs(db, &ids).await?;
-        ids.retain(|id| runs.get(id).and_then(|run| run.cause.as_ref()).map(Cause::id) == filter.cause);
+        let attempts = newest_attempts(db, &ids).await?;
+        ids.retain(|id| {
+            attempts.get(id).and_then(|attempt| attempt.cause.as_ref()).map(Cause::id) == filter.cause
+        });
     }
     match &filter.search {
         Some(text) => look_at_small_texts(db, &ids, text).await,

@@ -2,6 +2,7 @@
 
 mod accidents;
 mod batches;
+mod dashboard;
 mod fair;
 mod filters;
 pub mod fixture;

@@ -92,6 +92,9 @@ fn a_token_for_some_types_neither_sees_nor_changes_the_others() {
         "/v1/audit",
         &format!("/v1/flows/{flow}"),
         "/jobs",
+        "/jobs?type=i",
+        "/search?q=o",
+        "/audit",
     ]) {
         let answer = get(path);
         let has_own = answer.body.contains("mine") || answer.body.contains("root");
@@ -125,9 +128,18 @@ fn a_token_for_some_types_neither_sees_nor_changes_the_others() {
         ("POST /v1/unlock", json!({"key": "shared"})),
         ("GET /v1/status", Value::Null),
         ("GET /metrics", Value::Null),
+        ("GET /types/payroll", Value::Null),
+        ("GET /schedules/runtime", Value::Null),
+        ("GET /timeline", Value::Null),
+        ("GET /unlock?key=shared", Value::Null),
     ] {
         assert_eq!(api.call("team", line, body).status(), 403, "{line}");
     }
+    let shown = format!("ids={theirs}&shown_at=2100-01-01T00:00:00Z");
+    assert_eq!(
+        call(&api.address, "POST /jobs/all/cancel", &["authorization: Bearer team"], &shown).status(),
+        404
+    );
     let cancelled = api.call("team", "POST /v1/jobs/cancel", json!({"key": "shared"})).json();
     assert_eq!(cancelled["ids"].to_string(), format!("[{own}]"));
     let paused = api.call("team", "POST /v1/pause", json!({"for": "1h", "reason": "deploy"})).json();

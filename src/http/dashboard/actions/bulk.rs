@@ -1,6 +1,6 @@
 //! Retries or cancels many jobs. The question's form carries their ids, so no other job is touched.
 
-use super::once::{Outcome, Sent};
+use super::once::{Effect, Sent};
 use crate::domain::access::Right;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::{filter::Filter, state::State};
@@ -53,7 +53,7 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
     let is_whole_flow = |flow: &FlowId| query.list() == JobFilter::of_flow(*flow).list() && !has_more;
     let rest_of = filter.flow.filter(is_whole_flow).filter(|_| action == JobAction::Cancel);
     let cause = match ids.last().filter(|_| filter.cause.is_some()) {
-        Some(newest) => ops.job_with_last_run(*newest).await?.1.cause,
+        Some(newest) => ops.job_with_newest_attempt(*newest).await?.1.cause,
         None => None,
     };
 
@@ -145,7 +145,7 @@ pub async fn change(
     once.run(caller.ops, async move |ops| {
         let report = ops.apply(action, &targets, false, |_| ()).await?;
         let title = format!("{} {}", jobs(report.count), action.past_tense());
-        Ok(Outcome::Receipt { title, notes: left_alone(&targets, &report), back })
+        Ok(Effect::Receipt { title, notes: left_alone(&targets, &report), back })
     })
     .await
 }

@@ -1,6 +1,6 @@
 //! Retries or cancels one job.
 
-use super::once::{Outcome, Sent};
+use super::once::{Effect, Sent};
 use crate::domain::access::Right;
 use crate::domain::job::{record::Job, state::State};
 use crate::domain::{ids::JobId, time::Time};
@@ -103,6 +103,6 @@ pub async fn cancel(caller: Caller, id: Path<JobId>, sent: Sent) -> Page {
         .await
 }
 
-fn see(id: JobId) -> Outcome {
-    Outcome::See(format!("/jobs/{id}"))
+fn see(id: JobId) -> Effect {
+    Effect::See(format!("/jobs/{id}"))
 }

@@ -1,6 +1,6 @@
 //! Frees a lock that `cronce lock` has left behind.
 
-use super::once::{Outcome, Sent};
+use super::once::{Effect, Sent};
 use crate::domain::access::Right;
 use crate::http::access::{Caller, forbidden};
 use crate::http::dashboard::view::{Question, View};
@@ -62,7 +62,7 @@ pub async fn unlock(caller: Caller, Sent { fields, once }: Sent<Shown>) -> Page 
             )));
         }
         ops.unlock(&fields.key, fields.force).await?;
-        Ok(Outcome::See("/nodes".to_owned()))
+        Ok(Effect::See("/nodes".to_owned()))
     })
     .await
 }

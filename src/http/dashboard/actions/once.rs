@@ -1,7 +1,7 @@
 //! Acts on a form once, however often and to whichever node it is sent.
 //!
-//! Each form has a random ticket. The first request to spend it does the work, and stores the outcome. Any repeat gets
-//! that outcome. A request with no ticket, as from a script, is done as it comes.
+//! Each form has a random ticket. The first request to spend it does the work, and stores the effect. Any repeat gets
+//! that effect. A request with no ticket, as from a script, is done as it comes.
 
 use crate::domain::ids::{Ticket, random_id};
 use crate::domain::uptime::Uptime;
@@ -18,7 +18,7 @@ use std::time::Duration;
 
 /// Work that takes longer goes on, while its page says so. A proxy would give up on the request.
 const WAIT_FOR_OWN_WORK: Duration = Duration::from_secs(8);
-const WAIT_FOR_AN_OUTCOME: Duration = Duration::from_secs(2);
+const WAIT_FOR_AN_EFFECT: Duration = Duration::from_secs(2);
 
 /// A form that has been sent.
 pub struct Sent<F = NoFields> {
@@ -42,7 +42,7 @@ struct CommonFields {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Outcome {
+pub enum Effect {
     /// A route whose page shows the effect.
     See(String),
     Receipt {
@@ -82,13 +82,13 @@ fn fields<F: DeserializeOwned>(form: &str) -> Result<F, ProblemDocument> {
 
 impl Once {
     /// The page that the form was on, or else `otherwise`.
-    pub fn back(&self, otherwise: &str) -> Outcome {
-        Outcome::See(self.back.as_deref().unwrap_or(otherwise).to_owned())
+    pub fn back(&self, otherwise: &str) -> Effect {
+        Effect::See(self.back.as_deref().unwrap_or(otherwise).to_owned())
     }
 
     pub async fn run<W>(self, ops: Ops, work: W) -> Page
     where
-        W: AsyncFnOnce(&Ops) -> Result<Outcome, ProblemDocument> + 'static,
+        W: AsyncFnOnce(&Ops) -> Result<Effect, ProblemDocument> + 'static,
     {
         let ticket = self.ticket;
         // On a task of its own, it is finished even if the browser leaves.
@@ -96,28 +96,28 @@ impl Once {
             if !ops.spend(ticket).await? {
                 return Ok(None);
             }
-            let outcome = work(&ops).await.unwrap_or_else(Outcome::refused);
-            let stored = serde_json::to_string(&outcome).map_err(ProblemDocument::unavailable)?;
-            match (ops.save_outcome(ticket, &stored).await, &outcome) {
-                (Err(error), Outcome::Receipt { title, .. }) => {
+            let effect = work(&ops).await.unwrap_or_else(Effect::refused);
+            let stored = serde_json::to_string(&effect).map_err(ProblemDocument::unavailable)?;
+            match (ops.save_effect(ticket, &stored).await, &effect) {
+                (Err(error), Effect::Receipt { title, .. }) => {
                     Err(ProblemDocument::unavailable(format!("{title}, and then: {error}")))
                 }
-                _ => Ok(Some(outcome)),
+                _ => Ok(Some(effect)),
             }
         });
-        let outcome = match tokio::time::timeout(WAIT_FOR_OWN_WORK, doing).await {
+        let effect = match tokio::time::timeout(WAIT_FOR_OWN_WORK, doing).await {
             Ok(done) => done.map_err(ProblemDocument::unavailable)??,
             Err(_) => None,
         };
-        match outcome {
-            Some(Outcome::See(route)) => Ok(self.site.redirect(&route)),
-            Some(Outcome::Refused { status, detail }) => Err(problem(status, &detail)),
-            Some(Outcome::Receipt { .. }) | None => Ok(self.site.redirect(&format!("/actions/{}", ticket.0))),
+        match effect {
+            Some(Effect::See(route)) => Ok(self.site.redirect(&route)),
+            Some(Effect::Refused { status, detail }) => Err(problem(status, &detail)),
+            Some(Effect::Receipt { .. }) | None => Ok(self.site.redirect(&format!("/actions/{}", ticket.0))),
         }
     }
 }
 
-impl Outcome {
+impl Effect {
     fn refused(problem: ProblemDocument) -> Self {
         let status = problem.status_code();
         let doubt = if status.is_server_error() { "; it may have been done, or a part of it" } else { "" };
@@ -129,20 +129,20 @@ fn problem(status: u16, detail: &str) -> ProblemDocument {
     ProblemDocument::new(StatusCode::from_u16(status).unwrap_or(StatusCode::CONFLICT), detail)
 }
 
-pub async fn outcome_page(view: View, ticket: Path<Ticket>) -> Page {
-    let give_up = Uptime::now() + WAIT_FOR_AN_OUTCOME;
+pub async fn effect_page(view: View, ticket: Path<Ticket>) -> Page {
+    let give_up = Uptime::now() + WAIT_FOR_AN_EFFECT;
     let spent = loop {
         let spent = view.ops().spent(*ticket).await?;
-        if give_up.has_passed() || spent.as_ref().is_some_and(|spent| spent.outcome.is_some()) {
+        if give_up.has_passed() || spent.as_ref().is_some_and(|spent| spent.effect.is_some()) {
             break spent
                 .ok_or_else(|| ProblemDocument::not_found("no such action was begun in the last week"))?;
         }
         tokio::time::sleep(Duration::from_millis(50)).await;
     };
-    let (title, notes, back) = match spent.outcome.and_then(|json| serde_json::from_str(&json).ok()) {
-        Some(Outcome::See(route)) => return Ok(view.site.redirect(&route)),
-        Some(Outcome::Refused { status, detail }) => return Err(problem(status, &detail)),
-        Some(Outcome::Receipt { title, notes, back }) => (title, notes, back),
+    let (title, notes, back) = match spent.effect.and_then(|json| serde_json::from_str(&json).ok()) {
+        Some(Effect::See(route)) => return Ok(view.site.redirect(&route)),
+        Some(Effect::Refused { status, detail }) => return Err(problem(status, &detail)),
+        Some(Effect::Receipt { title, notes, back }) => (title, notes, back),
         None => {
             let doubt = "If its node has stopped meanwhile, only a part was done, and it will not go on.";
             ("Under way".to_owned(), vec![doubt.to_owned()], "/jobs".to_owned())

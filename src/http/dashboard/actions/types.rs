@@ -1,6 +1,6 @@
 //! Runs, enqueues, pauses and resumes types and their schedules.
 
-use super::once::{Outcome, Sent};
+use super::once::{Effect, Sent};
 use crate::domain::access::Right;
 use crate::domain::ids::JobId;
 use crate::domain::job::new_job::{EnqueueRequest, InvalidJob};
@@ -49,7 +49,7 @@ pub async fn run(caller: Caller, name: Path<String>, sent: Sent) -> Page {
         }
         Ok(match &*ops.trigger(&name).await?.jobs {
             [only] => see_job(only.id, only.created, only.replaced),
-            _ => Outcome::See(JobFilter::of_type(&name).list()),
+            _ => Effect::See(JobFilter::of_type(&name).list()),
         })
     };
     sent.once.run(caller.ops, work).await
@@ -65,18 +65,18 @@ pub async fn enqueue(Producer(caller): Producer, name: Path<String>, sent: Sent<
     sent.once.run(caller.ops, async move |ops| enqueue_one(ops, &name, request).await).await
 }
 
-async fn enqueue_one(ops: &Ops, name: &str, request: EnqueueRequest) -> Result<Outcome, ProblemDocument> {
+async fn enqueue_one(ops: &Ops, name: &str, request: EnqueueRequest) -> Result<Effect, ProblemDocument> {
     let enqueued = ops.enqueue_in_batch(vec![ops::new_job(&ops.config, name, request)?]).await?;
     let job = enqueued.first().ok_or_else(|| ProblemDocument::unavailable("the database made no job"))?;
     Ok(see_job(job.id, job.created, job.replaced))
 }
 
-fn see_job(id: JobId, is_new: bool, was_replaced: bool) -> Outcome {
+fn see_job(id: JobId, is_new: bool, was_replaced: bool) -> Effect {
     if is_new {
-        return Outcome::See(format!("/jobs/{id}"));
+        return Effect::See(format!("/jobs/{id}"));
     }
     let payload = if was_replaced { "has taken this payload" } else { "keeps its own payload" };
-    Outcome::Receipt {
+    Effect::Receipt {
         title: "No new job was made".to_owned(),
         notes: vec![format!("Job {id} has the same unique key, and {payload}.")],
         back: format!("/jobs/{id}"),

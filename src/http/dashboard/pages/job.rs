@@ -4,7 +4,7 @@ use crate::domain::access::Right;
 use crate::domain::ids::JobId;
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, State};
-use crate::domain::job::{last_run::LastRun, payload::Payload};
+use crate::domain::job::{newest_attempt::NewestAttempt, payload::Payload};
 use crate::http::dashboard::actions::job::{Retry, shown_fields};
 use crate::http::dashboard::job_filter::JobFilter;
 use crate::http::dashboard::parts::text::{span, state_badge};
@@ -18,8 +18,8 @@ use std::time::Duration;
 const ATTEMPTS_PER_PAGE: usize = 10;
 
 pub async fn page(view: View, id: Path<JobId>, paging: Query<Paging>) -> Page {
-    let (job, run) = view.ops().job_with_last_run(*id).await?;
-    let is_cancelling = run.is_cancelling && job.state == State::Running;
+    let (job, newest) = view.ops().job_with_newest_attempt(*id).await?;
+    let is_cancelling = newest.is_cancelling && job.state == State::Running;
     let attempts = paging.page(job.history.iter().flatten().rev(), ATTEMPTS_PER_PAGE);
     let content = html! {
         div.heading #heading {
@@ -27,7 +27,7 @@ pub async fn page(view: View, id: Path<JobId>, paging: Query<Paging>) -> Page {
             @if view.can(Right::Operate) { (buttons(&view, &job, is_cancelling)) }
         }
         @if let Some(label) = &job.label { p.lead { (label) } }
-        (why(&job, &run, is_cancelling))
+        (why(&job, &newest, is_cancelling))
         @if let Some(note) = job.progress_note() { section.card.progress #progress {
             h2 { "Progress" } span { (note) }
             @if let Some(share) = job.progress { progress value=(share) aria-label="Progress" {} }
@@ -53,14 +53,14 @@ fn buttons(view: &View, job: &Job, is_cancelling: bool) -> Markup {
     } }
 }
 
-fn why(job: &Job, run: &LastRun, is_cancelling: bool) -> Markup {
+fn why(job: &Job, newest: &NewestAttempt, is_cancelling: bool) -> Markup {
     let note = job.note();
     html! {
         @if is_cancelling {
             p.card.why.pending #why { "The cancel was taken. Its node is stopping it, and kills it if it has not ended after its " code { "kill_grace" } "." }
         } @else if !note.is_empty() {
             p #why class={ "card why " (job.state) } {
-                @match run.cause.as_ref().filter(|cause| !note.contains(cause.text().trim_end_matches('…'))) {
+                @match newest.cause.as_ref().filter(|cause| !note.contains(cause.text().trim_end_matches('…'))) {
                     Some(cause) => { (cause.text()) small { (note) } }
                     None => (note),
                 }

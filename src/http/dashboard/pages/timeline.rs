@@ -7,7 +7,7 @@ use crate::domain::words::counted;
 use crate::http::dashboard::parts::paging::{Paging, filter_box};
 use crate::http::dashboard::parts::text::{counts_note, jobs, legend, number};
 use crate::http::dashboard::{Page, frame::Section, view::View};
-use crate::ops::{EndedGroup, Lane, Reading, SLOTS, Status, Timeline};
+use crate::ops::{EndedGroup, Reading, SLOTS, Status, Timeline, Track};
 use actix_web::web::Query;
 use maud::{Markup, html};
 use std::ops::RangeInclusive;
@@ -18,7 +18,7 @@ const HOURS_BETWEEN_LABELS: i8 = 6;
 const LAYERS: [State; 5] =
     [State::Succeeded, State::Skipped, State::Cancelled, State::Running, State::Failed];
 
-/// Jobs in one state, side by side in a lane.
+/// Jobs in one state, side by side in a track.
 struct Mark {
     state: State,
     slots: RangeInclusive<usize>,
@@ -30,10 +30,12 @@ struct Mark {
 pub async fn page(view: View, paging: Query<Paging>) -> Page {
     let (status, text) = (view.ops().status().await?, paging.text());
     let timeline = view.ops().timeline(&status).await?;
-    let all = Vec::from_iter(timeline.lanes.iter().filter(|(name, _)| text.is_in(name)));
-    let lanes = paging.page(all.iter().copied(), PER_PAGE);
-    let ended =
-        view.ops().ended_in(&timeline, lanes.items.iter().map(|(name, _)| (*name).clone()).collect()).await?;
+    let all = Vec::from_iter(timeline.tracks.iter().filter(|(name, _)| text.is_in(name)));
+    let tracks = paging.page(all.iter().copied(), PER_PAGE);
+    let ended = view
+        .ops()
+        .ended_in(&timeline, tracks.items.iter().map(|(name, _)| (*name).clone()).collect())
+        .await?;
     let chart = Chart { view: &view, timeline: &timeline, now: timeline.slot_of(status.now) };
     let content = html! {
         div.heading {
@@ -44,7 +46,7 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
             @if all.is_empty() { p.empty { "No schedule matches." } } @else {
                 (chart.load(&all))
                 (chart.axis())
-                @for (name, lane) in &lanes.items { (chart.lane(name, lane, &ended, &status)) }
+                @for (name, track) in &tracks.items { (chart.track(name, track, &ended, &status)) }
                 p.legend.below {
                     (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no ended job: not run, still waiting, or pruned" }
                     @if let Some(count) = timeline.cut_short_at {
@@ -53,7 +55,7 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
                 }
             }
         }
-        (lanes.links(&view, "types"))
+        (tracks.links(&view, "types"))
     };
     view.live(Section::Timeline, "Timeline", content)
 }
@@ -94,14 +96,14 @@ struct Chart<'a> {
 
 impl Chart<'_> {
     /// How many schedules are due in each slot, of all pages.
-    fn load(&self, lanes: &[(&String, &Lane)]) -> Markup {
+    fn load(&self, tracks: &[(&String, &Track)]) -> Markup {
         let totals: Vec<i64> =
-            (0..SLOTS).map(|slot| lanes.iter().map(|(_, lane)| lane.due[slot]).sum()).collect();
+            (0..SLOTS).map(|slot| tracks.iter().map(|(_, track)| track.due[slot]).sum()).collect();
         let top = totals.iter().copied().max().unwrap_or_default().max(1);
         let busiest =
             (self.now..SLOTS).rev().max_by_key(|slot| totals[*slot]).filter(|slot| totals[*slot] > 0);
         let at = |slot| self.view.clock(self.timeline.time_of(slot), "%a %H:%M");
-        html! { div.lane.load {
+        html! { div.track.load {
             div {
                 h2 { "Schedules due" } small { "in each quarter of an hour" }
                 @if let Some(slot) = busiest { small #busiest { "Most to come: " strong { (number(totals[slot])) } ", on " (at(slot)) } }
@@ -118,7 +120,7 @@ impl Chart<'_> {
     fn axis(&self) -> Markup {
         let percent = |slot: usize| format!("{:.2}%", slot as f64 * 100.0 / SLOTS as f64);
         let has_room = |slot: &usize| (5..SLOTS - 5).contains(slot) && slot.abs_diff(self.now) > 9;
-        html! { div.lane.axis aria-hidden="true" { div {} svg {
+        html! { div.track.axis aria-hidden="true" { div {} svg {
             @for (number, slot) in self.labelled_slots().enumerate().filter(|(_, slot)| has_room(slot)) {
                 @let time = self.timeline.time_of(slot);
                 @let clock = self.view.clock(time, "%H:%M");
@@ -128,14 +130,14 @@ impl Chart<'_> {
         } } }
     }
 
-    fn lane(&self, name: &str, lane: &Lane, ended: &Reading<Vec<EndedGroup>>, status: &Status) -> Markup {
+    fn track(&self, name: &str, track: &Track, ended: &Reading<Vec<EndedGroup>>, status: &Status) -> Markup {
         let marks = &marks(self.timeline, name, &ended.value, status);
         // A job that started late is drawn later than its tick, which is no gap all the same.
         let ticks = ended.value.iter().filter(|group| group.job_type == name).filter_map(|group| group.tick);
         let ticks = Vec::from_iter(ticks.map(|tick| self.timeline.slot_of(tick)));
         let is_covered =
             |slot: &usize| ticks.contains(slot) || marks.iter().any(|mark| mark.slots.contains(slot));
-        let due = || (0..SLOTS).filter(|slot| lane.due[*slot] > 0 && !is_covered(slot));
+        let due = || (0..SLOTS).filter(|slot| track.due[*slot] > 0 && !is_covered(slot));
         // Ticks since the reading cannot have their jobs in it.
         let judged_until = self.timeline.slot_of(ended.at).min(self.now);
         let path =
@@ -145,9 +147,9 @@ impl Chart<'_> {
         for mark in marks {
             *counts.of(mark.state) += mark.count;
         }
-        html! { div.lane id={ "lane-" (name) } {
+        html! { div.track id={ "track-" (name) } {
             div {
-                (self.view.type_link(name)) @if lane.is_paused { " " span.badge.pending { "paused" } }
+                (self.view.type_link(name)) @if track.is_paused { " " span.badge.pending { "paused" } }
                 small { @if marks.is_empty() { "no job in the last day" } @else { (counts_note(counts)) } }
             }
             (self.canvas(html! {

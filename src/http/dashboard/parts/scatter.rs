@@ -2,10 +2,10 @@
 
 use super::plot::round_up;
 use super::text::span;
-use crate::domain::job::last_run::LastRun;
+use crate::domain::job::newest_attempt::NewestAttempt;
 use crate::domain::time::millis;
 use crate::http::dashboard::view::View;
-use crate::ops::Runs;
+use crate::ops::TypeSample;
 use bytesize::ByteSize;
 use maud::{Markup, html};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use std::time::Duration;
 pub struct Measure {
     title: &'static str,
     /// In milliseconds or bytes.
-    of: fn(&LastRun) -> Option<i64>,
+    of: fn(&NewestAttempt) -> Option<i64>,
     /// The axis ends at a round number of one of these.
     units: &'static [i64],
     write: fn(i64) -> String,
@@ -26,21 +26,21 @@ const NO_RUNS: &str = "No job has run in this time.";
 pub const MEASURES: [Measure; 3] = [
     Measure {
         title: "Run time",
-        of: |run| run.took().map(millis),
+        of: |attempt| attempt.took().map(millis),
         units: TIME_UNITS,
         write: time,
         if_none: NO_RUNS,
     },
     Measure {
         title: "Wait",
-        of: |run| run.waited().map(millis),
+        of: |attempt| attempt.waited().map(millis),
         units: TIME_UNITS,
         write: time,
         if_none: NO_RUNS,
     },
     Measure {
         title: "Peak memory",
-        of: |run| run.peak_memory.map(|bytes| bytes as i64),
+        of: |attempt| attempt.peak_memory.map(|bytes| bytes as i64),
         units: &[1 << 20, 1 << 30],
         write: |bytes| ByteSize(bytes as u64).to_string(),
         if_none: "None was measured. Only commands have this.",
@@ -51,11 +51,11 @@ fn time(millis: i64) -> String {
     span(Duration::from_millis(millis as u64))
 }
 
-pub fn scatter(view: &View, runs: &Runs, measure: &Measure) -> Markup {
-    let mut dots: Vec<_> = runs
+pub fn scatter(view: &View, sample: &TypeSample, measure: &Measure) -> Markup {
+    let mut dots: Vec<_> = sample
         .jobs
         .iter()
-        .filter_map(|(id, state, run)| Some(((measure.of)(run)?, run.finished_at?, id, state)))
+        .filter_map(|(id, state, attempt)| Some(((measure.of)(attempt)?, attempt.finished_at?, id, state)))
         .collect();
     dots.sort_unstable();
     let (Some((median, ..)), Some((most, ..))) = (dots.get(dots.len() / 2), dots.last()) else {
@@ -63,7 +63,7 @@ pub fn scatter(view: &View, runs: &Runs, measure: &Measure) -> Markup {
     };
     let unit = measure.units.iter().rfind(|unit| most >= unit).unwrap_or(&measure.units[0]);
     let top = round_up((most + unit - 1) / unit) * unit;
-    let width = runs.until.since(runs.from);
+    let width = sample.until.since(sample.from);
     let format = if width > Duration::from_secs(86_400) { "%b %-d, %H:%M" } else { "%H:%M" };
     let percent = |share: f64| format!("{:.1}%", 100.0 * share.clamp(0.0, 1.0));
     html! { section.scatter {
@@ -75,12 +75,12 @@ pub fn scatter(view: &View, runs: &Runs, measure: &Measure) -> Markup {
                 @for y in ["0", "50%", "100%"] { line x1="0" x2="100%" y1=(y) y2=(y) {} }
                 @for (value, at, id, state) in &dots {
                     a href=(view.site.url(format_args!("/jobs/{id}"))) tabindex="-1" {
-                        circle class=(state) r="2.5" cx=(percent(at.since(runs.from).div_duration_f64(width)))
+                        circle class=(state) r="2.5" cx=(percent(at.since(sample.from).div_duration_f64(width)))
                             cy=(percent(1.0 - *value as f64 / top as f64)) { title { "#" (id) ": " ((measure.write)(*value)) } }
                     }
                 }
             }
-            div.x-axis { span { (view.clock(runs.from, format)) } span { (view.clock(runs.until, format)) } }
+            div.x-axis { span { (view.clock(sample.from, format)) } span { (view.clock(sample.until, format)) } }
         }
     } }
 }

@@ -1,4 +1,4 @@
-//! One type: what is wrong with it, how its jobs have fared, and what it runs.
+//! One type: what is wrong with it, how its jobs have fared, and what it sample.
 
 mod definition;
 mod forms;
@@ -95,16 +95,16 @@ async fn failures(view: &View, counts: &TypeStatus, paging: &Paging) -> Result<M
 
 async fn charts(view: &View, counts: &TypeStatus, span: &str) -> Result<Markup, ProblemDocument> {
     let length = given(span).map(parse_duration).transpose().map_err(ProblemDocument::bad_request)?;
-    let runs = view.ops().runs(&counts.job_type, length, counts.first_finish).await?;
+    let sample = view.ops().type_sample(&counts.job_type, length, counts.first_finish).await?;
     Ok(html! { section.card #charts {
         div.title {
-            h2 { "Over time" } (view.age(runs.at))
-            small { @if !runs.value.is_whole { "a sample of " } (jobs(runs.value.jobs.len())) }
+            h2 { "Over time" } (view.age(sample.at))
+            small { @if !sample.value.is_whole { "a sample of " } (jobs(sample.value.jobs.len())) }
             span.legend { (legend(&[State::Succeeded, State::Failed])) }
             nav.tabs aria-label="Span of the charts" { @for (value, label) in SPANS {
                 a href={ (view.site.here_with("span", value)) "#charts" } aria-current=[(span == value).then_some("true")] { (label) }
             } }
         }
-        div.scatters { @for measure in &MEASURES { (scatter(view, &runs.value, measure)) } }
+        div.scatters { @for measure in &MEASURES { (scatter(view, &sample.value, measure)) } }
     } })
 }

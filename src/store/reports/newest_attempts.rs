@@ -2,7 +2,7 @@
 
 use super::search::end_of_output;
 use crate::domain::job::state::{Outcome, Stage, State};
-use crate::domain::job::{cause::Cause, last_run::LastRun, usage::UsageByAttempt};
+use crate::domain::job::{cause::Cause, newest_attempt::NewestAttempt, usage::UsageByAttempt};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::db::error::Result;
 use crate::store::db::session::{MOST_LISTED, Session};
@@ -15,7 +15,7 @@ use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait
 use std::collections::HashMap;
 
 #[derive(FromQueryResult)]
-struct LastRunRow {
+struct NewestAttemptRow {
     id: JobId,
     stage: Stage,
     attempts: i64,
@@ -37,14 +37,14 @@ struct LastRunRow {
 }
 
 impl OpsStore {
-    pub async fn last_runs(&self, ids: &[JobId]) -> Result<HashMap<JobId, LastRun>> {
-        self.db.read(async |db| last_runs(db, ids).await).await
+    pub async fn newest_attempts(&self, ids: &[JobId]) -> Result<HashMap<JobId, NewestAttempt>> {
+        self.db.read(async |db| newest_attempts(db, ids).await).await
     }
 }
 
-pub async fn last_runs(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastRun>> {
+pub async fn newest_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, NewestAttempt>> {
     use attempts::Column as Attempt;
-    let mut runs = HashMap::new();
+    let mut attempts = HashMap::new();
     for ids in ids.chunks(MOST_LISTED) {
         let is_its_last = (Attempt::JobId.into_expr().eq(Column::Id.into_expr()))
             .and(Attempt::Attempt.into_expr().eq(Column::Attempts.into_expr()));
@@ -65,19 +65,21 @@ pub async fn last_runs(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, Las
             .expr_as(Func::coalesce([Attempt::ExitCode.into_expr(), Attempt::HttpStatus.into_expr()]), "code")
             .expr_as(end_of_output(db), "output")
             .join(JoinType::LeftJoin, db.aliased(attempts::Entity), is_its_last);
-        runs.extend(db.fetch::<LastRunRow>(&query).await?.into_iter().map(|row| (row.id, row.last_run())));
+        attempts.extend(
+            db.fetch::<NewestAttemptRow>(&query).await?.into_iter().map(|row| (row.id, row.newest_attempt())),
+        );
     }
-    Ok(runs)
+    Ok(attempts)
 }
 
-impl LastRunRow {
-    fn last_run(&self) -> LastRun {
+impl NewestAttemptRow {
+    fn newest_attempt(&self) -> NewestAttempt {
         let (started_at, finished_at) = match self.stage {
             Stage::Running | Stage::Succeeded => (self.started_on_row, self.finished_on_row),
             _ => (self.started_at, self.finished_at),
         };
         let usage = UsageByAttempt::from_stored(self.attempt_usage.as_deref()).of(self.attempts);
-        LastRun {
+        NewestAttempt {
             due_at: self.ready_at,
             started_at,
             finished_at,

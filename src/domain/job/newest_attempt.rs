@@ -5,7 +5,7 @@ use crate::domain::time::Time;
 use std::time::Duration;
 
 #[derive(Clone, Debug, Default)]
-pub struct LastRun {
+pub struct NewestAttempt {
     /// When the job was last due. While it awaits a retry, that is after `started_at`.
     pub due_at: Option<Time>,
     /// `None` if the job has never started.
@@ -19,7 +19,7 @@ pub struct LastRun {
     pub is_cancelling: bool,
 }
 
-impl LastRun {
+impl NewestAttempt {
     pub fn took(&self) -> Option<Duration> {
         Some(self.finished_at?.since(self.started_at?))
     }
