@@ -24,6 +24,7 @@ const PAGES = [
   ["/nodes", "active"],
   ["/jobs", "Older"],
   ["/jobs?type=t4999&since=1h", "ended"],
+  ["/jobs?since=1m", "Any state"],
   ["/jobs/1", "Attempt 1"],
   ["/search?q=in+no+job", "Search for"],
   ["/jobs/all/retry", "Retry "],

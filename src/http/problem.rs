@@ -19,12 +19,21 @@ pub struct ProblemDocument {
     pub title: &'static str,
     status: u16,
     pub detail: String,
+    /// A person is told that in other words than a program.
+    #[serde(skip)]
+    pub is_no_route: bool,
 }
 
 impl ProblemDocument {
     pub fn new(status: StatusCode, detail: impl Display) -> Self {
         let title = status.canonical_reason().unwrap_or_default();
-        Self { kind: "about:blank", title, status: status.as_u16(), detail: detail.to_string() }
+        Self {
+            kind: "about:blank",
+            title,
+            status: status.as_u16(),
+            detail: detail.to_string(),
+            is_no_route: false,
+        }
     }
 
     pub fn not_found(detail: impl Display) -> Self {
@@ -56,7 +65,7 @@ impl ProblemDocument {
 
     pub fn no_route(request: &HttpRequest) -> Self {
         let detail = format!("there is no such route; {}/openapi.json lists them", base_path(request));
-        Self::not_found(detail)
+        Self { is_no_route: true, ..Self::not_found(detail) }
     }
 }
 

@@ -23,16 +23,21 @@ impl Ops {
             self.patient().matching(filter, limit + 1, SEARCH_FOR_A_PAGE).await?;
         let has_more = ids.len() > limit;
         ids.truncate(limit);
-        let (jobs, mut attempts) = (self.store.jobs(&ids).await?, self.store.newest_attempts(&ids).await?);
+        Ok(JobPage {
+            jobs: self.listed(&ids).await?,
+            go_on_before: if has_more { ids.last().copied() } else { cut_short_before },
+            is_cut_short: !has_more && cut_short_before.is_some(),
+        })
+    }
+
+    /// Those of the jobs that exist and are the operator's, newest first.
+    pub async fn listed(&self, ids: &[JobId]) -> Result<Vec<(Job, NewestAttempt)>> {
+        let (jobs, mut attempts) = (self.store.jobs(ids).await?, self.store.newest_attempts(ids).await?);
         let with_attempt = |job: Job| {
             let attempt = attempts.remove(&job.id).unwrap_or_default();
             (job, attempt)
         };
-        Ok(JobPage {
-            jobs: jobs.into_iter().map(with_attempt).collect(),
-            go_on_before: if has_more { ids.last().copied() } else { cut_short_before },
-            is_cut_short: !has_more && cut_short_before.is_some(),
-        })
+        Ok(jobs.into_iter().filter(|job| self.operator.scope.has(&job.job_type)).map(with_attempt).collect())
     }
 
     pub async fn job_with_newest_attempt(&self, id: JobId) -> Result<(Job, NewestAttempt)> {

@@ -10,11 +10,11 @@ const CHEAP: Duration = Duration::from_millis(50);
 const KEPT_FOR_ITS_COST_TIMES: u32 = 20;
 const TOO_OLD: Duration = Duration::from_secs(60);
 
-type Reading<T> = Result<T, Arc<StoreError>>;
+type SharedResult<T> = Result<T, Arc<StoreError>>;
 
 pub struct Cached<T> {
     /// With the time at which it expires.
-    kept: RefCell<Option<(Reading<T>, Uptime)>>,
+    kept: RefCell<Option<(SharedResult<T>, Uptime)>>,
     /// One reading at a time, so that watchers cannot take every connection.
     reading: Mutex<()>,
 }
@@ -40,7 +40,7 @@ impl<T: Clone + 'static> Cached<T> {
         self.kept.take();
     }
 
-    async fn refresh(self: Rc<Self>, reading: impl Future<Output = Result<T>>) -> Reading<T> {
+    async fn refresh(self: Rc<Self>, reading: impl Future<Output = Result<T>>) -> SharedResult<T> {
         let _turn = self.reading.lock().await;
         if let Some((kept, _)) = self.kept.borrow().as_ref().filter(|(_, expiry)| !expiry.has_passed()) {
             return kept.clone();

@@ -37,6 +37,15 @@ impl Targets {
     pub fn named(ids: Vec<JobId>) -> Self {
         Self { ids, chosen: Chosen::ById, cut_short_before: None, look_again_with: None }
     }
+
+    /// One job, if it is still as a person saw it. It is meant even if a newer one has its unique key.
+    pub fn as_shown(id: JobId, state: State, finished_at: Option<Time>) -> Self {
+        let shown_at = Some(finished_at.unwrap_or_default());
+        Self {
+            chosen: Chosen::ByFilter { states: vec![state], replacing_types: Vec::new(), shown_at },
+            ..Self::named(vec![id])
+        }
+    }
 }
 
 /// What a retry or cancel of many jobs has done.
@@ -142,13 +151,15 @@ impl Ops {
         rest_of: Option<FlowId>,
     ) -> Result<Targets> {
         self.require_own_ids(&ids).await?;
-        // Whoever picks out one job means it, even if a newer one has its unique key.
-        let replacing_types = if ids.len() == 1 { Vec::new() } else { self.replacing_types() };
         let in_flow =
             |flow| Filter { flow: Some(flow), scope: self.operator.scope.clone(), ..Filter::default() };
         Ok(Targets {
             ids,
-            chosen: Chosen::ByFilter { states, replacing_types, shown_at: Some(shown_at) },
+            chosen: Chosen::ByFilter {
+                states,
+                replacing_types: self.replacing_types(),
+                shown_at: Some(shown_at),
+            },
             cut_short_before: None,
             look_again_with: rest_of.map(in_flow),
         })

@@ -4,8 +4,7 @@ use super::error::{OpsError, Result};
 use super::operations::Ops;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, KeyFilter, SearchText};
-use crate::domain::job::{job_type::check_name, template::MAX_KEY_BYTES};
-use crate::domain::time::{parse_duration, parse_time};
+use crate::domain::job::{job_type::check_name, new_job::When, template::MAX_KEY_BYTES};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct FilterText<'a> {
@@ -32,13 +31,11 @@ impl Ops {
                 )));
             }
         }
-        let since = match since.map(|text| (parse_time(text, &self.config.timezone), parse_duration(text))) {
+        let since = since.map(|text| When::parse(text, &self.config.timezone)).transpose();
+        let since = match since.map_err(OpsError::Invalid)? {
             None => None,
-            Some((Ok(time), _)) => Some(time),
-            Some((_, Ok(ago))) => Some(self.now().await? - ago),
-            Some((Err(problem), _)) => {
-                return Err(OpsError::Invalid(format!("{problem}, or as a duration like 2h")));
-            }
+            Some(When::At(time)) => Some(time),
+            Some(When::After(ago)) => Some(self.now().await? - ago),
         };
         let key = match key {
             Some(key) => {

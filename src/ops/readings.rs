@@ -2,9 +2,9 @@
 
 use super::cache::Cached;
 use super::history::{Failures, Plot, TypeSample};
-use super::{error::Result, operations::Ops};
+use super::{error::Result, operations::Ops, timeline::Timeline};
 use crate::domain::{flow::picture::Picture, ids::FlowId, time::Time};
-use crate::store::{self, EndedGroup, SharedTiming};
+use crate::store::{self, EndedGroup};
 use std::{cell::RefCell, collections::HashMap, hash::Hash, rc::Rc, time::Duration};
 
 /// For each kind of reading. People look at few pages at once.
@@ -24,7 +24,8 @@ pub(super) struct Caches {
     pub failures: ByKey<String, Failures>,
     pub pictures: ByKey<FlowId, Picture>,
     pub ended_groups: ByKey<Vec<String>, Vec<EndedGroup>>,
-    pub timings: ByKey<(), Vec<SharedTiming>>,
+    /// Of the run-time schedules alone, by their start.
+    pub timelines: ByKey<Time, Timeline>,
 }
 
 impl Caches {

@@ -1,16 +1,18 @@
 //! The last and next 24 hours of the schedules, in slots of a quarter of an hour.
 
 use super::{error::Result, operations::Ops, readings::Reading, status::Status};
-use crate::domain::schedule::{runtime::Timing, timetable::Timetable};
-use crate::domain::time::{Time, millis};
-use crate::store::{EndedGroup, SharedTiming};
+use crate::domain::schedule::timetable::Timetable;
+use crate::domain::time::{Time, millis, parse_zone};
+use crate::store::{EndedGroup, SharedTiming, StoreError};
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
+use tokio::task::spawn_blocking;
 
 pub const SLOTS: usize = 192;
 const SLOT: Duration = Duration::from_secs(900);
 const MOST_TIMINGS: usize = 10_000;
 
+#[derive(Clone)]
 pub struct Timeline {
     pub start: Time,
     /// One for each type with a schedule of either kind, by name.
@@ -21,6 +23,7 @@ pub struct Timeline {
     pub cut_short_at: Option<usize>,
 }
 
+#[derive(Clone)]
 pub struct Track {
     /// How many of its schedules are due in each slot. Run-time schedules count only from now on.
     pub due: [i64; SLOTS],
@@ -28,6 +31,18 @@ pub struct Track {
 }
 
 impl Timeline {
+    fn of_runtime_schedules(start: Time, now: Time, timings: &[SharedTiming]) -> Self {
+        let cut_short_at = Some(timings.len()).filter(|count| *count == MOST_TIMINGS);
+        let mut timeline = Self { start, tracks: BTreeMap::new(), read_at: now, cut_short_at };
+        for SharedTiming { job_type, expression, zone, due_at, ends_at, count } in timings {
+            if let Ok(timetable) = parse_zone(zone).and_then(|zone| Timetable::parse(expression, zone)) {
+                let slots = timeline.slots_with_ticks(&timetable, now.max(*due_at), *ends_at);
+                timeline.add(&job_type.0, &slots, *count);
+            }
+        }
+        timeline
+    }
+
     pub fn time_of(&self, slot: usize) -> Time {
         self.start + SLOT * slot as u32
     }
@@ -62,11 +77,16 @@ impl Timeline {
 
 impl Ops {
     pub async fn timeline(&self, status: &Status) -> Result<Timeline> {
-        let (store, start) = (self.patient(), status.now.rounded_down(SLOT) - SLOT * (SLOTS as u32 / 2));
-        let read = async move { store.shared_timings(start + SLOT * SLOTS as u32, MOST_TIMINGS).await };
-        let timings = self.reading(&self.caches.timings, (), read).await?;
-        let cut_short_at = Some(timings.value.len()).filter(|count| *count == MOST_TIMINGS);
-        let mut timeline = Timeline { start, tracks: BTreeMap::new(), read_at: timings.at, cut_short_at };
+        let (store, now) = (self.patient(), status.now);
+        let start = now.rounded_down(SLOT) - SLOT * (SLOTS as u32 / 2);
+        let read = async move {
+            let timings = store.shared_timings(start + SLOT * SLOTS as u32, MOST_TIMINGS).await?;
+            // Thousands of timetables would hold up the API, which shares this thread.
+            spawn_blocking(move || Timeline::of_runtime_schedules(start, now, &timings))
+                .await
+                .map_err(StoreError::aborted)
+        };
+        let mut timeline = Timeline::clone(&self.reading(&self.caches.timelines, start, read).await?.value);
 
         let mut known = HashMap::new();
         for schedule in status.schedules.iter().filter(|schedule| schedule.enabled) {
@@ -77,14 +97,6 @@ impl Ops {
         }
         for job_type in self.config.types.values().filter(|it| it.has_runtime_schedules()) {
             timeline.add(&job_type.name, &[], 0);
-        }
-        for SharedTiming { job_type, expression, zone, due_at, ends_at, count } in timings.value.iter() {
-            let timing =
-                Timing { expression: expression.clone(), zone: zone.clone(), starts_at: None, ends_at: None };
-            if let Ok(timetable) = timing.timetable() {
-                let slots = timeline.slots_with_ticks(&timetable, status.now.max(*due_at), *ends_at);
-                timeline.add(&job_type.0, &slots, *count);
-            }
         }
         for pause in &status.pauses {
             let resumes = pause.until.map_or(SLOTS, |until| timeline.slot_of(until));

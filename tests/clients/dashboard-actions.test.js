@@ -96,12 +96,18 @@ test("a double click, a lost answer or an outdated page does nothing twice", asy
   // Both nodes get the form at once, and the browser gets no answer.
   await page.route("**/run", async (route) => {
     const options = { method: "POST", body: route.request().postData(), headers: { authorization: "Bearer full-token" } };
-    const answers = await Promise.all([...nodes, ...nodes].map((node) => fetch(`${node.url}/cronce/types/nightly/run`, options)));
+    const answers = await Promise.all([...nodes, ...nodes].map((node) => fetch(`${node.url}/cronce/once/types/nightly/run`, options)));
     assert.equal(new Set(answers.map((answer) => new URL(answer.url).pathname)).size, 1);
     await route.abort();
   }, { times: 1 });
   await button(row("nightly"), "Run now").click();
   await page.getByRole("alert").getByText("may or may not have been done").waitFor();
+  // Neither another form's answer nor a node's error makes it a new action.
+  await button(row("each-host"), "Pause").click();
+  await button(row("each-host"), "Resume").click();
+  await page.route("**/run", (route) => route.fulfill({ status: 503, body: `<p id="cause">Away.</p><p id="refusal">` }), { times: 1 });
+  await button(row("nightly"), "Run now").click();
+  await page.getByRole("alert").getByText("Away.").waitFor();
   await button(row("nightly"), "Run now").click();
   await badge(page, "running").waitFor();
   assert.deepEqual([await deeds("nightly"), (await api("jobs?type=nightly")).length], [["trigger", "resume", "pause"], 1]);

@@ -67,18 +67,18 @@ test("the overview refreshes under a selection, and says when its node hangs or 
   assert.match(await page.title(), /^Out of date/);
 });
 
-test("a page that has lost its database does not say that all is well, and an error page recovers", async (t) => {
+test("a failing query ends 'All is well', an error page recovers, and lost nodes leave a trace", async (t) => {
   const site = siteOnPostgres(t, CONFIG);
   const { page, node } = await open(t, site);
   const [, url, prefix] = site.read("config.toml").match(/url = "(.*)"\ntable_prefix = "(.*)"/);
   const rename = (from, to) => site.run("psql", [url, "-c", `ALTER TABLE ${prefix}${from} RENAME TO ${prefix}${to}`]);
   await page.getByText("All is well").waitFor();
-  await rename("cronce_tickets", "away");
-  await page.getByRole("status").getByText(/out of date.*cronce_tickets/).waitFor();
+  await rename("cronce_pauses", "away");
+  await page.getByRole("status").getByText(/out of date.*cronce_pauses/).waitFor();
   assert.equal(await page.getByText("All is well").isVisible(), false);
   assert.equal((await page.reload()).status(), 503);
   await page.getByRole("link", { name: "Nodes" }).waitFor();
-  await rename("away", "cronce_tickets");
+  await rename("away", "cronce_pauses");
   await page.getByText("All is well").waitFor();
   await page.getByRole("button", { name: "Log out" }).waitFor();
 

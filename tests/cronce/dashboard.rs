@@ -142,7 +142,8 @@ fn forms_without_a_ticket_work_as_they_come() {
     assert_eq!([post("/types/it/run"), post("/types/it/run")], ["/jobs/1", "/jobs/2"]);
     assert_eq!(["1", "2"].map(|id| world.ended(id)["attempts"].clone()), [1, 1]);
     post("/types/it/pause");
-    assert!(page(&at, &post("/jobs/all/retry?type=it&before=2")).contains("1 job retried"));
+    assert!(call(&at, "POST /jobs/all/retry?type=it&before=2", &[], "").body.contains("1 job retried"));
+    assert_eq!(call(&at, "POST /jobs/all/cancel", &FORM, "ids=2").status(), 400);
     post("/jobs/2/retry");
     post("/jobs/1/cancel");
     assert_eq!(["1", "2"].map(|id| world.job(id)["state"].clone()), ["cancelled", "pending"]);

@@ -25,10 +25,11 @@ impl Cause {
             Some(line) => format!("{error}: {}", printable(&line)),
             None => error.to_owned(),
         };
-        let text = shortened(&text, MOST_CHARACTERS);
+        let words =
+            text.split(|c: char| !c.is_alphanumeric() && !"@.-_".contains(c)).filter(|word| !word.is_empty());
         let varies = |word: &str| word.contains(|c: char| c.is_ascii_digit() || c == '@');
-        let pattern: Vec<&str> = text.split(' ').map(|word| if varies(word) { "#" } else { word }).collect();
-        Self { id: CauseId(hash(&format!("{code:?} {}", pattern.join(" ")))), text }
+        let pattern = Vec::from_iter(words.map(|word| if varies(word) { "#" } else { word })).join(" ");
+        Self { id: CauseId(hash(&format!("{code:?} {pattern}"))), text: shortened(&text, MOST_CHARACTERS) }
     }
 
     pub fn text(&self) -> &str {
@@ -47,7 +48,9 @@ fn is_only_the_code(error: &str, code: i64) -> bool {
 /// Python ends with its error, but PHP and Node follow theirs with a stack trace.
 fn telling_line(output: &str) -> Option<String> {
     let plain = anstream::adapter::strip_str(output).to_string();
-    let last_first = || plain.split(['\n', '\r']).rev().map(str::trim).filter(|line| !line.is_empty());
+    // The lines of a web server's error page say no more than its status.
+    let says_something = |line: &&str| !line.is_empty() && !line.starts_with('<');
+    let last_first = || plain.split(['\n', '\r']).rev().map(str::trim).filter(says_something);
     let names_an_error = |line: &&str| {
         let is_frame = ["at ", "#", "File ", "thrown in "].iter().any(|start| line.starts_with(start));
         let line = line.to_lowercase();
@@ -91,13 +94,19 @@ mod tests {
         ] {
             assert_eq!(exit_1(output).text(), format!("exit code 1: {line}"));
         }
-        assert_eq!(exit_1("").text(), "exit code 1");
+        assert_eq!(Cause::new("HTTP 502", Some(502), "<html>\n<h1>Error</h1>\n</html>").text(), "HTTP 502");
         assert_eq!(Cause::new("card declined", Some(1), "noise").text(), "card declined");
     }
 
     #[test]
     fn causes_are_alike_in_spite_of_their_ids_but_not_their_codes() {
         assert_eq!(exit_1("no order 17 for a@b.example").id(), exit_1("no order 2041 for c@d.example").id());
+        assert_ne!(
+            exit_1(r#"{"error":"declined","id":1}"#).id(),
+            exit_1(r#"{"error":"expired","id":1}"#).id()
+        );
+        let long = |id: &str| exit_1(&format!("order {id}: {}", "no luck ".repeat(50))).id();
+        assert_eq!(long("7"), long("7000"));
         assert_ne!(exit_1("no order 17").id(), exit_1("no customer 17").id());
         assert_ne!(exit_1("").id(), Cause::new("exit code 2", Some(2), "").id());
     }

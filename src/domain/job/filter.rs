@@ -25,9 +25,9 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Whether each job's texts must be read to tell, which no index can spare.
+    /// Whether any number of jobs may have to be read to find the few that match. That is then given a limited time.
     pub fn needs_a_search(&self) -> bool {
-        self.search.is_some() || self.cause.is_some()
+        self.search.is_some() || self.cause.is_some() || self.active_since.is_some() || self.is_due
     }
 }
 

@@ -6,7 +6,9 @@ use super::template::{MAX_KEY_BYTES, Template};
 use crate::domain::flow::links::{Links, Origin};
 use crate::domain::gate::name::GateName;
 use crate::domain::queue::{fair::FairKey, line::Line, rank::MAX_PRIORITY};
-use crate::domain::{ids::JobId, time::Time, words::printable};
+use crate::domain::time::{Time, parse_duration, parse_time};
+use crate::domain::{ids::JobId, words::printable};
+use jiff::tz::TimeZone;
 use std::{sync::Arc, time::Duration};
 
 pub const MAX_LABEL_BYTES: usize = 1024;
@@ -23,6 +25,13 @@ pub enum When {
 
 impl When {
     pub const NOW: Self = Self::After(Duration::ZERO);
+
+    /// Reads a time, or else a duration.
+    pub fn parse(text: &str, zone: &TimeZone) -> Result<Self, String> {
+        let as_duration =
+            |problem| parse_duration(text).map_err(|_| format!("{problem}, or as a duration like 2h"));
+        parse_time(text, zone).map(Self::At).or_else(|problem| as_duration(problem).map(Self::After))
+    }
 
     pub fn resolve(self, now: Time) -> Time {
         match self {

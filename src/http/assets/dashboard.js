@@ -6,6 +6,8 @@ const REFRESH_WHILE_HIDDEN_MS = 30_000;
 const REST_FOR_ITS_COST_TIMES = 3;
 /** How late a refresh may be before the page says so. */
 const PATIENCE_MS = 3000;
+/** A page that is older says so, however slow it is to make. */
+const OLDEST_MS = 15_000;
 const GIVE_UP_MS = 30_000;
 /** Buttons rest for this long after a click. A second one might meet another button in the same place. */
 const DOUBLE_CLICK_MS = 500;
@@ -16,7 +18,7 @@ const byId = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 let shownAt = Date.now();
-let staleAt = shownAt + REFRESH_MS + PATIENCE_MS + performance.now();
+let staleAt = shownAt + Math.min(REFRESH_MS + performance.now() + PATIENCE_MS, OLDEST_MS);
 /** Why the last refresh failed, or nothing. */
 let failure = "";
 /** Rises with each action, so that an answer from before it is not shown after it. */
@@ -51,8 +53,9 @@ async function request(url, options) {
 /**
  * Changes only what differs, so that the selection, the focus, the scrolling and what was typed all stay.
  * @param {Document} page
+ * @param {number} nextInMs When the next refresh should have come.
  */
-function show(page) {
+function show(page, nextInMs) {
   const scrolledBack = [...document.querySelectorAll("pre.output")].filter(
     (output) => output.scrollTop + output.clientHeight < output.scrollHeight - 4,
   );
@@ -68,6 +71,7 @@ function show(page) {
   document.title = page.title;
   followOutput(scrolledBack);
   shownAt = Date.now();
+  staleAt = shownAt + Math.min(nextInMs + PATIENCE_MS, OLDEST_MS);
   failure = "";
 }
 
@@ -103,10 +107,7 @@ async function refresh() {
   if (answer?.response.status === 401) location.reload();
   else if (!answer?.response.ok) failure = answer?.cause ?? "The node does not answer.";
   else if (!isThisPage(answer.response)) location.replace(answer.response.url);
-  else {
-    show(answer.page);
-    staleAt = shownAt + rest + took + PATIENCE_MS;
-  }
+  else show(answer.page, rest + took);
   sayIfStale();
   return failure ? REFRESH_MS : rest;
 }
@@ -122,7 +123,7 @@ async function keepRefreshing() {
 function sayIfStale() {
   const isStale = isLive() && (failure !== "" || (Date.now() > staleAt && !document.hidden));
   const age = `${Math.round((Date.now() - shownAt) / 1000)} s`;
-  const text = isStale ? `This page cannot refresh, and is out of date. ${failure || "The node is slow to answer."}` : "";
+  const text = isStale ? `This page is out of date. ${failure ? `It cannot refresh. ${failure}` : "Its node is slow to answer."}` : "";
   // The age is no part of the text, or a screen reader would say it all again each second.
   byId("stale").dataset.age = `Last updated ${age} ago.`;
   if (byId("stale").textContent !== text) byId("stale").textContent = text;
@@ -137,29 +138,27 @@ async function act(form) {
     request(form.action, { method: "POST", body: new URLSearchParams(fields) }),
     sleep(DOUBLE_CLICK_MS),
   ]);
-  if (!answer) {
-    refuse("No answer came, so it may or may not have been done. Sending it again is safe.");
-  } else if (answer.response.status === 401) {
+  if (!answer) return refuse("No answer came, so it may or may not have been done. Sending it again is safe.");
+  const { response, page, cause } = answer;
+  // While its fate is in doubt a form keeps its ticket, so that sending it again is safe.
+  if (response.status < 500) renewTicket(form);
+  if (response.status === 401) {
     location.reload();
-  } else if (!answer.response.ok) {
-    refuse(answer.cause ?? answer.response.statusText);
-    renewTickets();
-  } else if (isThisPage(answer.response)) {
+  } else if (!response.ok && !response.redirected) {
+    refuse(cause ?? response.statusText);
+  } else if (response.ok && isThisPage(response)) {
     form.reset();
-    show(answer.page);
-    renewTickets();
+    show(page, REFRESH_MS);
   } else {
     // A question is not gone back to, since its answer has been given.
-    location[isLive() ? "assign" : "replace"](answer.response.url);
+    location[isLive() ? "assign" : "replace"](response.url);
     await sleep(GIVE_UP_MS);
   }
 }
 
-/** Forms keep their tickets until one is answered, so that sending it again is safe. */
-function renewTickets() {
-  for (const ticket of document.querySelectorAll("[name=ticket]")) {
-    ticket.setAttribute("value", crypto.getRandomValues(new Uint32Array(2)).join(""));
-  }
+/** @param {HTMLFormElement} form */
+function renewTicket(form) {
+  form.querySelector("[name=ticket]")?.setAttribute("value", crypto.getRandomValues(new Uint32Array(2)).join(""));
 }
 
 /** @param {string} why */

@@ -43,8 +43,7 @@ fn error_page(request: &HttpRequest, problem: &ProblemDocument) -> HttpResponse 
     if status == StatusCode::UNAUTHORIZED {
         return login::form(&site, &if is_get { site.here() } else { "/".to_owned() }, None);
     }
-    let is_no_route = problem.detail == ProblemDocument::no_route(request).detail;
-    let cause = if is_no_route { "there is no such page" } else { &problem.detail };
+    let cause = if problem.is_no_route { "there is no such page" } else { &problem.detail };
     let recovers = is_get && status.is_server_error();
     let content = html! { section.card.narrow {
         h1 { (problem.title) }

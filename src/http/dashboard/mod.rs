@@ -16,7 +16,6 @@ mod view;
 pub use errors::show_errors_as_pages;
 
 use super::problem::ProblemDocument;
-use actions::{bulk, job, locks, once, types};
 use actix_web::HttpResponse;
 use actix_web::web::{self, resource};
 
@@ -34,28 +33,20 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(resource("/problems").get(pages::problems::page))
         .service(resource("/search").get(pages::search::page))
         .service(resource("/jobs").get(pages::jobs::page))
-        .service(resource("/jobs/all/{action}").get(bulk::ask).post(bulk::change))
         .service(resource("/jobs/{id}").get(pages::job::page))
-        .service(resource("/jobs/{id}/retry").get(job::ask_before_retry).post(job::retry))
-        .service(resource("/jobs/{id}/cancel").post(job::cancel))
         .service(resource("/flows/{id}").get(pages::flow::page))
         .service(resource("/types").get(pages::types::page))
         .service(resource("/types/{type}").get(pages::job_type::page))
-        .service(resource("/types/{type}/run").post(types::run))
-        .service(resource("/types/{type}/enqueue").post(types::enqueue))
-        .service(resource("/types/{type}/pause").post(types::pause))
-        .service(resource("/types/{type}/resume").post(types::resume))
         .service(resource("/schedules").get(pages::schedules::page))
-        .service(
-            resource("/schedules/runtime").get(pages::runtime_schedules::page).post(types::pause_schedule),
-        )
+        .service(resource("/schedules/runtime").get(pages::runtime_schedules::page))
         .service(resource("/timeline").get(pages::timeline::page))
         .service(resource("/nodes").get(pages::nodes::page))
-        .service(resource("/unlock").get(locks::ask).post(locks::unlock))
         .service(resource("/audit").get(pages::audit::page))
-        .service(resource("/actions/{ticket}").get(once::effect_page))
+        .service(resource("/actions/{ticket}").get(actions::once::effect_page))
         .service(resource("/login").get(login::page).post(login::log_in))
-        .service(resource("/logout").post(login::log_out));
+        .service(resource("/logout").post(login::log_out))
+        .configure(actions::routes)
+        .service(web::scope(actions::FORMS).configure(actions::routes));
     for (path, media_type, content) in ASSETS {
         app.service(
             resource(path)

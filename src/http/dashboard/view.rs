@@ -1,6 +1,7 @@
 //! What every page is drawn with: who is looking, when, and at which address.
 
 use super::Page;
+use super::actions::FORMS;
 use super::frame::{Document, Section};
 use super::site::{Site, type_route};
 use crate::domain::access::Right;
@@ -114,7 +115,7 @@ impl View {
 
     /// A form that is acted on once, however often it is sent.
     pub fn form(&self, route: &str, fields: Markup) -> Markup {
-        html! { form method="post" action=(self.site.url(route)) data-action {
+        html! { form method="post" action={ (self.site.url(FORMS)) (route) } data-action {
             input type="hidden" name="ticket" value=(random_id());
             input type="hidden" name="back" value=(self.site.here());
             (fields)

@@ -39,7 +39,7 @@ impl OpsStore {
         self.db.read(async |db| list_jobs(db, filter, limit, payloads).await).await
     }
 
-    /// With the start of each payload. `ids` are in falling order.
+    /// A page of jobs, newest first, with the start of each payload.
     pub async fn jobs(&self, ids: &[JobId]) -> Result<Vec<Job>> {
         self.db.read(async |db| read_jobs(db, ids, PAYLOAD_START).await).await
     }

@@ -1,4 +1,4 @@
-//! Looks for a text or a cause of failure in jobs, newest first, for a bounded time. No index can serve that.
+//! Looks for jobs by a text, a cause of failure or the like, newest first, for a bounded time. No index can serve that.
 //!
 //! The text is compared here and not in SQL, so that letter case and JSON's escapes count alike on every database.
 

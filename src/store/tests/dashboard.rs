@@ -7,16 +7,16 @@ use crate::domain::job::output::Output;
 use crate::domain::schedule::runtime::{ScheduleId, Timing};
 use crate::domain::{job::payload::Payload, time::Time};
 
-// Making a test's tables takes longer than these checks, so several share one set.
 on_every_database!(
-    tickets_and_deaths_are_kept_once,
+    a_ticket_is_spent_once,
+    the_last_death_on_a_host_is_kept,
     jobs_are_found_by_their_attempts,
     flows_and_schedules_are_summed_up
 );
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-async fn tickets_and_deaths_are_kept_once(database: TestDatabase) {
+async fn a_ticket_is_spent_once(database: TestDatabase) {
     let it = Fixture::new(database, "a").await;
     let firsts = join_all((0..6).map(|_| it.ops.spend(Ticket(7)))).await;
     assert_eq!(firsts.into_iter().map(Result::unwrap).filter(|is_first| *is_first).count(), 1);
@@ -26,7 +26,10 @@ async fn tickets_and_deaths_are_kept_once(database: TestDatabase) {
     it.sql("UPDATE @cronce_tickets SET spent_at = spent_at - 8 * 86400000").await;
     assert!(it.ops.spend(Ticket(8)).await.unwrap());
     assert!(it.ops.spent(Ticket(7)).await.unwrap().is_none());
+}
 
+async fn the_last_death_on_a_host_is_kept(database: TestDatabase) {
+    let it = Fixture::new(database, "a").await;
     let (peer, began) = (it.peer("a").await, it.now().await);
     it.sql("UPDATE @cron_nodes SET host = 'same'").await;
     for node in [&it.node, &peer.node, &peer.node] {

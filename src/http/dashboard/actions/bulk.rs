@@ -17,7 +17,7 @@ use actix_web::HttpRequest;
 use actix_web::web::{Path, Query};
 use maud::{Markup, html};
 use serde::Deserialize;
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::HashSet};
 
 /// Their ids fit in the 1 MiB that nginx allows a request by default.
 const MOST_AT_ONCE: usize = 100_000;
@@ -25,7 +25,7 @@ const MOST_TYPES_NAMED: usize = 6;
 const MOST_REFUSALS_NAMED: usize = 5;
 
 #[derive(Deserialize)]
-pub struct Shown {
+pub struct ShownJobs {
     /// As [`pack`] writes them.
     ids: Option<String>,
     state: Option<State>,
@@ -50,7 +50,9 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
     let ids = ids.split_off(usize::from(has_more));
     let mut types = Vec::from_iter(ops.count_by_type(&ids).await?);
     types.sort_by_key(|(_, count)| Reverse(*count));
-    let is_whole_flow = |flow: &FlowId| query.list() == JobFilter::of_flow(*flow).list() && !has_more;
+    let is_whole_flow = |flow: &FlowId| {
+        query.list() == JobFilter::of_flow(*flow).list() && filter.before.is_none() && !has_more
+    };
     let rest_of = filter.flow.filter(is_whole_flow).filter(|_| action == JobAction::Cancel);
     let cause = match ids.last().filter(|_| filter.cause.is_some()) {
         Some(newest) => ops.job_with_newest_attempt(*newest).await?.1.cause,
@@ -91,8 +93,7 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
         } else {
             format!("{deed}?")
         },
-        // An older node refuses this query. Given the filter, it would ignore the ids.
-        route: &format!("{}?shown={}", view.site.route(), ids.len()),
+        route: &format!("/jobs/all/{}", verb.to_lowercase()),
         button: Some(&*deed).filter(|_| !ids.is_empty()),
         back: &query.list(),
         fields,
@@ -124,22 +125,23 @@ pub async fn change(
     caller: Caller,
     action: Path<JobAction>,
     request: HttpRequest,
-    sent: Sent<Shown>,
+    sent: Sent<ShownJobs>,
 ) -> Page {
     let (action, Sent { fields, once }) = (*action, sent);
+    let damaged = || ProblemDocument::bad_request("the form's list of jobs is damaged");
     let targets = match (&fields.ids, fields.shown_at) {
         (Some(ids), Some(shown_at)) => {
-            let ids = unpack(ids)
-                .ok_or_else(|| ProblemDocument::bad_request("the form's list of jobs is damaged"))?;
+            let ids = unpack(ids).ok_or_else(damaged)?;
             caller.ops.shown_targets(ids, action.states(fields.state)?, shown_at, fields.rest_of).await?
         }
         // A script, or the page of an older node, sends the API's filters in the query.
-        _ => {
+        (None, None) => {
             let query = Query::<JobQuery>::from_query(request.query_string());
             let (filter, _) =
                 query.map_err(|error| ProblemDocument::bad_query(&error))?.read(&caller).await?;
             caller.ops.targets(action, &filter, None, false).await?
         }
+        _ => return Err(damaged()),
     };
     let back = fields.list.as_deref().and_then(own_route).unwrap_or("/jobs").to_owned();
     once.run(caller.ops, async move |ops| {
@@ -152,7 +154,9 @@ pub async fn change(
 
 fn left_alone(targets: &Targets, report: &ChangeReport) -> Vec<String> {
     let mut notes = Vec::new();
-    let moved_on = targets.ids.len().saturating_sub(report.count + report.refused.len());
+    let handled: HashSet<JobId> =
+        report.refused.iter().map(|it| it.id).chain(report.ids.iter().copied()).collect();
+    let moved_on = targets.ids.iter().filter(|id| !handled.contains(id)).count();
     if moved_on > 0 {
         notes.push(format!("{} had moved on meanwhile, and stayed untouched.", jobs(moved_on)));
     }

@@ -8,14 +8,14 @@ use crate::http::access::{Caller, forbidden};
 use crate::http::dashboard::view::{Question, View};
 use crate::http::dashboard::{Page, frame::Section};
 use crate::http::problem::ProblemDocument;
-use crate::ops::JobAction;
+use crate::ops::{JobAction, Targets};
 use actix_web::web::Path;
 use maud::{Markup, html};
 use serde::Deserialize;
 
 /// The job as its page showed it.
 #[derive(Deserialize)]
-pub struct Shown {
+pub struct ShownJob {
     state: Option<State>,
     finished_at: Option<Time>,
 }
@@ -75,15 +75,16 @@ pub async fn ask_before_retry(view: View, id: Path<JobId>) -> Page {
     view.ask(Section::Jobs, question)
 }
 
-pub async fn retry(caller: Caller, id: Path<JobId>, Sent { fields, once }: Sent<Shown>) -> Page {
+pub async fn retry(caller: Caller, id: Path<JobId>, Sent { fields, once }: Sent<ShownJob>) -> Page {
     let id = *id;
     once.run(caller.ops, async move |ops| {
         let Some(state) = fields.state else {
             ops.apply_to_one(JobAction::Retry, id).await?;
             return Ok(see(id));
         };
-        let targets =
-            ops.shown_targets(vec![id], vec![state], fields.finished_at.unwrap_or_default(), None).await?;
+        // This refuses the job of a type that the token is not for.
+        ops.job(id).await?;
+        let targets = Targets::as_shown(id, state, fields.finished_at);
         let report = ops.apply(JobAction::retry(state == State::Pending), &targets, false, |_| ()).await?;
         match report.refused.first() {
             Some(refusal) => Err(ProblemDocument::conflict(refusal)),

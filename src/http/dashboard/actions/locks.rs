@@ -16,7 +16,7 @@ pub struct Lock {
 }
 
 #[derive(Deserialize)]
-pub struct Shown {
+pub struct ShownLock {
     key: String,
     holder: Option<String>,
     #[serde(default)]
@@ -52,7 +52,7 @@ pub async fn ask(view: View, lock: Query<Lock>) -> Page {
     view.ask(Section::Nodes, question)
 }
 
-pub async fn unlock(caller: Caller, Sent { fields, once }: Sent<Shown>) -> Page {
+pub async fn unlock(caller: Caller, Sent { fields, once }: Sent<ShownLock>) -> Page {
     once.run(caller.ops, async move |ops| {
         if let Some(other) =
             ops.holder_of(&fields.key).await?.filter(|now| Some(now) != fields.holder.as_ref())

@@ -3,16 +3,16 @@
 //! Each form has a random ticket. The first request to spend it does the work, and stores the effect. Any repeat gets
 //! that effect. A request with no ticket, as from a script, is done as it comes.
 
-use crate::domain::ids::{Ticket, random_id};
+use crate::domain::ids::Ticket;
 use crate::domain::uptime::Uptime;
 use crate::http::dashboard::site::{Site, own_route};
-use crate::http::dashboard::{Page, frame::Section, view::View};
+use crate::http::dashboard::{Page, frame::Document, frame::Section, view::View};
 use crate::http::{body, problem::ProblemDocument, state::Data};
 use crate::ops::Ops;
 use actix_web::web::{self, Path, Query};
-use actix_web::{FromRequest, HttpRequest, ResponseError, dev::Payload, http::StatusCode};
+use actix_web::{FromRequest, HttpRequest, HttpResponse, ResponseError, dev::Payload, http::StatusCode};
 use futures_util::future::LocalBoxFuture;
-use maud::html;
+use maud::{Markup, html};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ pub struct Sent<F = NoFields> {
 pub struct NoFields {}
 
 pub struct Once {
-    ticket: Ticket,
+    ticket: Option<Ticket>,
     site: Site,
     back: Option<String>,
 }
@@ -69,7 +69,7 @@ impl<F: DeserializeOwned> FromRequest for Sent<F> {
             let CommonFields { ticket, back } = fields(&text)?;
             // With the rest of the request in it, a form that was corrected is not taken for a repeat.
             let of_form = |_| Ticket::of(&format!("form {} {text}", site.here()));
-            let ticket = ticket.map_or_else(|| Ticket(random_id()), of_form);
+            let ticket = ticket.map(of_form);
             let back = back.filter(|back| own_route(back).is_some());
             Ok(Self { fields: fields(&text)?, once: Once { ticket, site, back } })
         })
@@ -90,7 +90,7 @@ impl Once {
     where
         W: AsyncFnOnce(&Ops) -> Result<Effect, ProblemDocument> + 'static,
     {
-        let ticket = self.ticket;
+        let Some(ticket) = self.ticket else { return respond(&self.site, work(&ops).await?) };
         // On a task of its own, it is finished even if the browser leaves.
         let doing = actix::spawn(async move {
             if !ops.spend(ticket).await? {
@@ -110,9 +110,9 @@ impl Once {
             Err(_) => None,
         };
         match effect {
-            Some(Effect::See(route)) => Ok(self.site.redirect(&route)),
-            Some(Effect::Refused { status, detail }) => Err(problem(status, &detail)),
+            // A receipt has an address of its own, so that a reload sends nothing again.
             Some(Effect::Receipt { .. }) | None => Ok(self.site.redirect(&format!("/actions/{}", ticket.0))),
+            Some(effect) => respond(&self.site, effect),
         }
     }
 }
@@ -120,13 +120,35 @@ impl Once {
 impl Effect {
     fn refused(problem: ProblemDocument) -> Self {
         let status = problem.status_code();
-        let doubt = if status.is_server_error() { "; it may have been done, or a part of it" } else { "" };
+        let doubt = if status.is_server_error() {
+            "; it may have been done, or a part of it, so reload the page before you try again"
+        } else {
+            ""
+        };
         Self::Refused { status: status.as_u16(), detail: problem.detail + doubt }
     }
 }
 
-fn problem(status: u16, detail: &str) -> ProblemDocument {
-    ProblemDocument::new(StatusCode::from_u16(status).unwrap_or(StatusCode::CONFLICT), detail)
+fn respond(site: &Site, effect: Effect) -> Page {
+    match effect {
+        Effect::See(route) => Ok(site.redirect(&route)),
+        Effect::Refused { status, detail } => {
+            Err(ProblemDocument::new(StatusCode::from_u16(status).unwrap_or(StatusCode::CONFLICT), detail))
+        }
+        Effect::Receipt { title, notes, back } => {
+            Ok(Document::new(&title, receipt(site, &title, html! {}, &notes, &back))
+                .respond(site, HttpResponse::Ok()))
+        }
+    }
+}
+
+fn receipt(site: &Site, title: &str, when: Markup, notes: &[String], back: &str) -> Markup {
+    html! { section.card.narrow {
+        h1 { (title) }
+        (when)
+        @for note in notes { p { (note) } }
+        div.buttons { a.button href=(site.url(back)) { "Go on" } }
+    } }
 }
 
 pub async fn effect_page(view: View, ticket: Path<Ticket>) -> Page {
@@ -140,19 +162,13 @@ pub async fn effect_page(view: View, ticket: Path<Ticket>) -> Page {
         tokio::time::sleep(Duration::from_millis(50)).await;
     };
     let (title, notes, back) = match spent.effect.and_then(|json| serde_json::from_str(&json).ok()) {
-        Some(Effect::See(route)) => return Ok(view.site.redirect(&route)),
-        Some(Effect::Refused { status, detail }) => return Err(problem(status, &detail)),
         Some(Effect::Receipt { title, notes, back }) => (title, notes, back),
+        Some(other) => return respond(&view.site, other),
         None => {
             let doubt = "If its node has stopped meanwhile, only a part was done, and it will not go on.";
             ("Under way".to_owned(), vec![doubt.to_owned()], "/jobs".to_owned())
         }
     };
-    let content = html! { section.card.narrow {
-        h1 { (title) }
-        p.faint { "Begun " (view.moment(spent.spent_at)) "." }
-        @for note in notes { p { (note) } }
-        div.buttons { a.button href=(view.site.url(back)) { "Go on" } }
-    } };
-    view.live(Section::Jobs, &title, content)
+    let when = html! { p.faint { "Begun " (view.moment(spent.spent_at)) "." } };
+    view.live(Section::Jobs, &title, receipt(&view.site, &title, when, &notes, &back))
 }

@@ -3,9 +3,9 @@
 use super::once::{Effect, Sent};
 use crate::domain::access::Right;
 use crate::domain::ids::JobId;
-use crate::domain::job::new_job::{EnqueueRequest, InvalidJob};
+use crate::domain::job::new_job::{EnqueueRequest, InvalidJob, When};
 use crate::domain::job::payload::Payload;
-use crate::domain::{pause::PauseTerms, time::parse_duration, time::parse_time};
+use crate::domain::pause::PauseTerms;
 use crate::http::access::{Caller, Producer, ScheduleKeeper, forbidden};
 use crate::http::dashboard::{Page, job_filter::JobFilter, site::type_route};
 use crate::http::{fields::given, problem::ProblemDocument};
@@ -91,15 +91,12 @@ pub async fn pause(caller: Caller, name: Path<String>, Sent { fields, once }: Se
 
 async fn length_of_pause(ops: &Ops, end: &str) -> Result<Option<Duration>, ProblemDocument> {
     let Some(end) = given(end) else { return Ok(None) };
-    match (parse_time(end, &ops.config.timezone), parse_duration(end)) {
-        (Ok(time), _) => match time.since(ops.now().await?) {
+    match When::parse(end, &ops.config.timezone).map_err(ProblemDocument::bad_request)? {
+        When::After(length) => Ok(Some(length)),
+        When::At(time) => match time.since(ops.now().await?) {
             Duration::ZERO => Err(ProblemDocument::bad_request(format!("{end:?} is in the past"))),
             length => Ok(Some(length)),
         },
-        (_, Ok(length)) => Ok(Some(length)),
-        (Err(problem), _) => {
-            Err(ProblemDocument::bad_request(format!("{problem}, or as a duration like 2h")))
-        }
     }
 }
 

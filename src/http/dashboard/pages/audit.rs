@@ -1,6 +1,6 @@
 //! Who did what, and when.
 
-use crate::http::dashboard::parts::paging::filter_box;
+use crate::http::dashboard::parts::paging::{Cursor, filter_box};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::given;
 use actix_web::web::Query;
@@ -21,6 +21,8 @@ pub async fn page(view: View, filter: Query<AuditFilter>) -> Page {
     let mut entries = view.ops().audit(given(filter.job_type.trim()), filter.before, PER_PAGE + 1).await?;
     let has_more = entries.len() > PER_PAGE;
     entries.truncate(PER_PAGE);
+    let next = entries.last().filter(|_| has_more).map(|last| last.id.to_string());
+    let cursor = Cursor { name: "before", next, labels: ["Newest", "Older"] };
     let content = html! {
         div.heading { h1 { "Audit trail" } (filter_box(&view, "type", &filter.job_type, "A type's whole name")) }
         section.card {
@@ -35,10 +37,7 @@ pub async fn page(view: View, filter: Query<AuditFilter>) -> Page {
                 } } }
             } }
         }
-        @if has_more || filter.before.is_some() { nav.pager aria-label="Pages of entries" {
-            @if filter.before.is_some() { a.button href=(view.site.here_with("before", "")) { "Newest" } }
-            @if let Some(last) = entries.last().filter(|_| has_more) { a.button href=(view.site.here_with("before", last.id)) { "Older" } }
-        } }
+        (cursor.links(&view, html! {}))
     };
     view.live(Section::Audit, "Audit trail", content)
 }

@@ -1,10 +1,10 @@
 //! The list of jobs, with its filters.
 
-use super::search::named;
 use crate::domain::access::Right;
 use crate::domain::job::{filter::Filter, state::State};
 use crate::http::dashboard::job_filter::{DUE, JobFilter, parse_id};
 use crate::http::dashboard::parts::job_table::job_table;
+use crate::http::dashboard::parts::{named::named, paging::Cursor};
 use crate::http::dashboard::site::with_query;
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::page_size;
@@ -42,7 +42,7 @@ pub async fn page(view: View, query: Query<JobFilter>) -> Page {
             @if page.jobs.is_empty() { p.empty { "No jobs match" @if page.is_cut_short { " so far" } "." } }
             @else { (job_table(&view, &page.jobs)) }
         }
-        (pager(&view, &filter, &page))
+        (pager(&view, &page))
     };
     view.live(Section::Jobs, "Jobs", content)
 }
@@ -73,14 +73,11 @@ fn filters(view: &View, query: &JobFilter, filter: &Filter) -> Markup {
     } }
 }
 
-fn pager(view: &View, filter: &Filter, page: &JobPage) -> Markup {
-    html! { @if page.go_on_before.is_some() || filter.before.is_some() { nav.pager aria-label="Pages of jobs" {
-        @if let Some(before) = page.go_on_before.filter(|_| page.is_cut_short) {
-            span { "The search has not yet looked at the jobs before #" (before) "." }
-        }
-        @if filter.before.is_some() { a.button href=(view.site.here_with("before", "")) { "Newest" } }
-        @if let Some(before) = page.go_on_before {
-            a.button href=(view.site.here_with("before", before)) { @if page.is_cut_short { "Search further" } @else { "Older" } }
-        }
-    } } }
+fn pager(view: &View, page: &JobPage) -> Markup {
+    let next = page.go_on_before.map(|id| id.to_string());
+    let note = html! { @if let Some(before) = page.go_on_before.filter(|_| page.is_cut_short) {
+        span { "The search has not yet looked at the jobs before #" (before) "." }
+    } };
+    let labels = ["Newest", if page.is_cut_short { "Search further" } else { "Older" }];
+    Cursor { name: "before", next, labels }.links(view, note)
 }

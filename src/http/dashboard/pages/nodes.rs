@@ -1,10 +1,10 @@
 //! Live and silent nodes, their workers, held locks, and disagreements between configs.
 
-use super::problems::problem_list;
 use crate::domain::access::Right;
 use crate::domain::cluster::{Node, Phase};
 use crate::domain::{time::brief, words::counted};
 use crate::http::dashboard::parts::paging::{Paging, filter_box};
+use crate::http::dashboard::parts::problem_list::problem_list;
 use crate::http::dashboard::parts::text::number;
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::ops::{COMMAND_HOLDER, HeldLock, ProblemKind, Status, Subject};

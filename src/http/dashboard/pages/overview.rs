@@ -1,11 +1,9 @@
 //! The first page: whether all is well, and why not.
 
-use super::problems::problem_list;
-use crate::domain::job::state::State;
 use crate::domain::words::counted;
-use crate::http::dashboard::job_filter::{DUE, JobFilter};
-use crate::http::dashboard::parts::type_table::{type_table, wait};
-use crate::http::dashboard::parts::{plot::plot, text::number};
+use crate::http::dashboard::job_filter::JobFilter;
+use crate::http::dashboard::parts::type_table::type_table;
+use crate::http::dashboard::parts::{plot::plot, problem_list::problem_list, text::number, tiles::tiles};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::ops::{Status, TypeStatus};
 use maud::{Markup, html};
@@ -76,20 +74,4 @@ fn verdict(view: &View, status: &Status) -> Markup {
             }
         }
     }
-}
-
-/// `jobs` is the filter for the jobs of those types.
-pub fn tiles(view: &View, types: &[&TypeStatus], jobs: &JobFilter) -> Markup {
-    let total = |of: fn(&TypeStatus) -> i64| number(types.iter().map(|it| of(it)).sum::<i64>());
-    let tiles = [
-        ("Due now", total(|it| it.due), DUE),
-        ("Oldest wait", wait(view, types.iter().filter_map(|it| it.oldest_due_at).min()), DUE),
-        ("Pending", total(|it| it.counts.pending), State::Pending.as_str()),
-        ("Running", total(|it| it.counts.running), State::Running.as_str()),
-        ("Succeeded", total(|it| it.counts.succeeded), State::Succeeded.as_str()),
-        ("Failed", total(|it| it.counts.failed), State::Failed.as_str()),
-    ];
-    html! { div.tiles { @for (label, value, state) in tiles {
-        a.card href=(view.site.url(jobs.clone().in_state(state).list())) { span { (label) } " " strong { (value) } }
-    } } }
 }

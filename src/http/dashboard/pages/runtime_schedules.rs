@@ -3,7 +3,7 @@
 use super::schedules::heading;
 use crate::domain::{access::Right, digest::hash};
 use crate::http::dashboard::job_filter::JobFilter;
-use crate::http::dashboard::parts::{json::preview, text::expression};
+use crate::http::dashboard::parts::{json::preview, paging::Cursor, text::expression};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::given;
 use crate::ops::ScheduleReport;
@@ -23,6 +23,8 @@ pub struct Search {
 
 pub async fn page(view: View, search: Query<Search>) -> Page {
     let found = view.ops().search_schedules(search.q.trim(), given(&search.after), PER_PAGE).await?;
+    let next = found.go_on_after.as_ref().map(|last| last.stored());
+    let cursor = Cursor { name: "after", next, labels: ["First", "Next"] };
     let content = html! {
         (heading(&view, &search.q, "Type or key"))
         section.card {
@@ -42,10 +44,7 @@ pub async fn page(view: View, search: Query<Search>) -> Page {
                 p.empty { "No schedule matches." }
             }
         }
-        @if found.go_on_after.is_some() || !search.after.is_empty() { nav.pager aria-label="Pages of schedules" {
-            @if !search.after.is_empty() { a.button href=(view.site.here_with("after", "")) { "First" } }
-            @if let Some(last) = found.go_on_after { a.button href=(view.site.here_with("after", last.stored())) { "Next" } }
-        } }
+        (cursor.links(&view, html! {}))
     };
     view.live(Section::Schedules, "Run-time schedules", content)
 }
@@ -71,7 +70,7 @@ fn row(view: &View, it: &ScheduleReport) -> Markup {
             Some(_) if it.paused => span.badge.pending { "paused" },
             Some(tick) => { (view.moment(*tick)) small { (view.local(*tick)) } }
         } }
-        @if view.can(Right::Schedule) { td.actions { (view.form("/schedules/runtime", html! {
+        @if view.can(Right::Schedule) { td.actions { (view.form("/schedules/runtime/pause", html! {
             input type="hidden" name="type" value=(it.job_type);
             input type="hidden" name="key" value=(it.key);
             input type="hidden" name="paused" value=(!it.paused);

@@ -1,22 +1,18 @@
 //! One box for everything: a job's id, a type's name, a key, or text in a label, payload or error.
 
-use crate::domain::job::filter::SearchText;
-use crate::domain::job::record::Job;
-use crate::http::dashboard::job_filter::{JobFilter, parse_id};
+use crate::http::dashboard::job_filter::JobFilter;
 use crate::http::dashboard::parts::job_table::job_table;
-use crate::http::dashboard::parts::paging::Paging;
-use crate::http::dashboard::parts::text::{number, state_badge};
+use crate::http::dashboard::parts::named::{job_named, named};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::problem::ProblemDocument;
-use crate::ops::{JobPage, OpsError};
-use actix_web::web::Query;
+use crate::ops::JobPage;
 use maud::{Markup, html};
 
 const MOST_JOBS: usize = 15;
-const MOST_TYPES: usize = 8;
 
-pub async fn page(view: View, query: Query<Paging>) -> Page {
-    let text = query.q.trim();
+pub async fn page(view: View) -> Page {
+    let text = view.site.parameter("q").unwrap_or_default();
+    let text = text.trim();
     if text.is_empty() {
         return Ok(view.site.redirect("/jobs"));
     }
@@ -57,36 +53,4 @@ fn results(view: &View, title: &str, filter: &JobFilter, page: &JobPage) -> Mark
             a href={ (view.site.url(filter.list())) "&before=" (before) } { "Search further" }
         } }
     } }
-}
-
-async fn job_named(view: &View, text: &str) -> Result<Option<Job>, ProblemDocument> {
-    let Some(id) = parse_id(text) else { return Ok(None) };
-    match view.ops().job(id).await {
-        Err(OpsError::NotFound(_)) => Ok(None),
-        found => Ok(Some(found?)),
-    }
-}
-
-/// The job whose id the text is, and the types whose names have it. Nothing, if there are none.
-pub async fn named(view: &View, text: &str) -> Result<Markup, ProblemDocument> {
-    if text.is_empty() {
-        return Ok(html! {});
-    }
-    let (job, part) = (job_named(view, text).await?, SearchText::new(text));
-    let types: Vec<String> =
-        view.ops().type_names().await?.into_iter().filter(|name| part.is_in(name)).collect();
-    Ok(html! { @if job.is_some() || !types.is_empty() { ul.card.hits {
-        @if let Some(job) = job { li {
-            span.faint { "Job" } (view.job_link(job.id)) (view.type_link(&job.job_type))
-            @if let Some(label) = &job.label { span { (label) } }
-            (state_badge(job.state, false))
-        } }
-        @for name in types.iter().take(MOST_TYPES) { li {
-            span.faint { "Type" } (view.type_link(name))
-            a.more href=(view.site.url(JobFilter::of_type(name).list())) aria-label={ "The jobs of " (name) } { "Its jobs" }
-        } }
-        @if types.len() > MOST_TYPES {
-            li { a href=(view.site.link("/types", &[("q", text)])) { "All " (number(types.len())) " types with this in their names" } }
-        }
-    } } })
 }

@@ -6,6 +6,7 @@ use crate::http::dashboard::view::View;
 use maud::{Markup, html};
 use serde::Deserialize;
 
+/// The parameters of a list: the text that its items must have, and how many of them to pass over.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Paging {
@@ -43,6 +44,27 @@ impl<T> Paged<T> {
             span { (number(self.from + 1)) "–" (number(end)) " of " (number(self.total)) " " (what) }
             @if self.from > 0 { a.button href=(page_from(self.from.saturating_sub(self.per_page))) { "Previous" } }
             @if end < self.total { a.button href=(page_from(end)) { "Next" } }
+        } } }
+    }
+}
+
+/// For a list that is too long to count, whose pages each begin where the one before ended.
+pub struct Cursor {
+    /// The parameter that says where.
+    pub name: &'static str,
+    /// Its value for the next page, if there is one.
+    pub next: Option<String>,
+    /// Of the links to the first page and to the next.
+    pub labels: [&'static str; 2],
+}
+
+impl Cursor {
+    pub fn links(&self, view: &View, note: Markup) -> Markup {
+        let has_earlier = view.site.parameter(self.name).is_some_and(|value| !value.is_empty());
+        html! { @if has_earlier || self.next.is_some() { nav.pager aria-label="Pages" {
+            (note)
+            @if has_earlier { a.button href=(view.site.here_with(self.name, "")) { (self.labels[0]) } }
+            @if let Some(next) = &self.next { a.button href=(view.site.here_with(self.name, next)) { (self.labels[1]) } }
         } } }
     }
 }

@@ -68,7 +68,7 @@ pub fn scatter(view: &View, sample: &TypeSample, measure: &Measure) -> Markup {
     let percent = |share: f64| format!("{:.1}%", 100.0 * share.clamp(0.0, 1.0));
     html! { section.scatter {
         h3 { (measure.title) }
-        p { strong { ((measure.write)(*median)) } " median, " strong { ((measure.write)(*most)) } " at most" }
+        p { strong { ((measure.write)(*median)) } " median, " strong { ((measure.write)(*most)) } " at most" @if !sample.is_whole { " in the sample" } }
         div.plot aria-hidden="true" {
             div.y-axis { span { ((measure.write)(top)) } span { ((measure.write)(top / 2)) } span { "0" } }
             svg {

@@ -1,9 +1,8 @@
-//! One type: what is wrong with it, how its jobs have fared, and what it sample.
+//! One type: what is wrong with it, how its jobs have fared, and what it runs.
 
 mod definition;
 mod forms;
 
-use super::{overview::tiles, problems::problem_list};
 use crate::domain::access::Right;
 use crate::domain::job::state::State;
 use crate::domain::time::parse_duration;
@@ -12,6 +11,7 @@ use crate::http::dashboard::parts::paging::Paging;
 use crate::http::dashboard::parts::scatter::{MEASURES, scatter};
 use crate::http::dashboard::parts::text::{jobs, legend, number};
 use crate::http::dashboard::parts::{job_table::job_table, type_table::run_button};
+use crate::http::dashboard::parts::{problem_list::problem_list, tiles::tiles};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::{fields::given, problem::ProblemDocument};
 use crate::ops::{FailureGroup, TypeStatus};
@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 const SPANS: [(&str, &str); 4] = [("1h", "Hour"), ("24h", "Day"), ("7d", "Week"), ("", "All")];
 const GROUPS_PER_PAGE: usize = 8;
-const NEWEST_JOBS: usize = 5;
+const RECENT_JOBS: usize = 5;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,7 +34,10 @@ pub async fn page(view: View, name: Path<String>, span: Query<Span>, paging: Que
     let counts = status.types.iter().find(|it| it.job_type == *name);
     let counts = counts.ok_or_else(|| ProblemDocument::not_found(ops.config.unknown_type(&name)))?;
     let problems = Vec::from_iter(status.problems.iter().filter(|it| it.job_type.as_ref() == Some(&name)));
-    let newest = ops.browse(&of_type.read(&view).await?, NEWEST_JOBS).await?;
+    let running =
+        status.running.iter().filter(|job| job.job_type == *name).map(|job| job.id).take(RECENT_JOBS);
+    let ended = ops.recent_results(&name, RECENT_JOBS).await?.into_iter().map(|job| job.id);
+    let recent = ops.listed(&Vec::from_iter(running.chain(ended))).await?;
     let content = html! {
         div.heading #heading {
             h1 { (name) @if counts.paused { " " span.badge.pending { "paused" } } } (view.age(status.counted_at))
@@ -51,9 +54,9 @@ pub async fn page(view: View, name: Path<String>, span: Query<Span>, paging: Que
         (tiles(&view, &[counts], &of_type))
         @if counts.counts.failed > 0 { (failures(&view, counts, &paging).await?) }
         (charts(&view, counts, &span.span).await?)
-        @if !newest.jobs.is_empty() { section.card #newest {
-            div.title { h2 { "Newest jobs" } a.more href=(view.site.url(of_type.list())) { "All its jobs" } }
-            (job_table(&view, &newest.jobs))
+        @if !recent.is_empty() { section.card #recent {
+            div.title { h2 { "Recent jobs" } a.more href=(view.site.url(of_type.list())) { "All its jobs" } }
+            (job_table(&view, &recent))
         } }
         (forms::enqueue_and_pause(&view, counts))
         (definition::keys(&view, &name))
