@@ -15,6 +15,7 @@ pub mod job;
 pub mod pause;
 pub mod problem;
 pub mod queue;
+pub mod readable_json;
 pub mod retention;
 pub mod schedule;
 pub mod secret;

@@ -45,6 +45,10 @@ impl Ops {
         Ok((job, self.store.newest_attempts(&[id]).await?.remove(&id).unwrap_or_default()))
     }
 
+    pub async fn count_not_yet_due(&self, ids: &[JobId]) -> Result<usize> {
+        Ok(self.patient().count_not_yet_due(ids, self.now().await?).await?)
+    }
+
     pub async fn count_by_type(&self, ids: &[JobId]) -> Result<BTreeMap<String, i64>> {
         let mut counts = BTreeMap::new();
         for name in self.patient().types_of(ids).await?.into_values() {

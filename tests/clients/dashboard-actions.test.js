@@ -48,8 +48,9 @@ async function cluster(t, jobs = JOBS) {
 const button = (page, name) => page.getByRole("button", { name, exact: true });
 const badge = (page, state) => page.locator("h1 .badge", { hasText: state });
 
-/** Two clicks in one place, as a slow hand makes them. Playwright's own would wait for the button. */
+/** Two clicks in one place. Playwright's own would wait for the button. */
 async function clickTwice(page, target) {
+  await target.click({ trial: true });
   const { x, y, width, height } = await target.boundingBox();
   await page.mouse.click(x + width / 2, y + height / 2, { clickCount: 2, delay: 100 });
 }
@@ -90,7 +91,12 @@ test("a double click, a lost answer or an outdated page does nothing twice", asy
 
   await page.goto("schedules");
   const row = (name) => page.getByRole("row", { name });
-  await clickTwice(page, button(row("nightly"), "Pause"));
+  await button(row("nightly"), "Pause").click({ trial: true });
+  // The page's clock stands still, so that the second click is in time however slowly the answer comes.
+  await page.evaluate((now) => (Date.now = () => now), Date.now());
+  await button(row("nightly"), "Pause").click();
+  await button(row("nightly"), "Resume").click({ force: true });
+  await page.reload();
   await button(row("nightly"), "Resume").click();
   await button(row("nightly"), "Pause").waitFor();
   // Both nodes get the form at once, and the browser gets no answer.
@@ -160,6 +166,10 @@ test("a bulk action is done once, to the jobs that were shown and have not moved
   await button(page, "Cancel 3 jobs").click();
   await page.getByText("3 jobs cancelled").waitFor();
   assert.equal((await api(`jobs/${older}`)).state, "pending");
+
+  await api(`jobs/${await enqueue(1, { delay: "1d" })}/cancel`, {});
+  await page.goto("jobs/all/retry?state=cancelled");
+  await page.getByText("1 job would run now, before the time that was set").waitFor();
 });
 
 test("a login leads to the page that was asked for, and a logout ends it on every node", async (t) => {

@@ -103,8 +103,9 @@ test("a failing query ends 'All is well', an error page recovers, and lost nodes
 
 test("output is followed from before its first line, and a cancel shows at once", async (t) => {
   const site = new Site(t, { config: CONFIG });
-  const id = await site.enqueue("stubborn");
-  const { page } = await open(t, site, `jobs/${id}`);
+  const { page } = await open(t, site, "jobs/1");
+  await page.getByText("There is no job 1").waitFor();
+  await site.enqueue("stubborn");
   const output = page.locator("pre.output");
   const isAtEnd = () => output.evaluate((pre) => pre.scrollTop > 0 && pre.scrollTop + pre.clientHeight >= pre.scrollHeight - 1);
   await page.getByText("No output yet").waitFor();

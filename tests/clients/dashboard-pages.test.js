@@ -64,9 +64,9 @@ async function start(t) {
     [ -e mended ] && exit; case $job in *late*) echo "Error: no answer in $$ ms";; *) echo "Error: card $$ declined";; esac; exit 1`);
   site.write("worker.sh", `exec < "$CRONCE_JOBS" >> "$CRONCE_REPLY"; echo '{"ready": true}'
     while read -r job; do
-      case $job in *bad*) [ -e mended ] || echo '{"error": "a bad row"}';; esac; echo '{"done": true, "ready": true}'
+      case $job in *spoilt*) [ -e mended ] || echo '{"error": "a bad row"}';; esac; echo '{"done": true, "ready": true}'
     done`);
-  const rows = Array.from({ length: 40 }, (_, n) => ({ type: "row", payload: n < 2 ? "bad" : n, delay: n === 39 ? "1d" : 0 }));
+  const rows = Array.from({ length: 40 }, (_, n) => ({ type: "row", payload: n < 2 ? "spoilt" : n, delay: n === 39 ? "1d" : 0 }));
   site.write("rows", `${JSON.stringify({ enqueue: rows, result: { rows: 40 } })}\n`);
   const node = await site.startNode({ listen: true });
   const api = async (route, body, method = "POST") => {

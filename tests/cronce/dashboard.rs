@@ -83,7 +83,7 @@ fn the_timeline_shows_jobs_at_their_ticks_and_ticks_without_one() {
     );
     assert_eq!(world.run(&["migrate"]).code, 0);
     let this_hour = now_ms() / 3_600_000 * 3_600_000;
-    for tick in (1..=30).filter(|hours| ![5, 6].contains(hours)).map(|hours| this_hour - hours * 3_600_000) {
+    for tick in (1..=12).filter(|hours| ![5, 6].contains(hours)).map(|hours| this_hour - hours * 3_600_000) {
         world.sql(&format!(
             "INSERT INTO @jobs (type, status, stage, attempts, tick, created_at, ready_at, finished_at, place)
              VALUES ('hourly', 2, 6, 1, {tick}, {tick}, {tick}, {tick} + 9, {tick} + 9)"
@@ -101,7 +101,7 @@ fn the_timeline_shows_jobs_at_their_ticks_and_ticks_without_one() {
             .unwrap();
         path.split('M').skip(1).map(|mark| mark.split(' ').next().unwrap().parse().unwrap()).collect()
     };
-    // The present is slot 96. The tick of this hour has no job either, whichever side of that it is on.
+    // The present is slot 96. The ticks before the first job are no gaps, and that of this hour may be one.
     let gaps = Vec::from_iter(slots("gap").into_iter().filter(|slot| *slot < 90));
     assert!(
         matches!(*gaps, [first, second] if (68..=72).contains(&first) && second == first + 4),

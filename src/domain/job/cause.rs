@@ -1,5 +1,6 @@
 //! Why a job failed, in one line, and which failures are alike.
 
+use crate::domain::readable_json::{is_json, on_one_line};
 use crate::domain::{digest::hash, words::printable, words::shortened};
 use std::{fmt, str::FromStr};
 
@@ -47,6 +48,9 @@ fn is_only_the_code(error: &str, code: i64) -> bool {
 
 /// Python ends with its error, but PHP and Node follow theirs with a stack trace.
 fn telling_line(output: &str) -> Option<String> {
+    if is_json(output) {
+        return Some(on_one_line(output));
+    }
     let plain = anstream::adapter::strip_str(output).to_string();
     // The lines of a web server's error page say no more than its status.
     let says_something = |line: &&str| !line.is_empty() && !line.starts_with('<');
@@ -90,6 +94,7 @@ mod tests {
                 "PHP Fatal error: no db",
             ),
             ("TypeError: x is null\n    at onError (a.js:1)\n\nNode.js v20.1.0\n", "TypeError: x is null"),
+            ("{\n  \"message\": \"\\u8ba2\\u5355 \\/a\"\n}\n", r#"{"message":"订单 /a"}"#),
             ("copying\n\x1b[31mdisk full\x1b[0m\n\n", "disk full"),
         ] {
             assert_eq!(exit_1(output).text(), format!("exit code 1: {line}"));

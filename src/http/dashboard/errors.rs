@@ -44,11 +44,12 @@ fn error_page(request: &HttpRequest, problem: &ProblemDocument) -> HttpResponse 
         return login::form(&site, &if is_get { site.here() } else { "/".to_owned() }, None);
     }
     let cause = if problem.is_no_route { "there is no such page" } else { &problem.detail };
-    let recovers = is_get && status.is_server_error();
+    let recovers =
+        is_get && (status.is_server_error() || (status == StatusCode::NOT_FOUND && !problem.is_no_route));
     let content = html! { section.card.narrow {
         h1 { (problem.title) }
         p #cause { (sentence(cause)) }
-        @if recovers { p.faint { "This page tries again by itself." } }
+        @if recovers && status.is_server_error() { p.faint { "This page tries again by itself." } }
         div.buttons { a.button href=(site.url("/")) { "Back to the overview" } }
     } };
     Document { is_live: recovers, ..Document::new(problem.title, content) }

@@ -60,7 +60,7 @@ impl<'a> Document<'a> {
                     link rel="icon" href=(site.url("/assets/icon.svg"));
                     link rel="stylesheet" href=(site.url("/assets/dashboard.css"));
                     script defer src=(site.url("/assets/idiomorph.js")) {}
-                    script defer src=(site.url("/assets/dashboard.js")) {}
+                    script type="module" src=(site.url("/assets/forms.js")) {}
                 }
                 body {
                     div #stale role="status" {}

@@ -1,7 +1,7 @@
 //! The dashboard: pages rendered on the server, with their assets inside the binary. maud escapes every value.
 //!
-//! [`pages`] only read, and [`actions`] are what their buttons do. Both work without a script. `dashboard.js` keeps a
-//! page current, and sends its forms without leaving it.
+//! [`pages`] only read, and [`actions`] are what their buttons do. Both work without a script. `refresh.js` keeps a
+//! page current, and `forms.js` sends its forms without leaving it.
 
 mod actions;
 mod errors;
@@ -21,9 +21,10 @@ use actix_web::web::{self, resource};
 
 type Page = Result<HttpResponse, ProblemDocument>;
 
-const ASSETS: [(&str, &str, &str); 4] = [
+const ASSETS: [(&str, &str, &str); 5] = [
     ("/assets/dashboard.css", "text/css; charset=utf-8", include_str!("../assets/dashboard.css")),
-    ("/assets/dashboard.js", "text/javascript; charset=utf-8", include_str!("../assets/dashboard.js")),
+    ("/assets/forms.js", "text/javascript", include_str!("../assets/forms.js")),
+    ("/assets/refresh.js", "text/javascript", include_str!("../assets/refresh.js")),
     ("/assets/idiomorph.js", "text/javascript", include_str!("../assets/idiomorph/idiomorph.min.js")),
     ("/assets/icon.svg", "image/svg+xml", include_str!("../assets/icon.svg")),
 ];

@@ -66,8 +66,11 @@ pub fn with_query(route: &str, pairs: &[(&str, &str)]) -> String {
     if query.is_empty() { route.to_owned() } else { format!("{route}?{query}") }
 }
 
-/// An inserted row may give its type any name.
+/// An inserted row may give its type any name. One that cannot be a segment of a path leads to its row in the list.
 pub fn type_route(name: &str) -> String {
+    if matches!(name, "" | "." | "..") {
+        return with_query("/types", &[("q", name)]);
+    }
     format!("/types/{}", utf8_percent_encode(name, ESCAPED_IN_A_SEGMENT))
 }
 

@@ -115,6 +115,15 @@ impl OpsStore {
             .await
     }
 
+    /// How many of these jobs are, or were when they ended, only due after `now`.
+    pub async fn count_not_yet_due(&self, ids: &[JobId], now: Time) -> Result<usize> {
+        let read = async |db: &Session| {
+            let later = db.select_via_primary_key(Jobs).filter(Column::ReadyAt.gt(now));
+            db.rows_among::<IdRow, _>(later, Column::Id, ids.iter().copied()).await
+        };
+        Ok(self.db.read(read).await?.len())
+    }
+
     /// The type of each of these jobs that exists.
     pub async fn types_of(&self, ids: &[JobId]) -> Result<HashMap<JobId, String>> {
         let read = async |db: &Session| {

@@ -112,9 +112,12 @@ async fn look_at_small_texts(
         let failure = failures.get(&job.id);
         let error = failure.and_then(|it| it.error.as_deref());
         let output = failure.and_then(|it| it.output.as_deref()).map(String::from_utf8_lossy);
-        let plain = [job.label.as_deref(), job.detail.as_deref(), error, output.as_deref()];
+        let plain = [job.label.as_deref(), job.detail.as_deref(), error];
         plain.into_iter().flatten().any(|it| text.is_in(it))
-            || job.small_payload.as_deref().is_some_and(|json| text.is_in_json(json))
+            || [job.small_payload.as_deref(), output.as_deref()]
+                .into_iter()
+                .flatten()
+                .any(|it| text.is_in_json(it))
     };
     let large = jobs.iter().filter(|job| job.size > SMALL_PAYLOAD);
     Ok((jobs.iter().filter(has_text).map(|job| job.id).collect(), large.map(|job| job.id).collect()))

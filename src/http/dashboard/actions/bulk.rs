@@ -32,7 +32,7 @@ pub struct ShownJobs {
     shown_at: Option<Time>,
     /// Set for the cancel of all that is left of a flow.
     rest_of: Option<FlowId>,
-    /// The route of the list that the jobs were chosen from.
+    /// The route of the page that the jobs were chosen from.
     list: Option<String>,
 }
 
@@ -53,10 +53,18 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
     let is_whole_flow = |flow: &FlowId| {
         query.list() == JobFilter::of_flow(*flow).list() && filter.before.is_none() && !has_more
     };
-    let rest_of = filter.flow.filter(is_whole_flow).filter(|_| action == JobAction::Cancel);
+    let whole_flow = filter.flow.filter(is_whole_flow);
+    let rest_of = whole_flow.filter(|_| action == JobAction::Cancel);
+    let back = whole_flow.map_or_else(|| query.list(), |flow| format!("/flows/{flow}"));
     let cause = match ids.last().filter(|_| filter.cause.is_some()) {
         Some(newest) => ops.job_with_newest_attempt(*newest).await?.1.cause,
         None => None,
+    };
+
+    // Only a job that was cancelled or skipped can have ended before it was due.
+    let early = match filter.state {
+        Some(State::Cancelled | State::Skipped) => ops.count_not_yet_due(&ids).await?,
+        _ => 0,
     };
 
     let fields = html! {
@@ -68,6 +76,8 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
                 li { (number(others.len())) " other types" span { (number(others.iter().map(|(_, count)| count).sum::<i64>())) } }
             }
         } }
+        @if early > 0 { p.warning { (jobs(early)) " would run now, before the time that was set." } }
+        @if filter.state == Some(State::Succeeded) { p.warning { "They have succeeded, and would do their work again." } }
         @if has_more { p.warning { "More jobs match. These are the newest; do it again for the rest." } }
         @else if let Some(before) = cut_short_before {
             p.warning {
@@ -81,7 +91,7 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
             @if action == JobAction::Retry && filter.flow.is_some() { " What their failure skipped is revived." }
         } }
         input type="hidden" name="ids" value=(pack(&ids));
-        input type="hidden" name="list" value=(query.list());
+        input type="hidden" name="list" value=(back);
         input type="hidden" name="shown_at" value=(shown_at);
         @if let Some(state) = filter.state { input type="hidden" name="state" value=(state); }
         @if let Some(flow) = rest_of { input type="hidden" name="rest_of" value=(flow); }
@@ -95,7 +105,7 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
         },
         route: &format!("/jobs/all/{}", verb.to_lowercase()),
         button: Some(&*deed).filter(|_| !ids.is_empty()),
-        back: &query.list(),
+        back: &back,
         fields,
     };
     view.ask(Section::Jobs, question)

@@ -2,7 +2,7 @@
 
 use super::once::{Effect, Sent};
 use crate::domain::access::Right;
-use crate::domain::job::{record::Job, state::State};
+use crate::domain::job::{record::Job, state::Reason, state::State};
 use crate::domain::{ids::JobId, time::Time};
 use crate::http::access::{Caller, forbidden};
 use crate::http::dashboard::view::{Question, View};
@@ -37,6 +37,8 @@ impl Retry {
             State::Pending if job.attempts > 0 && job.run_at > now => Some(early()),
             State::Pending | State::Running => None,
             _ if only_records_ticks => None,
+            // Retrying the job that it waited for revives it.
+            _ if job.reason == Some(Reason::Upstream) => None,
             State::Succeeded => {
                 Some(Self::AfterAsking("It has succeeded, and would do its work again.".to_owned()))
             }

@@ -147,7 +147,7 @@ fn receipt(site: &Site, title: &str, when: Markup, notes: &[String], back: &str)
         h1 { (title) }
         (when)
         @for note in notes { p { (note) } }
-        div.buttons { a.button href=(site.url(back)) { "Go on" } }
+        div.buttons { a.button href=(site.url(back)) { "Continue" } }
     } }
 }
 

@@ -5,10 +5,11 @@ use crate::domain::ids::JobId;
 use crate::domain::job::record::{Attempt, Job};
 use crate::domain::job::state::{Outcome, State};
 use crate::domain::job::{newest_attempt::NewestAttempt, payload::Payload};
+use crate::domain::readable_json::{indented, is_json};
 use crate::http::dashboard::actions::job::{Retry, shown_fields};
 use crate::http::dashboard::job_filter::JobFilter;
 use crate::http::dashboard::parts::text::{span, state_badge};
-use crate::http::dashboard::parts::{json::indented, output::coloured, paging::Paging};
+use crate::http::dashboard::parts::{output::coloured, paging::Paging};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use actix_web::web::{Path, Query};
 use bytesize::ByteSize;
@@ -61,7 +62,7 @@ fn why(job: &Job, newest: &NewestAttempt, is_cancelling: bool) -> Markup {
         } @else if !note.is_empty() {
             p #why class={ "card why " (job.state) } {
                 @match newest.cause.as_ref().filter(|cause| !note.contains(cause.text().trim_end_matches('…'))) {
-                    Some(cause) => { (cause.text()) small { (note) } }
+                    Some(cause) => { (cause.text()) @if job.state != State::Failed { small { (note) } } }
                     None => (note),
                 }
             }
@@ -96,11 +97,12 @@ fn facts(view: &View, job: &Job) -> Markup {
 fn json_card(id: &str, title: &str, json: &Payload) -> Markup {
     html! { @if json.as_str() != "null" { section.card id={ (id) "-card" } {
         div.title { h2 { (title) } }
-        pre id=(id) tabindex="0" { (indented(json)) }
+        pre id=(id) tabindex="0" { (indented(json.as_str())) }
     } } }
 }
 
 fn attempt_card(view: &View, attempt: &Attempt) -> Markup {
+    let output = attempt.output.text();
     let like = match attempt.outcome {
         None => State::Running,
         Some(Outcome::Snoozed) => State::Pending,
@@ -122,6 +124,6 @@ fn attempt_card(view: &View, attempt: &Attempt) -> Markup {
         }
         @if let Some(error) = &attempt.error { p.error { (error) } }
         @if attempt.output.total() == 0 { p.empty { "No output" @if attempt.outcome.is_none() { " yet" } "." } }
-        @else { pre.output id={ "output-" (attempt.attempt) } tabindex="0" { (coloured(&attempt.output.text())) } }
+        @else { pre.output id={ "output-" (attempt.attempt) } tabindex="0" { @if is_json(&output) { (indented(&output)) } @else { (coloured(&output)) } } }
     } }
 }

@@ -39,7 +39,7 @@ pub async fn page(view: View, query: Query<JobFilter>) -> Page {
         (filters(&view, &query, &filter))
         @for text in [&query.search, &query.key] { (named(&view, text.trim()).await?) }
         section.card #jobs {
-            @if page.jobs.is_empty() { p.empty { "No jobs match" @if page.is_cut_short { " so far" } "." } }
+            @if page.jobs.is_empty() { p.empty { @if filter.search.is_some() || filter.key.is_some() { "No jobs with that key or text match" } @else { "No jobs match" } @if page.is_cut_short { " so far" } "." } }
             @else { (job_table(&view, &page.jobs)) }
         }
         (pager(&view, &page))

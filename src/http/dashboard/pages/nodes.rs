@@ -80,7 +80,10 @@ fn workers(view: &View, status: &Status) -> Markup {
                 td.subject.name { (name) }
                 td.inline data-label="on" { (node.name) }
                 @let busy = status.running.iter().filter(|job| job.node_id == node.id && types.contains(&&*job.job_type));
-                td.inline { (busy.count()) " busy, of at most " (processes) }
+                td.inline {
+                    (busy.count()) " busy, of at most " (processes)
+                    @if has_trouble(status, node, &types) { " " a.badge.failed href="#problems" { "has a problem" } }
+                }
                 td.list {
                     @for name in types.iter().take(MOST_TYPES_NAMED) { (view.type_link(name)) " " }
                     @if types.len() > MOST_TYPES_NAMED { span.faint { "and " (number(types.len() - MOST_TYPES_NAMED)) " more" } }
@@ -88,6 +91,14 @@ fn workers(view: &View, status: &Status) -> Markup {
             } } }
         }
     } } }
+}
+
+fn has_trouble(status: &Status, node: &Node, types: &[&str]) -> bool {
+    let of_its_host = status
+        .problems
+        .iter()
+        .filter(|it| it.kind == ProblemKind::Node && it.host.as_ref() == Some(&node.host));
+    of_its_host.filter_map(|problem| problem.job_type.as_deref()).any(|name| types.contains(&name))
 }
 
 /// The types that a node runs, by the name and size of their worker.

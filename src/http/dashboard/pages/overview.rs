@@ -39,7 +39,7 @@ pub async fn page(view: View) -> Page {
                     a.more href=(view.site.url("/types")) { "All " (number(status.types.len())) " types" }
                 }
             }
-            @if types.is_empty() { p.empty { "No config has a job type yet." } } @else { (type_table(&view, &types, false)) }
+            @if types.is_empty() { p.empty { "No config has a job type yet." } } @else { (type_table(&view, &status, &types, false)) }
         }
     };
     let title = if status.problems.is_empty() {

@@ -1,9 +1,9 @@
 //! The schedules that applications have made at run time.
 
 use super::schedules::heading;
-use crate::domain::{access::Right, digest::hash};
+use crate::domain::{access::Right, digest::hash, readable_json::preview};
 use crate::http::dashboard::job_filter::JobFilter;
-use crate::http::dashboard::parts::{json::preview, paging::Cursor, text::expression};
+use crate::http::dashboard::parts::{paging::Cursor, text::expression};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::given;
 use crate::ops::ScheduleReport;

@@ -44,15 +44,15 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
         }
         section.card.timeline {
             @if all.is_empty() { p.empty { "No schedule matches." } } @else {
-                (chart.load(&all))
-                (chart.axis())
-                @for (name, track) in &tracks.items { (chart.track(name, track, &ended, &status)) }
-                p.legend.below {
-                    (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no ended job: not run, still waiting, or pruned" }
+                p.legend.above {
+                    (legend(&LAYERS)) span.key.coming { "to come" } span.key.gap { "a tick with no ended job: not run, or still waiting" }
                     @if let Some(count) = timeline.cut_short_at {
                         span { "Of the run-time schedules, only the " (number(count)) " commonest timings are counted." }
                     }
                 }
+                (chart.load(&all))
+                (chart.axis())
+                @for (name, track) in &tracks.items { (chart.track(name, track, &ended, &status)) }
             }
         }
         (tracks.links(&view, "types"))
@@ -142,7 +142,10 @@ impl Chart<'_> {
         let judged_until = self.timeline.slot_of(ended.at).min(self.now);
         let path =
             |slots: Vec<usize>| String::from_iter(slots.iter().map(|slot| format!("M{slot} 3h.8v4h-.8z")));
-        let (gaps, coming): (Vec<usize>, _) = due().partition(|slot| *slot < judged_until);
+        let (mut gaps, coming): (Vec<usize>, _) = due().partition(|slot| *slot < judged_until);
+        // Before its oldest kept job, the schedule may not have existed, or its jobs have been pruned.
+        let first_finish = status.types.iter().find(|it| it.job_type == name).and_then(|it| it.first_finish);
+        gaps.retain(|slot| first_finish.is_some_and(|first| first < self.timeline.time_of(*slot)));
         let mut counts = Counts::default();
         for mark in marks {
             *counts.of(mark.state) += mark.count;

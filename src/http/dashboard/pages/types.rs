@@ -15,7 +15,7 @@ pub async fn page(view: View, paging: Query<Paging>) -> Page {
     let types = paging.page(matching, PER_PAGE);
     let content = html! {
         div.heading { h1 { "Types" } (view.age(status.counted_at)) (filter_box(&view, "q", &paging.q, "Name, or “paused”")) }
-        section.card { @if types.total == 0 { p.empty { "No type matches." } } @else { (type_table(&view, &types.items, true)) } }
+        section.card { @if types.total == 0 { p.empty { "No type matches." } } @else { (type_table(&view, &status, &types.items, true)) } }
         (types.links(&view, "types"))
     };
     view.live(Section::Types, "Types", content)

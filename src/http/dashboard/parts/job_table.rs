@@ -1,8 +1,8 @@
 //! A page of jobs as a table.
 
-use super::json::preview;
 use super::text::{span, state_badge};
 use crate::domain::job::{newest_attempt::NewestAttempt, record::Job, state::State};
+use crate::domain::readable_json::preview;
 use crate::domain::words::shortened;
 use crate::http::dashboard::view::View;
 use maud::{Markup, html};

@@ -1,7 +1,6 @@
 //! What several pages share, and their charts.
 
 pub mod job_table;
-pub mod json;
 pub mod named;
 pub mod output;
 pub mod paging;

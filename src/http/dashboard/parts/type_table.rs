@@ -2,15 +2,15 @@
 
 use super::text::number;
 use crate::domain::access::Right;
-use crate::domain::job::state::State;
+use crate::domain::job::{job_type::check_name, state::State};
 use crate::domain::time::{Time, brief};
 use crate::http::dashboard::job_filter::{DUE, JobFilter};
 use crate::http::dashboard::{site::type_route, view::View};
-use crate::ops::TypeStatus;
+use crate::ops::{Status, TypeStatus};
 use maud::{Markup, html};
 
 /// The rows of a list whose order changes get no buttons, which would move from under the pointer.
-pub fn type_table(view: &View, types: &[&TypeStatus], has_buttons: bool) -> Markup {
+pub fn type_table(view: &View, status: &Status, types: &[&TypeStatus], has_buttons: bool) -> Markup {
     let has_buttons = has_buttons && view.can(Right::Operate);
     html! { table.counts {
         thead { tr {
@@ -20,11 +20,15 @@ pub fn type_table(view: &View, types: &[&TypeStatus], has_buttons: bool) -> Mark
             @if has_buttons { th { span.unseen { "Actions" } } }
         } }
         tbody { @for it in types { tr id={ "type-" (it.job_type) } {
-            td.subject { (view.type_link(&it.job_type)) @if it.paused { " " span.badge.pending { "paused" } } }
+            td.subject {
+                (view.type_link(&it.job_type))
+                @if it.paused { " " span.badge.pending { "paused" } }
+                @if status.holds.iter().any(|hold| hold.job_type == it.job_type) { " " span.badge.pending { "on hold" } }
+            }
             (count_cell(view, &it.job_type, DUE, it.due))
             @for (state, count) in it.counts.by_state() { (count_cell(view, &it.job_type, state.as_str(), count)) }
             td.inline.number.zero[it.oldest_due_at.is_none()] data-label="oldest wait" { (wait(view, it.oldest_due_at)) }
-            @if has_buttons { td.actions { (pause_button(view, &it.job_type, it.paused)) } }
+            @if has_buttons { td.actions { @if check_name(&it.job_type).is_ok() { (pause_button(view, &it.job_type, it.paused)) } } }
         } } }
     } }
 }

@@ -8,9 +8,14 @@ use crate::domain::{job::payload::Payload, words::shortened};
 const MOST_INDENTED_BYTES: usize = 4 << 20;
 const MOST_PREVIEWED: usize = 80;
 
-pub fn indented(json: &Payload) -> String {
+/// Whether a text, such as a server's answer, is one JSON object or array.
+pub fn is_json(text: &str) -> bool {
+    text.trim_start().starts_with(['{', '[']) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok()
+}
+
+pub fn indented(json: &str) -> String {
     let (mut text, mut depth, mut previous) = (String::new(), 0usize, "");
-    for token in tokens(json.as_str()) {
+    for token in tokens(json) {
         let (follows_opening, closes) = (matches!(previous, "{" | "["), matches!(token, "}" | "]"));
         depth = (depth + usize::from(follows_opening)).saturating_sub(usize::from(closes));
         if previous == ":" {
@@ -25,14 +30,15 @@ pub fn indented(json: &Payload) -> String {
     text
 }
 
-/// The start, on one line. A list has a long payload cut off, and so as a string.
+pub fn on_one_line(json: &str) -> String {
+    tokens(json).map(unescaped).collect()
+}
+
+/// The start of a payload. A list has a long payload cut off, and so as a string.
 pub fn preview(json: &Payload) -> String {
     let cut_off =
         serde_json::from_str::<String>(json.as_str()).ok().filter(|text| text.starts_with(['{', '[', '"']));
-    shortened(
-        &tokens(cut_off.as_deref().unwrap_or(json.as_str())).map(unescaped).collect::<String>(),
-        MOST_PREVIEWED,
-    )
+    shortened(&on_one_line(cut_off.as_deref().unwrap_or(json.as_str())), MOST_PREVIEWED)
 }
 
 /// Each string whole, and all else but white space by the character.
@@ -65,7 +71,7 @@ mod tests {
     #[test]
     fn strings_are_unescaped_while_numbers_and_order_stay_exact() {
         let json =
-            br#"{"z":"\u5f20\u4e09 \/ \"{,}\"", "a":[12345678901234567890123,1.10,[],{}],"odd":"\ud800"}"#;
+            r#"{"z":"\u5f20\u4e09 \/ \"{,}\"", "a":[12345678901234567890123,1.10,[],{}],"odd":"\ud800"}"#;
         let expected = r#"{
   "z": "张三 / \"{,}\"",
   "a": [
@@ -76,7 +82,7 @@ mod tests {
   ],
   "odd": "\ud800"
 }"#;
-        assert_eq!(indented(&Payload::parse(json).unwrap()), expected);
+        assert_eq!(indented(json), expected);
     }
 
     #[test]
