@@ -78,7 +78,12 @@ pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -
         } }
         @if early > 0 { p.warning { (jobs(early)) " would run now, before the time that was set." } }
         @if filter.state == Some(State::Succeeded) { p.warning { "They have succeeded, and would do their work again." } }
-        @if has_more { p.warning { "More jobs match. These are the newest; do it again for the rest." } }
+        @if let Some(oldest) = ids.first().filter(|_| has_more) {
+            p.warning {
+                "These are only the newest. The rest are among "
+                a href=(view.site.here_with("before", oldest)) { "the jobs before #" (oldest) } "."
+            }
+        }
         @else if let Some(before) = cut_short_before {
             p.warning {
                 "The search ran out of time, and has not looked at "
