@@ -118,6 +118,7 @@ test("an operator gets from a problem to its cause, and retries one kind of fail
   assert.deepEqual(await steps(), ["split: 1 succeeded", "row: 1 pending, 37 succeeded, 2 failed", "report: 1 skipped"]);
   await page.getByRole("link", { name: "Retry what failed" }).click();
   await page.getByRole("button", { name: "Retry 2 jobs" }).click();
+  await page.getByText("2 jobs retried").waitFor();
   await waitFor("the retries", async () => (await api(`flows/${flow}`)).counts.succeeded === 40);
   await page.goto(`flows/${flow}`);
   await page.getByRole("link", { name: "Cancel the rest" }).click();
