@@ -19,7 +19,7 @@ pub struct ProblemDocument {
     pub title: &'static str,
     status: u16,
     pub detail: String,
-    /// A person is told that in other words than a program.
+    /// Set if the address is no route, which the dashboard explains without pointing at the API.
     #[serde(skip)]
     pub is_no_route: bool,
 }

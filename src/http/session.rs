@@ -3,6 +3,7 @@
 //! It is an expiry and a random number, signed with the token. So it works on every node, does not reveal the token,
 //! and ends when that changes. Logging out spends its [`Ticket`].
 
+use super::state::base_path;
 use crate::domain::access::{AccessToken, LOGIN_LASTS};
 use crate::domain::ids::{Ticket, random_id};
 use crate::domain::secret::Secret;
@@ -14,13 +15,13 @@ use jiff::Timestamp;
 const COOKIE: &str = "cronce_session";
 
 /// A `Set-Cookie` header that begins a login with the token, or with none removes the cookie.
-pub fn cookie(request: &HttpRequest, base_path: &str, token: Option<&Secret>) -> String {
+pub fn cookie(request: &HttpRequest, token: Option<&Secret>) -> String {
     let age = token.map_or(0, |_| LOGIN_LASTS.as_secs() as i64);
     let value = token.map(|token| {
         let terms = format!("{}.{}", Timestamp::now().as_second() + age, random_id());
         format!("{terms}.{}", URL_SAFE_NO_PAD.encode(hmac::sign(&key(token), terms.as_bytes())))
     });
-    let path = if base_path.is_empty() { "/" } else { base_path };
+    let path = Some(base_path(request)).filter(|path| !path.is_empty()).unwrap_or("/");
     let secure = if request.connection_info().scheme() == "https" { "; Secure" } else { "" };
     format!(
         "{COOKIE}={}; Path={path}; Max-Age={age}; HttpOnly; SameSite=Lax{secure}",

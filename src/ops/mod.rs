@@ -46,5 +46,5 @@ pub use schedules::{ScheduleStatus, Subject};
 pub use status::{Status, TypeStatus};
 pub use survey::OwnNode;
 pub use ticks_by_hand::{Backfilled, Triggered};
-pub use timeline::{SLOTS, Timeline, Track};
+pub use timeline::{QUARTERS, Timeline, Track};
 pub use types::TypeReport;

@@ -91,7 +91,7 @@ fn the_timeline_shows_jobs_at_their_ticks_and_ticks_without_one() {
     }
     let (_node, at) = world.serve();
     let timeline = page(&at, "/timeline?q=hourly");
-    let slots = |class: &str| -> Vec<i64> {
+    let quarters = |class: &str| -> Vec<i64> {
         let path = timeline
             .split(&format!("<path class=\"{class}\" d=\""))
             .nth(1)
@@ -101,13 +101,13 @@ fn the_timeline_shows_jobs_at_their_ticks_and_ticks_without_one() {
             .unwrap();
         path.split('M').skip(1).map(|mark| mark.split(' ').next().unwrap().parse().unwrap()).collect()
     };
-    // The present is slot 96. The ticks before the first job are no gaps, and that of this hour may be one.
-    let gaps = Vec::from_iter(slots("gap").into_iter().filter(|slot| *slot < 90));
+    // The present is quarter 96. The ticks before the first job are no gaps, and that of this hour may be one.
+    let gaps = Vec::from_iter(quarters("gap").into_iter().filter(|quarter| *quarter < 90));
     assert!(
         matches!(*gaps, [first, second] if (68..=72).contains(&first) && second == first + 4),
         "{gaps:?}"
     );
-    assert!((23..=24).contains(&slots("coming").len()), "{timeline}");
+    assert!((23..=24).contains(&quarters("coming").len()), "{timeline}");
     assert!(page(&at, "/schedules").contains("0 0 L * *"));
 }
 

@@ -22,7 +22,7 @@ impl Cause {
     /// `output` that most likely names the cause.
     pub fn new(error: &str, code: Option<i64>, output: &str) -> Self {
         let is_bare = code.is_some_and(|code| is_only_the_code(error, code));
-        let text = match telling_line(output).filter(|_| is_bare) {
+        let text = match is_bare.then(|| telling_line(output)).flatten() {
             Some(line) => format!("{error}: {}", printable(&line)),
             None => error.to_owned(),
         };

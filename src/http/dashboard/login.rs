@@ -4,7 +4,7 @@ use super::site::{Site, own_route};
 use super::{Page, frame::Document};
 use crate::domain::access::{Right, Scope};
 use crate::domain::secret::Secret;
-use crate::http::state::{Data, base_path};
+use crate::http::state::Data;
 use crate::http::{access, problem::ProblemDocument, session};
 use actix_web::{HttpRequest, HttpResponse, http::header::SET_COOKIE, web::Form};
 use maud::html;
@@ -62,8 +62,7 @@ pub async fn log_out(request: HttpRequest, state: Data) -> Page {
 }
 
 fn with_cookie(request: &HttpRequest, next: &str, token: Option<&Secret>) -> Page {
-    let (mut response, cookie) =
-        (Site::of(request).redirect(next), session::cookie(request, base_path(request), token));
+    let (mut response, cookie) = (Site::of(request).redirect(next), session::cookie(request, token));
     response.headers_mut().insert(SET_COOKIE, cookie.try_into().map_err(ProblemDocument::bad_request)?);
     Ok(response)
 }

@@ -7,7 +7,7 @@ use super::site::{Site, type_route};
 use crate::domain::access::Right;
 use crate::domain::ids::{JobId, random_id};
 use crate::domain::time::{Time, brief};
-use crate::http::{access::Caller, problem::ProblemDocument};
+use crate::http::{access::Caller, access::forbidden, problem::ProblemDocument};
 use crate::ops::Ops;
 use actix_web::{FromRequest, HttpRequest, HttpResponse, dev::Payload};
 use futures_util::future::LocalBoxFuture;
@@ -45,11 +45,6 @@ impl View {
         self.page(section, title, true, content)
     }
 
-    /// One that holds still, so that what is confirmed is what was read.
-    pub fn still(&self, section: Section, title: &str, content: Markup) -> Page {
-        self.page(section, title, false, content)
-    }
-
     fn page(&self, section: Section, title: &str, is_live: bool, content: Markup) -> Page {
         let can_change = [Right::Operate, Right::Enqueue, Right::Schedule].into_iter().any(|it| self.can(it));
         let account = html! {
@@ -74,6 +69,12 @@ impl View {
 
     pub fn can(&self, right: Right) -> bool {
         self.caller.can(right)
+    }
+
+    /// For a page that asks before an action, which `verb` names.
+    pub fn require_right_to(&self, verb: &str) -> Result<(), ProblemDocument> {
+        let refusal = || forbidden(&format!("this token can read, but not {verb}"));
+        self.can(Right::Operate).then_some(()).ok_or_else(refusal)
     }
 
     pub fn zone(&self) -> &TimeZone {
@@ -122,7 +123,7 @@ impl View {
         } }
     }
 
-    /// The page that asks before an action. `fields` say what was shown.
+    /// The page that asks before an action. It holds still, so that what is confirmed is what was read.
     pub fn ask(&self, section: Section, question: Question) -> Page {
         let Question { title, route, button, back, fields } = question;
         let form = self.form(
@@ -136,7 +137,7 @@ impl View {
                 }
             },
         );
-        self.still(section, title, html! { div.card.narrow { (form) } })
+        self.page(section, title, false, html! { div.card.narrow { (form) } })
     }
 }
 
@@ -146,5 +147,6 @@ pub struct Question<'a> {
     /// `None` if there is nothing to confirm.
     pub button: Option<&'a str>,
     pub back: &'a str,
+    /// What the action concerns, in words and as hidden fields.
     pub fields: Markup,
 }

@@ -151,14 +151,12 @@ impl OpsStore {
     pub async fn buckets(&self, since: Time, width: Duration) -> Result<Vec<Bucket>> {
         self.db
             .read(async |db| {
-                let start =
-                    Column::Place.into_expr().sub(Column::Place.into_expr().modulo(literal(millis(width))));
                 let query = db
                     .select_via(Jobs, Index::ByStage)
                     .filter(Column::Stage.is_in([Stage::Succeeded, Stage::Failed]))
                     .filter(Column::Place.gte(since))
                     .column(Column::Stage)
-                    .column_as(start, "start")
+                    .column_as(start_of_span(width), "start")
                     .column_as(Expr::col(Asterisk).count(), "count")
                     .group_by(Column::Stage)
                     .group_by(Expr::col("start"));
@@ -190,6 +188,11 @@ async fn behind_tallies(db: &Session, by_host: bool) -> Result<Vec<HostTally>> {
         }
     }
     Ok(tallies)
+}
+
+/// The start of the span in which a job ended, if time is cut into spans of `width`.
+pub fn start_of_span(width: Duration) -> Expr {
+    Column::Place.into_expr().sub(Column::Place.into_expr().modulo(literal(millis(width))))
 }
 
 /// A job's `place` without the priority that a pending job has in its high bits.

@@ -1,9 +1,10 @@
 //! The ended jobs of some types over time. They are picked by the index of stages, so few rows are read.
 
+use super::counts::start_of_span;
 use crate::domain::ids::JobId;
 use crate::domain::job::state::{Stage, State};
-use crate::domain::time::{Time, millis};
-use crate::store::db::{dialect::literal, error::Result, session::Session};
+use crate::domain::time::Time;
+use crate::store::db::{error::Result, session::Session};
 use crate::store::jobs::rows::in_stage;
 use crate::store::parts::OpsStore;
 use entity::Text;
@@ -119,14 +120,13 @@ impl OpsStore {
         width: Duration,
     ) -> Result<Vec<EndedGroup>> {
         let read = async |db: &Session| {
-            let place = || Column::Place.into_expr();
             let query = db
                 .select_via(Jobs, Index::ByStage)
                 .filter(Column::Stage.is_in(final_stages()))
                 .filter(Column::JobType.is_in(types))
                 .filter(Column::Place.gte(since))
                 .columns([Column::JobType, Column::Stage])
-                .column_as(place().sub(place().modulo(literal(millis(width)))), "span")
+                .column_as(start_of_span(width), "span")
                 .column_as(Expr::col(Asterisk).count(), "count")
                 .column_as(Column::Id.min(), "first_job")
                 .column_as(Column::Place.max(), "last_end")

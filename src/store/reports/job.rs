@@ -248,19 +248,21 @@ async fn awaited_by(db: &Session, waiting: &[JobId]) -> Result<HashMap<JobId, Aw
     Ok(awaited)
 }
 
+/// Joins a job to its last attempt, if that is in the history.
+pub fn is_last_attempt() -> Expr {
+    let is_its_own = attempts::Column::JobId.into_expr().eq(Column::Id.into_expr());
+    is_its_own.and(attempts::Column::Attempt.into_expr().eq(Column::Attempts.into_expr()))
+}
+
 pub async fn last_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, LastAttempt>> {
     use attempts::Column as Attempt;
     let mut last = HashMap::new();
     for ids in ids.chunks(MOST_LISTED) {
-        let is_its_last = Attempt::JobId
-            .into_expr()
-            .eq(Column::Id.into_expr())
-            .and(Attempt::Attempt.into_expr().eq(Column::Attempts.into_expr()));
         let mut query =
             db.select_via_primary_key(Jobs).filter(db.is_among(Column::Id, ids.iter().copied())).into_query();
         query
             .exprs([Attempt::JobId, Attempt::Outcome, Attempt::Error].map(|column| column.into_expr()))
-            .join(JoinType::InnerJoin, db.aliased(attempts::Entity), is_its_last);
+            .join(JoinType::InnerJoin, db.aliased(attempts::Entity), is_last_attempt());
         for LastAttemptRow { job_id, outcome, error } in db.fetch(&query).await? {
             last.insert(job_id, LastAttempt { outcome: outcome.and_then(|it| it.parse().ok()), error });
         }

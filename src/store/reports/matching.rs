@@ -41,7 +41,7 @@ pub async fn matching_ids_in_one_step(db: &Session, filter: &Filter, most: usize
 }
 
 fn by_id(db: &Session, filter: &Filter) -> Select<Jobs> {
-    db.select_via_primary_key(Jobs).filter(conditions(db, filter, unindexed(Column::Stage)))
+    db.select_via_primary_key(Jobs).filter(conditions(db, filter))
 }
 
 fn walk(db: &Session, filter: &Filter) -> Select<Jobs> {
@@ -106,7 +106,7 @@ async fn ids_with_key(
     db.require_format(if filter.flow.is_some() { FORMAT_WITH_FLOWS } else { FORMAT_WITH_TENANTS })?;
     let with_type: Vec<Vec<u8>> = types.iter().map(|name| format!("{name}/{key}").into_bytes()).collect();
     // The other conditions and the order must not draw the planner away from the key's index.
-    let others = conditions(db, &Filter { before: None, ..filter.clone() }, unindexed(Column::Stage))
+    let others = conditions(db, &Filter { before: None, ..filter.clone() })
         .add_option(filter.before.map(|before| unindexed(Column::Id).lt(before)));
     let absorbers = absorbers_of(db, with_type.iter().cloned()).await?.into_iter().map(|(_, id)| id);
     let by_id = db.select_via_primary_key(Jobs).filter(others.clone());
@@ -133,8 +133,9 @@ async fn ids_with_key(
     Ok(ids)
 }
 
-/// `stage` is that column, or a form of it that no index serves.
-fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
+/// For a query that goes by another index than that of stages.
+fn conditions(db: &Session, filter: &Filter) -> Condition {
+    let stage = unindexed(Column::Stage);
     // A row that is not admitted yet has no `created_at`.
     let created_at = || Func::coalesce([Column::CreatedAt.into_expr(), db.dialect.now()]);
     let is_active = |since: Time| {
@@ -153,7 +154,7 @@ fn conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
 }
 
 /// Those that the index of stages can answer alone. The stages are always listed, since that index can then be used to
-/// find a type.
+/// find a type. `stage` is that column, or a form of it that no index serves.
 fn indexed_conditions(db: &Session, filter: &Filter, stage: Expr) -> Condition {
     let is_wanted = |stage: Stage| {
         filter.state.is_none_or(|state| State::of(stage) == state)

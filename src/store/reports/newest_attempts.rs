@@ -1,5 +1,6 @@
 //! The newest attempt of each of some jobs, whether it is on the job's own row or in the history.
 
+use super::job::is_last_attempt;
 use super::search::end_of_output;
 use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::{cause::Cause, newest_attempt::NewestAttempt, usage::UsageByAttempt};
@@ -10,7 +11,7 @@ use crate::store::jobs::rows::readable_stage;
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Flag, attempts};
-use sea_orm::sea_query::{ExprTrait, Func, JoinType};
+use sea_orm::sea_query::{Func, JoinType};
 use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait};
 use std::collections::HashMap;
 
@@ -46,8 +47,6 @@ pub async fn newest_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobI
     use attempts::Column as Attempt;
     let mut attempts = HashMap::new();
     for ids in ids.chunks(MOST_LISTED) {
-        let is_its_last = (Attempt::JobId.into_expr().eq(Column::Id.into_expr()))
-            .and(Attempt::Attempt.into_expr().eq(Column::Attempts.into_expr()));
         let mut query = db
             .select_via_primary_key(Jobs)
             .filter(db.is_among(Column::Id, ids.iter().copied()))
@@ -64,7 +63,7 @@ pub async fn newest_attempts(db: &Session, ids: &[JobId]) -> Result<HashMap<JobI
             )
             .expr_as(Func::coalesce([Attempt::ExitCode.into_expr(), Attempt::HttpStatus.into_expr()]), "code")
             .expr_as(end_of_output(db), "output")
-            .join(JoinType::LeftJoin, db.aliased(attempts::Entity), is_its_last);
+            .join(JoinType::LeftJoin, db.aliased(attempts::Entity), is_last_attempt());
         attempts.extend(
             db.fetch::<NewestAttemptRow>(&query).await?.into_iter().map(|row| (row.id, row.newest_attempt())),
         );

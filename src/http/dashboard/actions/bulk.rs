@@ -1,11 +1,10 @@
 //! Retries or cancels many jobs. The question's form carries their ids, so no other job is touched.
 
 use super::once::{Effect, Sent};
-use crate::domain::access::Right;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::{filter::Filter, state::State};
 use crate::domain::time::Time;
-use crate::http::access::{Caller, forbidden};
+use crate::http::access::Caller;
 use crate::http::dashboard::job_filter::{DUE, JobFilter};
 use crate::http::dashboard::parts::text::{jobs, number, sentence};
 use crate::http::dashboard::site::own_route;
@@ -39,9 +38,7 @@ pub struct ShownJobs {
 pub async fn ask(view: View, action: Path<JobAction>, query: Query<JobFilter>) -> Page {
     let (action, ops, filter) = (*action, view.ops(), query.read(&view).await?);
     let verb = if action == JobAction::Cancel { "Cancel" } else { "Retry" };
-    if !view.can(Right::Operate) {
-        return Err(forbidden(&format!("this token can read, but not {}", verb.to_lowercase())));
-    }
+    view.require_right_to(&verb.to_lowercase())?;
     let Targets { mut ids, cut_short_before, .. } =
         ops.targets(action, &filter, Some(MOST_AT_ONCE + 1), true).await?;
     // This is read after the ids, so that none of those jobs has ended later.

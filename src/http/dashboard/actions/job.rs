@@ -1,10 +1,9 @@
 //! Retries or cancels one job.
 
 use super::once::{Effect, Sent};
-use crate::domain::access::Right;
 use crate::domain::job::{record::Job, state::Reason, state::State};
 use crate::domain::{ids::JobId, time::Time};
-use crate::http::access::{Caller, forbidden};
+use crate::http::access::Caller;
 use crate::http::dashboard::view::{Question, View};
 use crate::http::dashboard::{Page, frame::Section};
 use crate::http::problem::ProblemDocument;
@@ -56,9 +55,7 @@ pub fn shown_fields(job: &Job) -> Markup {
 }
 
 pub async fn ask_before_retry(view: View, id: Path<JobId>) -> Page {
-    if !view.can(Right::Operate) {
-        return Err(forbidden("this token can read, but not retry"));
-    }
+    view.require_right_to("retry")?;
     let (job, back) = (view.ops().job(*id).await?, format!("/jobs/{id}"));
     let Some(Retry::AfterAsking(why)) = Retry::of(&job, view.now) else {
         return Ok(view.site.redirect(&back));

@@ -1,8 +1,7 @@
 //! Frees a lock that `cronce lock` has left behind.
 
 use super::once::{Effect, Sent};
-use crate::domain::access::Right;
-use crate::http::access::{Caller, forbidden};
+use crate::http::access::Caller;
 use crate::http::dashboard::view::{Question, View};
 use crate::http::dashboard::{Page, frame::Section};
 use crate::http::problem::ProblemDocument;
@@ -24,9 +23,7 @@ pub struct ShownLock {
 }
 
 pub async fn ask(view: View, lock: Query<Lock>) -> Page {
-    if !view.can(Right::Operate) {
-        return Err(forbidden("this token can read, but not unlock"));
-    }
+    view.require_right_to("unlock")?;
     let holder = view.ops().holder_of(&lock.key).await?;
     let fields = html! {
         p.quote { (lock.key) }

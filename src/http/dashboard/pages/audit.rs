@@ -1,6 +1,6 @@
 //! Who did what, and when.
 
-use crate::http::dashboard::parts::paging::{Cursor, filter_box};
+use crate::http::dashboard::parts::paging::{NextPage, filter_box};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::given;
 use actix_web::web::Query;
@@ -22,7 +22,7 @@ pub async fn page(view: View, filter: Query<AuditFilter>) -> Page {
     let has_more = entries.len() > PER_PAGE;
     entries.truncate(PER_PAGE);
     let next = entries.last().filter(|_| has_more).map(|last| last.id.to_string());
-    let cursor = Cursor { name: "before", next, labels: ["Newest", "Older"] };
+    let next_page = NextPage { name: "before", next, labels: ["Newest", "Older"] };
     let content = html! {
         div.heading { h1 { "Audit trail" } (filter_box(&view, "type", &filter.job_type, "A type's whole name")) }
         section.card {
@@ -37,7 +37,7 @@ pub async fn page(view: View, filter: Query<AuditFilter>) -> Page {
                 } } }
             } }
         }
-        (cursor.links(&view, html! {}))
+        (next_page.links(&view, html! {}))
     };
     view.live(Section::Audit, "Audit trail", content)
 }

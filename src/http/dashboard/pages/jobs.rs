@@ -4,7 +4,7 @@ use crate::domain::access::Right;
 use crate::domain::job::{filter::Filter, state::State};
 use crate::http::dashboard::job_filter::{DUE, JobFilter, parse_id};
 use crate::http::dashboard::parts::job_table::job_table;
-use crate::http::dashboard::parts::{named::named, paging::Cursor};
+use crate::http::dashboard::parts::{named::named, paging::NextPage};
 use crate::http::dashboard::site::with_query;
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::page_size;
@@ -79,5 +79,5 @@ fn pager(view: &View, page: &JobPage) -> Markup {
         span { "The search has not yet looked at the jobs before #" (before) "." }
     } };
     let labels = ["Newest", if page.is_cut_short { "Search further" } else { "Older" }];
-    Cursor { name: "before", next, labels }.links(view, note)
+    NextPage { name: "before", next, labels }.links(view, note)
 }

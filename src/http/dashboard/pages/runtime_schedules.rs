@@ -3,7 +3,7 @@
 use super::schedules::heading;
 use crate::domain::{access::Right, digest::hash, readable_json::preview};
 use crate::http::dashboard::job_filter::JobFilter;
-use crate::http::dashboard::parts::{paging::Cursor, text::expression};
+use crate::http::dashboard::parts::{paging::NextPage, text::expression};
 use crate::http::dashboard::{Page, frame::Section, view::View};
 use crate::http::fields::given;
 use crate::ops::ScheduleReport;
@@ -24,7 +24,7 @@ pub struct Search {
 pub async fn page(view: View, search: Query<Search>) -> Page {
     let found = view.ops().search_schedules(search.q.trim(), given(&search.after), PER_PAGE).await?;
     let next = found.go_on_after.as_ref().map(|last| last.stored());
-    let cursor = Cursor { name: "after", next, labels: ["First", "Next"] };
+    let next_page = NextPage { name: "after", next, labels: ["First", "Next"] };
     let content = html! {
         (heading(&view, &search.q, "Type or key"))
         section.card {
@@ -44,7 +44,7 @@ pub async fn page(view: View, search: Query<Search>) -> Page {
                 p.empty { "No schedule matches." }
             }
         }
-        (cursor.links(&view, html! {}))
+        (next_page.links(&view, html! {}))
     };
     view.live(Section::Schedules, "Run-time schedules", content)
 }

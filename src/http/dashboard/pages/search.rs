@@ -17,7 +17,9 @@ pub async fn page(view: View) -> Page {
         return Ok(view.site.redirect("/jobs"));
     }
     // A bare number may as well be an order's, so only `#603` goes straight to the job.
-    if let Some(job) = job_named(&view, text).await?.filter(|_| text.starts_with('#')) {
+    if text.starts_with('#')
+        && let Some(job) = job_named(&view, text).await?
+    {
         return Ok(view.site.redirect(&format!("/jobs/{}", job.id)));
     }
     let by_key = JobFilter { key: text.to_owned(), ..JobFilter::default() };

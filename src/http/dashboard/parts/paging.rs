@@ -49,7 +49,7 @@ impl<T> Paged<T> {
 }
 
 /// For a list that is too long to count, whose pages each begin where the one before ended.
-pub struct Cursor {
+pub struct NextPage {
     /// The parameter that says where.
     pub name: &'static str,
     /// Its value for the next page, if there is one.
@@ -58,7 +58,7 @@ pub struct Cursor {
     pub labels: [&'static str; 2],
 }
 
-impl Cursor {
+impl NextPage {
     pub fn links(&self, view: &View, note: Markup) -> Markup {
         let has_earlier = view.site.parameter(self.name).is_some_and(|value| !value.is_empty());
         html! { @if has_earlier || self.next.is_some() { nav.pager aria-label="Pages" {

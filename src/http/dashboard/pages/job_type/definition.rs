@@ -44,9 +44,7 @@ fn action(keys: &Map<String, Value>) -> String {
     if let Some(Value::Object(worker)) = keys.get("worker") {
         format!("worker {}: {}", written(&worker["name"]), action(worker))
     } else if keys.contains_key("url") {
-        let rest =
-            if keys.contains_key("path") { format!("/…{}", text("path")) } else { "/…".to_owned() };
-        format!("{} {}{rest}", text("method"), text("url"))
+        format!("{} {}/…{}", text("method"), text("url"), text("path"))
     } else if keys.contains_key("mail") {
         format!("mail to {}", text("mail"))
     } else {
