@@ -174,9 +174,13 @@ export class Cronce {
     return this.count(STAGES.succeeded);
   }
 
-  /** @param {Scope} scope */
-  startWorker(scope) {
-    const node = new CronceNode(scope, this.#bench.binary, this.#withConfig(["run"]));
+  /**
+   * @param {Scope} scope
+   * @param {string} [databaseUrl] Another way to the same database, for this node alone.
+   */
+  startWorker(scope, databaseUrl) {
+    const variables = { CRONCE_DATABASE_URL: databaseUrl };
+    const node = new CronceNode(scope, this.#bench.binary, this.#withConfig(["run"]), variables);
     scope.defer(() => node.warnings().slice(0, 3).forEach((line) => console.error(`  cronce logged: ${line}`)));
     return node;
   }

@@ -14,7 +14,7 @@ Usage: benches/run [SCENARIO...] [OPTIONS]
 Runs cronce and its peers in turn on private servers, and prints Markdown. Exits 1 if a side fails or miscounts.
 
 Scenarios (by default, all but soak):
-${scenarios.map(({ name, title }) => `  ${name.padEnd(10)} ${title}`).join("\n")}
+${scenarios.map(({ name, title }) => `  ${name.padEnd(17)} ${title}`).join("\n")}
 
 Options:
   --rounds N        Measurements of each side (default 3)

@@ -45,10 +45,11 @@ export class Service {
    * @param {Scope} scope
    * @param {string} program
    * @param {string[]} args
+   * @param {Record<string, string | undefined>} [variables] Added to its environment.
    */
-  constructor(scope, program, args) {
+  constructor(scope, program, args, variables) {
     this.name = basename(program);
-    this.#child = spawn(program, args, { env, stdio: ["ignore", "pipe", "pipe"] });
+    this.#child = spawn(program, args, { env: { ...env, ...variables }, stdio: ["ignore", "pipe", "pipe"] });
     this.pid = this.#child.pid ?? NaN;
     for (const input of [this.#child.stdout, this.#child.stderr]) {
       createInterface({ input }).on("line", (line) => this.lines.push(line));

@@ -44,8 +44,9 @@ function ratioRow({ of, against, label, value, lowerIsBetter, target, goal }) {
     const met = lowerIsBetter ? value <= bound : value >= bound;
     return `${lowerIsBetter ? "≤" : "≥"} ${figure(bound)}×, ${met ? "met" : "**missed**"}`;
   };
+  const sides = against === of ? of : `${of} ÷ ${against}`;
   // A median can be zero, as an idle worker's CPU is.
-  return [`${of} ÷ ${against}`, label, Number.isFinite(value) ? `${figure(value)}×` : "n/a", verdict(target), verdict(goal)];
+  return [sides, label, Number.isFinite(value) ? `${figure(value)}×` : "n/a", verdict(target), verdict(goal)];
 }
 
 const RATIO_TITLES = ["Sides", "Measure", ">Ratio", "Target", "Goal"];

@@ -13,11 +13,12 @@ import { interruption, now } from "./time.js";
  */
 
 /**
- * The median of one side, divided by the best median among others.
+ * The median of one side, divided by the best median among others, or by that of another metric of its own.
  * @typedef {object} Ratio
  * @property {string} metric
  * @property {string} of
- * @property {string[]} against
+ * @property {string[]} [against] The other sides.
+ * @property {string} [per] The other metric.
  * @property {boolean} [lowerIsBetter]
  * @property {number} [target] What a release must reach.
  * @property {number} [goal] What the project aims for.
@@ -88,13 +89,14 @@ function summarizeSide(scenario, { name, settings, rounds, error }) {
  * @param {ReturnType<typeof summarizeSide>[]} sides
  */
 function compare(ratio, sides) {
-  const figures = sides.flatMap(({ name, figures }) =>
-    figures.filter(({ metric }) => metric === ratio.metric).map((figure) => ({ name, ...figure })),
-  );
-  const ours = figures.find(({ name }) => name === ratio.of);
-  const others = figures.filter(({ name }) => ratio.against.includes(name)).sort((a, b) => a.median - b.median);
-  const best = others.at(ratio.lowerIsBetter ? 0 : -1);
-  return ours && best ? [{ ...ratio, against: best.name, label: ours.label, value: ours.median / best.median }] : [];
+  const { metric, of, against = [of], per = metric } = ratio;
+  const figures = sides.flatMap(({ name, figures }) => figures.map((figure) => ({ name, ...figure })));
+  const ours = figures.find((it) => it.name === of && it.metric === metric);
+  const others = figures.filter((it) => against.includes(it.name) && it.metric === per);
+  const best = others.sort((a, b) => a.median - b.median).at(ratio.lowerIsBetter ? 0 : -1);
+  if (!ours || !best) return [];
+  const label = per === metric ? ours.label : `${ours.label} ÷ ${best.label}`;
+  return [{ ...ratio, against: best.name, label, value: ours.median / best.median }];
 }
 
 /**

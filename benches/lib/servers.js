@@ -5,16 +5,24 @@ import { join } from "node:path";
 import { REPOSITORY } from "./build.js";
 import { output } from "./processes.js";
 
-/** @import { AddressInfo } from "node:net" */
+/** @import { AddressInfo, Server } from "node:net" */
 /** @import { Scope } from "./scope.js" */
 /** @typedef {"postgres" | "mariadb" | "redis"} ServerKind */
 
 const SCRIPT = join(REPOSITORY, "tests/servers.sh");
 
+/**
+ * Listens on a free loopback port, and returns it.
+ * @param {Server} server
+ */
+export async function listen(server) {
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  return /** @type {AddressInfo} */ (server.address()).port;
+}
+
 async function freePort() {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = /** @type {AddressInfo} */ (server.address());
+  const server = createServer();
+  const port = await listen(server);
   await once(server.close(), "close");
   return port;
 }

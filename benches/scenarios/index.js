@@ -1,4 +1,5 @@
 import { backlog } from "./backlog.js";
+import { contention } from "./contention.js";
 import { locks, nodes } from "./coordination.js";
 import { dashboard } from "./dashboard.js";
 import { databases } from "./databases.js";
@@ -8,6 +9,7 @@ import { history, lookups, memory } from "./growth.js";
 import { idle } from "./idle.js";
 import { laravel } from "./laravel.js";
 import { latency } from "./latency.js";
+import { roundTrips } from "./round-trips.js";
 import { tenantSchedules } from "./runtime-schedules.js";
 import { fairness, keys } from "./tenants.js";
 import { command, untuned, url } from "./throughput.js";
@@ -25,12 +27,14 @@ export const SCENARIOS = [
   idle,
   schedules,
   lateness,
+  roundTrips,
   enqueue,
   locks,
   keys,
   fairness,
   ...flows,
   nodes,
+  contention,
   databases,
   backlog,
   tenantSchedules,

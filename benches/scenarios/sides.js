@@ -12,7 +12,7 @@ import { describePeer, installPeer } from "../peers/peer.js";
 
 export const RATE = { rate: "jobs/s" };
 
-const DATABASE_NAMES = { postgres: "PostgreSQL", mariadb: "MariaDB", sqlite: "SQLite" };
+export const DATABASE_NAMES = { postgres: "PostgreSQL", mariadb: "MariaDB", sqlite: "SQLite" };
 
 /**
  * @param {number} jobs
