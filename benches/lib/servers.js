@@ -1,4 +1,5 @@
 // Private database servers, each started at its first use.
+import { readFileSync } from "node:fs";
 import { createServer } from "node:net";
 import { once } from "node:events";
 import { join } from "node:path";
@@ -52,6 +53,11 @@ export class Servers {
   /** @param {ServerKind} kind */
   folder(kind) {
     return join(this.#folder, kind);
+  }
+
+  /** @param {ServerKind} kind */
+  pid(kind) {
+    return Number(readFileSync(join(this.folder(kind), "server.pid"), "utf8"));
   }
 
   /** @param {ServerKind} kind */

@@ -44,16 +44,32 @@ function tree(root) {
   return found;
 }
 
+/**
+ * Of one process. `stat` counts in ticks of 10 ms, too coarse for an idle one.
+ * @param {number} pid
+ */
+export const cpuMs = (pid) =>
+  sum(entries(`${pid}/task`), (thread) => Number(text(`${pid}/task/${thread}/schedstat`).split(" ")[0])) / 1e6;
+
+/**
+ * Also counts the children that have ended, such as PostgreSQL's autovacuum workers. Only `stat` has their time.
+ * @param {number} root
+ */
+export function cpuMsWithChildren(root) {
+  const stat = text(`${root}/stat`);
+  // `cutime` and `cstime`, counted from the end of the name, which may hold spaces.
+  const endedTicks = stat.slice(stat.lastIndexOf(")")).split(" ").slice(14, 16);
+  return sum(tree(root), cpuMs) + 10 * sum(endedTicks, Number);
+}
+
 /** @param {number} root */
 export function usage(root) {
   const pids = tree(root);
-  const threads = pids.flatMap((pid) => entries(`${pid}/task`).map((thread) => `${pid}/task/${thread}`));
   return {
     processes: pids.length,
     pssMib: sum(pids, (pid) => field(`${pid}/smaps_rollup`, "Pss")) / 1024,
     peakRssMib: sum(pids, (pid) => field(`${pid}/status`, "VmHWM")) / 1024,
     openFiles: sum(pids, (pid) => entries(`${pid}/fd`).length),
-    // `stat` counts in ticks of 10 ms, too coarse for an idle process.
-    cpuMs: sum(threads, (thread) => Number(text(`${thread}/schedstat`).split(" ")[0])) / 1e6,
+    cpuMs: sum(pids, cpuMs),
   };
 }

@@ -3,12 +3,14 @@ import { contention } from "./contention.js";
 import { locks, nodes } from "./coordination.js";
 import { dashboard } from "./dashboard.js";
 import { databases } from "./databases.js";
+import { delayed, inserted } from "./delayed.js";
 import { enqueue } from "./enqueue.js";
 import { flows } from "./flows.js";
 import { history, lookups, memory } from "./growth.js";
 import { idle } from "./idle.js";
 import { laravel } from "./laravel.js";
 import { latency } from "./latency.js";
+import { openTransaction } from "./open-transaction.js";
 import { roundTrips } from "./round-trips.js";
 import { tenantSchedules } from "./runtime-schedules.js";
 import { fairness, keys } from "./tenants.js";
@@ -25,6 +27,8 @@ export const SCENARIOS = [
   laravel,
   latency,
   idle,
+  delayed,
+  inserted,
   schedules,
   lateness,
   roundTrips,
@@ -41,5 +45,6 @@ export const SCENARIOS = [
   history,
   lookups,
   dashboard,
+  openTransaction,
   memory,
 ];
