@@ -67,6 +67,11 @@ export class CronceNode extends Service {
     return request(`http://${this.#address}/v1/schedules/job/${key}`, schedule, "PUT");
   }
 
+  /** Ends the pause of the type `job`. */
+  resume() {
+    return request(`http://${this.#address}/v1/types/job/resume`, {});
+  }
+
   /** A warning may explain a bad figure. */
   warnings() {
     return this.lines.filter((line) => !/"level":"info"/i.test(line));

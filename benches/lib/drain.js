@@ -82,7 +82,7 @@ export async function drain(bench, queue, { jobs, workload, workers = 1 }) {
 /**
  * The jobs are paused until every node is ready, and the clock runs from the resume, so that no start-up counts.
  * @param {Bench} bench
- * @param {Cronce} cronce
+ * @param {Cronce} cronce Its nodes must listen, since the start of a `resume` command would be timed too.
  * @param {{ jobs: number, nodes?: number }} run
  * @returns {Promise<{ rate: number, last: number }>} `last` is the milliseconds until the last job started.
  */
@@ -95,7 +95,7 @@ export async function drainOnReadyNodes(bench, cronce, { jobs, nodes = 1 }) {
     await sleep(FIRST_CHORES_MS);
     expectCount("paused jobs", await cronce.unfinished(), jobs);
     const started = now();
-    await cronce.run("resume", "job");
+    await running[0].resume();
     await followed.finished(running);
     const seconds = (now() - started) / 1000;
     return { rate: jobs / seconds, last: (await bench.sink.lastPostAt()) - started };

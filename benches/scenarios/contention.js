@@ -1,5 +1,5 @@
 // Whether further nodes slow the jobs that they all compete for.
-import { Cronce, configFor } from "../lib/cronce.js";
+import { Cronce, LISTENING, configFor } from "../lib/cronce.js";
 import { drainOnReadyNodes } from "../lib/drain.js";
 import { RATE, describeDrain } from "./sides.js";
 
@@ -44,7 +44,7 @@ function competing(bench, bottleneck, cluster) {
     async measure(scope) {
       const config = configFor(bench, "url", CONCURRENCY);
       Object.assign(config["jobs.job"], bottleneck.rules);
-      const cronce = await Cronce.install(bench, scope, config);
+      const cronce = await Cronce.install(bench, scope, { ...config, ...LISTENING });
       cronce.payload = (id) => ({ id, key: id % KEYS });
       return drainOnReadyNodes(bench, cronce, { jobs, nodes: cluster.nodes });
     },

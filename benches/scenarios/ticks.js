@@ -1,10 +1,11 @@
 // How late scheduled jobs start: from the tick to the sink's receipt of the request.
-import { Cronce } from "../lib/cronce.js";
-import { expectCount } from "../lib/drain.js";
+import { Cronce, LISTENING, configFor } from "../lib/cronce.js";
+import { drainOnReadyNodes, expectCount } from "../lib/drain.js";
 import { figure } from "../lib/report.js";
 import { Scope } from "../lib/scope.js";
 import { percentile } from "../lib/statistics.js";
 import { countDown, sleep } from "../lib/time.js";
+import { describeDrain } from "./sides.js";
 
 /** @import { Bench } from "../lib/bench.js" */
 /** @import { Scenario, Side } from "../lib/rounds.js" */
@@ -63,15 +64,34 @@ const scheduled = (bench, name, plan) => ({
   },
 });
 
+/**
+ * A resume is to these jobs what the tick is to the schedules.
+ * @param {Bench} bench
+ * @param {number} jobs
+ * @returns {Side}
+ */
+const plain = (bench, jobs) => ({
+  name: "cronce, plain jobs",
+  settings: `${describeDrain(jobs, bench.concurrency.url)}; of one type, which is resumed`,
+  async measure(scope) {
+    const cronce = await Cronce.install(bench, scope, { ...configFor(bench, "url"), ...LISTENING });
+    return drainOnReadyNodes(bench, cronce, { jobs });
+  },
+});
+
 /** @type {Scenario} */
 export const schedules = {
   name: "schedules",
-  title: "starting ten times the schedules, all due in the same second",
-  metrics: { last: "tick to last start, ms" },
-  ratios: [{ metric: "last", of: "cronce, many", against: ["cronce, few"], lowerIsBetter: true, target: 12, goal: 10 }],
+  title: "starting many schedules due in the same second, against a tenth of them and against plain jobs",
+  metrics: { last: "due to last start, ms" },
+  ratios: [
+    { metric: "last", of: "cronce, many", against: ["cronce, few"], lowerIsBetter: true, target: 12, goal: 10 },
+    { metric: "last", of: "cronce, many", against: ["cronce, plain jobs"], lowerIsBetter: true, target: 3, goal: 1.5 },
+  ],
   sides: (bench) => [
     scheduled(bench, "cronce, few", { count: bench.scaled(1000), seconds: 1 }),
     scheduled(bench, "cronce, many", { count: bench.scaled(10_000), seconds: 1 }),
+    plain(bench, bench.scaled(10_000)),
   ],
 };
 
