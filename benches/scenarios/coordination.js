@@ -29,7 +29,13 @@ export const locks = {
   name: "locks",
   title: "url jobs that each hold a lock key of their own",
   metrics: RATE,
-  ratios: ["cronce, keys", "cronce, keys in Redis"].map((of) => ({ metric: "rate", of, against: ["cronce, no keys"] })),
+  ratios: ["cronce, keys", "cronce, keys in Redis"].map((of) => ({
+    metric: "rate",
+    of,
+    against: ["cronce, no keys"],
+    target: 0.5,
+    goal: 0.8,
+  })),
   sides(bench) {
     const jobs = bench.scaled(20_000);
     return [

@@ -60,6 +60,7 @@ export const databases = {
   title: "url jobs on each database",
   metrics: RATE,
   ratios: [
+    { metric: "rate", of: "cronce, MariaDB", against: ["cronce, PostgreSQL"], target: 0.6, goal: 0.8 },
     ...Object.keys(CEILINGS).map((name) => ({ metric: "rate", of: "cronce, MariaDB", against: [name], goal: 0.5 })),
     { metric: "rate", of: "cronce, SQLite", against: ["cronce, PostgreSQL"], goal: 1 },
   ],

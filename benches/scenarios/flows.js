@@ -11,7 +11,9 @@ import { describeDrain } from "./sides.js";
 /** @typedef {"plain" | "join" | "fan-out" | "chain" | "skipped chain"} Shape */
 
 /** @type {Shape[]} */
-const SHAPES = ["join", "fan-out", "chain", "skipped chain"];
+const WIDE = ["join", "fan-out"];
+/** @type {Shape[]} */
+const SHAPES = [...WIDE, "chain", "skipped chain"];
 const OPEN = `${STAGES.waiting}, ${STAGES.dueOrRunning}`;
 
 /**
@@ -78,7 +80,12 @@ const flowsOn = (name, database) => ({
   title: `url jobs in one flow, on ${database}`,
   metrics: { rate: "jobs/s", seconds: "s" },
   ratios: SHAPES.flatMap((shape) => [
-    { metric: "rate", of: `cronce, ${shape}`, against: ["cronce, plain"] },
+    {
+      metric: "rate",
+      of: `cronce, ${shape}`,
+      against: ["cronce, plain"],
+      ...(WIDE.includes(shape) && { target: 0.5, goal: 0.8 }),
+    },
     { metric: "rate", of: `cronce, ${shape}`, against: [`cronce, small ${shape}`] },
   ]),
   sides(bench) {

@@ -75,7 +75,7 @@ export const latency = {
   metrics: { p50: "p50, ms", p99: "p99, ms" },
   ratios: ["p50", "p99"].flatMap((metric) => [
     { metric, of: "cronce", against: ["graphile-worker"], lowerIsBetter: true, target: 1 },
-    { metric, of: "cronce", against: ["bullmq"], lowerIsBetter: true, goal: 1 },
+    { metric, of: "cronce", against: ["bullmq"], lowerIsBetter: true, ...(metric === "p50" && { target: 1.1 }), goal: 1 },
   ]),
   sides: (bench) => [cronceSide(bench), peerSide(bench, "graphile-worker"), peerSide(bench, "bullmq")],
 };

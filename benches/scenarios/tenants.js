@@ -25,7 +25,12 @@ export const keys = {
   name: "keys",
   title: "url jobs with fair keys, or in order",
   metrics: RATE,
-  ratios: KEYED.map(({ name }) => ({ metric: "rate", of: name, against: ["cronce, no keys"] })),
+  ratios: KEYED.map(({ name, rules }) => ({
+    metric: "rate",
+    of: name,
+    against: ["cronce, no keys"],
+    ...("fair_key" in rules && { target: 0.5, goal: 0.8 }),
+  })),
   sides(bench) {
     const jobs = bench.scaled(20_000);
     /** @type {Side[]} */

@@ -12,7 +12,7 @@ export const url = {
   name: "url",
   title: "url jobs, every side tuned",
   metrics: RATE,
-  ratios: [{ metric: "rate", of: "cronce", against: [...PEERS], target: 1.5, goal: 2.5 }],
+  ratios: [{ metric: "rate", of: "cronce", against: [...PEERS], target: 3, goal: 5 }],
   sides(bench) {
     const jobs = bench.scaled(60_000);
     return [
@@ -58,7 +58,7 @@ export const command = {
   metrics: RATE,
   ratios: [
     { metric: "rate", of: "cronce", against: [...PEERS], target: 1.8 },
-    { metric: "rate", of: "cronce", against: ["limit, bare spawning"], goal: 0.9 },
+    { metric: "rate", of: "cronce", against: ["limit, bare spawning"], target: 0.75, goal: 0.9 },
   ],
   sides(bench) {
     const jobs = bench.scaled(2000);
