@@ -10,7 +10,7 @@ mod support;
 mod tests;
 mod worker;
 
-pub use dispatcher::{Dispatcher, DispatcherPeers};
+pub use dispatcher::{Dispatcher, DispatcherPeers, PollPace};
 pub use lock_keeper::LockKeeper;
 pub use reaper::{Reaper, ReaperSetup};
 pub use scheduler::{Scheduler, SchedulerSetup};

@@ -56,7 +56,7 @@ impl Actors {
             node.clone(),
             peers,
             metrics.clone(),
-            backend.poll_interval(),
+            backend.poll_pace(),
             descriptors,
         );
         let dispatcher = dispatcher_context.run(dispatcher);

@@ -1,6 +1,7 @@
 //! Opens the stores, and carries wakes between nodes: through Redis if there is one, else by NOTIFY.
 
 use super::error::AppError;
+use crate::actors::PollPace;
 use crate::config::Config;
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl};
 use crate::domain::{backoff::reconnect_pause, queue::wake::Wake, time::Time};
@@ -39,22 +40,24 @@ impl Backend {
         Ok(Self { store, redis, wakes, unpublished })
     }
 
-    /// The longest pause between two polls. Nothing but a poll finds a row that an application inserted.
-    pub fn poll_interval(&self) -> Duration {
+    /// Nothing but a poll finds a row that an application inserted. With no wakes, polls find all other work too.
+    pub fn poll_pace(&self) -> PollPace {
         let gets_wakes = self.redis.is_some() || self.wakes.uses_notify();
-        Duration::from_millis(if gets_wakes {
-            500
-        } else if self.store.is_sqlite() {
-            100
-        } else {
-            250
-        })
+        let (interval, between_costly_scans) = match (gets_wakes, self.store.is_sqlite()) {
+            (true, _) => (500, 30_000),
+            (false, false) => (250, 3000),
+            (false, true) => (100, 3000),
+        };
+        PollPace {
+            interval: Duration::from_millis(interval),
+            between_costly_scans: Duration::from_millis(between_costly_scans),
+        }
     }
 
     /// Tells the nodes what a command has committed so far.
     pub async fn announce(&mut self) {
         if let Ok(first) = self.unpublished.try_recv() {
-            // The nodes poll anyway, so a slow Redis must not hold up a command.
+            // The nodes poll anyway, so a slow store must not hold up a command.
             let _ = tokio::time::timeout(Duration::from_millis(500), self.publish_waiting(first)).await;
         }
     }
@@ -105,13 +108,17 @@ impl Backend {
     /// For as long as a node runs, passes its own wakes and those of others to `woken`.
     pub fn relay(mut self, woken: impl Fn(Wake) + Clone + 'static) {
         actix::spawn(listen(self.wakes.clone(), self.redis.clone(), self.redis_channel(), woken.clone()));
-        // The node hears its own wakes at once, and publishes them from a second task, which a slow Redis may hold up.
+        // The node hears its own wakes at once, and publishes them from a second task, which a slow store may hold up.
         let (to_publish, unpublished) = mpsc::unbounded_channel();
         let mut committed = std::mem::replace(&mut self.unpublished, unpublished);
         actix::spawn(async move {
-            while let Some(announcement) = committed.recv().await {
+            while let Some(mut announcement) = committed.recv().await {
                 woken(announcement.wake.clone());
-                let _ = to_publish.send(announcement);
+                // The Dispatcher announces those of these that it cannot start itself.
+                announcement.wake.unparked.clear();
+                if !announcement.wake.is_empty() {
+                    let _ = to_publish.send(announcement);
+                }
             }
         });
         actix::spawn(async move {
@@ -126,8 +133,9 @@ impl Backend {
         while let Ok(next) = self.unpublished.try_recv() {
             first.wake.merge(next.wake);
         }
-        if let Some(redis) = &self.redis {
-            let _ = redis.publish(&self.redis_channel(), &first.encode()).await;
+        match &self.redis {
+            Some(redis) => drop(redis.publish(&self.redis_channel(), &first.encode()).await),
+            None => drop(self.store.notify(&self.wakes, &first).await),
         }
     }
 

@@ -17,6 +17,7 @@ pub mod problem;
 pub mod queue;
 pub mod readable_json;
 pub mod retention;
+pub mod scan_cost;
 pub mod schedule;
 pub mod secret;
 pub mod settings;

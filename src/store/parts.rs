@@ -5,6 +5,7 @@ use super::db::disk::check_room_for_jobs;
 use super::db::error::Result;
 use super::db::migrate::{Tables, prepare_tables};
 use super::db::notify::{Announcement, WakeChannel};
+use crate::domain::queue::{head::Head, wake::Wake};
 use crate::domain::{settings::DatabaseSettings, time::Time};
 use std::time::Duration;
 use tokio::sync::mpsc;
@@ -72,13 +73,18 @@ impl Store {
         self.db.now().await
     }
 
-    /// From now on, the wakes of this process's commits go to the receiver. With `by_notify` they also go to
-    /// PostgreSQL's listeners, if that is the database.
+    /// From now on, the wakes of this process's commits go to the receiver. With `by_notify` the channel
+    /// carries wakes between nodes, if the database is PostgreSQL.
     pub fn announce_commits(
         &mut self,
         by_notify: bool,
     ) -> (WakeChannel, mpsc::UnboundedReceiver<Announcement>) {
         self.db.announce_commits(by_notify)
+    }
+
+    /// Sends a wake to the other nodes, if `channel` carries wakes.
+    pub async fn notify(&self, channel: &WakeChannel, announcement: &Announcement) -> Result<()> {
+        channel.notify(&self.db, announcement).await
     }
 
     /// What an operator should hear at a node's start.
@@ -113,6 +119,13 @@ impl Store {
 
     pub fn for_ops(&self) -> OpsStore {
         OpsStore { db: self.db.clone() }
+    }
+}
+
+impl DispatcherStore {
+    /// Tells all nodes of jobs that are in the queue already.
+    pub fn announce(&self, heads: Vec<Head>) {
+        self.db.announce(Wake { heads, ..Wake::default() });
     }
 }
 

@@ -72,7 +72,7 @@ impl Dispatcher {
         let upkeep = &self.upkeep;
         !upkeep.is_busy
             && upkeep.longest_outage().is_zero()
-            && upkeep.next_poll.is_some()
+            && !self.polling.is_asked_for()
             && !self.processes.has_hopeful_jobs()
             && !self.queue.has_work_at(self.clock.now())
     }
@@ -120,7 +120,8 @@ impl Handler<Woken> for Dispatcher {
         if wake.needs_poll {
             self.ask_for_poll();
         }
-        self.queue.add_heads(wake.heads);
+        self.queue.add_heads(wake.heads.into_iter().chain(wake.unparked.clone()));
+        self.gated.unparked.extend(wake.unparked);
         self.queue.note_gate_due(wake.gate_due);
         self.advance(ctx);
     }
@@ -129,8 +130,10 @@ impl Handler<Woken> for Dispatcher {
 impl Handler<SaveResult> for Dispatcher {
     type Result = ();
 
-    fn handle(&mut self, SaveResult(attempt): SaveResult, ctx: &mut Context<Self>) {
+    fn handle(&mut self, SaveResult(mut attempt): SaveResult, ctx: &mut Context<Self>) {
         if !attempt.job.gates.is_empty() {
+            // A node that drains starts no next job, so that one is unparked in the commit that saves this result.
+            attempt.job.has_follow_up |= self.is_draining;
             self.peers.free_keys.do_send(FreeRedisKeys(vec![attempt.job.holding()]));
         }
         self.room.end(&attempt);

@@ -37,6 +37,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     if dispatcher.claiming.is_busy {
         return;
     }
+    pass_on_unparked(dispatcher);
     dispatcher.queue.add_heads(dispatcher.short_types.take_freed());
     dispatcher.queue.add_heads(dispatcher.processes.take_freed());
     dispatcher.queue.add_heads(dispatcher.queue_caps.take_freed());
@@ -47,6 +48,9 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     };
     let alert_slots = slots_for_alerts(dispatcher, which);
     let slots = if alert_slots > 0 { alert_slots } else { slots_to_fill(dispatcher, which) };
+    if slots == 0 && which == Claimable::All {
+        dispatcher.queue.give_up_handovers();
+    }
     if slots == 0 && dispatcher.unsaved.is_empty() {
         return;
     }
@@ -62,21 +66,22 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     };
     dispatcher.queue_caps.hold_back(&mut heads);
     dispatcher.processes.hold_back(&mut heads);
-    if heads.is_empty() && dispatcher.unsaved.is_empty() {
+    let handovers = match (alert_slots, which) {
+        (0, Claimable::All) => dispatcher.queue.take_handovers(head_count),
+        _ => Vec::new(),
+    };
+    if heads.is_empty() && handovers.is_empty() && dispatcher.unsaved.is_empty() {
         // These heads all wait for their queue or a worker's process, but there may be others behind them.
         return run_if_due(dispatcher, ctx);
     }
     let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
+    heads.extend(handovers);
     let is_wary = dispatcher.claiming.is_wary && slots > 0;
     let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
         heads,
-        vacancies: Vacancies {
-            slots,
-            processes: dispatcher.processes.free(),
-            queues: dispatcher.queue_caps.free(),
-        },
+        vacancies: dispatcher.vacancies(slots),
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
         is_wary,
         claim: ClaimId::random(),
@@ -90,6 +95,21 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         apply_commit(dispatcher, batch, result, ctx);
         dispatcher.advance(ctx);
     });
+}
+
+/// Tells the other nodes of the jobs that this one has unparked, unless it has room for them. No claim may be reserving
+/// the free slots.
+fn pass_on_unparked(dispatcher: &mut Dispatcher) {
+    if dispatcher.gated.unparked.is_empty() {
+        return;
+    }
+    let is_able = may_claim(dispatcher) && !dispatcher.gated.outage.is_on();
+    let mut vacancies = dispatcher.vacancies(if is_able { dispatcher.room.slots_to_fill() } else { 0 });
+    let mut heads = std::mem::take(&mut dispatcher.gated.unparked);
+    heads.retain(|head| {
+        !dispatcher.queue.claimable_type(&head.job_type).is_some_and(|it| vacancies.fill_one(it))
+    });
+    dispatcher.store.announce(heads);
 }
 
 fn may_claim(dispatcher: &Dispatcher) -> bool {
@@ -149,6 +169,7 @@ fn apply_commit(
     result: Result<(ClaimPlan, Claimed)>,
     ctx: &mut Context<Dispatcher>,
 ) {
+    dispatcher.polling.note_work();
     dispatcher.claiming.is_busy = false;
     dispatcher.claiming.last_ended = Uptime::now();
     dispatcher.claiming.last_took = batch.began.elapsed();
@@ -160,6 +181,7 @@ fn apply_commit(
     dispatcher.claiming.is_wary = concerns_rows && !batch.heads.is_empty() && !batch.is_wary;
     dispatcher.room.busy_slots -= batch.vacancies.slots;
     dispatcher.metrics.dispatcher.record(batch.began, result.is_ok());
+    let handovers = batch.heads.iter().filter_map(|typed| typed.freed_lock.clone()).collect();
     match result {
         Ok((plan, claimed)) => {
             dispatcher.has_changed_queue |= !batch.results.is_empty();
@@ -176,10 +198,13 @@ fn apply_commit(
             let saved = batch.results.iter().map(|attempt| attempt.job.token).collect();
             dispatcher.peers.stop_renewing.do_send(StopRenewing(saved));
             dispatcher.queue.add_heads(claimed.next_heads);
+            for (lock, holders_type) in claimed.freed {
+                dispatcher.queue.note_freed(lock, &holders_type);
+            }
             let on_workers = claimed.jobs.iter().filter(|job| job.job_type.worker().is_some());
             dispatcher.claiming.on_workers = on_workers.map(|job| job.token).collect();
             dispatcher.start_jobs(claimed.jobs, batch.claim, batch.began);
-            gated::claim(dispatcher, plan, ctx);
+            gated::claim(dispatcher, plan, handovers, ctx);
         }
         Err(_) => {
             if concerns_rows {
@@ -191,6 +216,7 @@ fn apply_commit(
             if !batch.heads.is_empty() {
                 dispatcher.unconfirmed.add(batch.claim);
             }
+            dispatcher.queue.unpark_at(handovers);
             dispatcher.queue.add_heads(batch.heads.into_iter().map(|typed| typed.head));
         }
     }

@@ -4,7 +4,7 @@ use super::state::Dispatcher;
 use crate::actors::messages::{FreeRedisKeys, TakeRedisKeys};
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::Claimer;
-use crate::domain::gate::{check::Candidate, grant::RedisGrant, lease::Holding};
+use crate::domain::gate::{check::Candidate, grant::RedisGrant, lease::Holding, name::GateName};
 use crate::domain::ids::{ClaimId, JobId};
 use crate::domain::queue::{claim_plan::ClaimPlan, head::Head};
 use crate::domain::{job::job_type::JobType, uptime::Uptime};
@@ -12,9 +12,16 @@ use crate::store::{AnsweredCandidate, GatedClaim};
 use actix::{Context, Recipient};
 use std::{collections::HashSet, sync::Arc};
 
-pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dispatcher>) {
+/// `handovers` are the freed lock keys whose next jobs the plan has looked for.
+pub fn claim(
+    dispatcher: &mut Dispatcher,
+    plan: ClaimPlan,
+    mut handovers: Vec<GateName>,
+    ctx: &mut Context<Dispatcher>,
+) {
     let ClaimPlan { candidates, runners_up, next_heads, .. } = plan;
     if candidates.is_empty() || dispatcher.is_draining {
+        dispatcher.queue.unpark_at(handovers);
         return dispatcher.queue.add_heads(next_heads);
     }
     // The heads of the candidates' own types are held back, so that their later jobs are not planned first.
@@ -60,6 +67,8 @@ pub fn claim(dispatcher: &mut Dispatcher, plan: ClaimPlan, ctx: &mut Context<Dis
         for fair_type in claimed.closed_types {
             dispatcher.queue.note_closed_gate(fair_type);
         }
+        handovers.retain(|lock| !claimed.jobs.iter().any(|job| job.gates.contains(lock)));
+        dispatcher.queue.unpark_at(handovers);
         dispatcher.start_jobs(claimed.jobs, claim, began);
         dispatcher.advance(ctx);
     });

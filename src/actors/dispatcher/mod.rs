@@ -12,6 +12,7 @@ mod actor;
 mod apart;
 mod claiming;
 mod gated;
+mod polling;
 mod processes;
 mod queue_caps;
 mod room;
@@ -21,4 +22,5 @@ mod tasks;
 mod unconfirmed;
 mod upkeep;
 
+pub use polling::PollPace;
 pub use state::{Dispatcher, DispatcherPeers};

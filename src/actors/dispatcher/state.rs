@@ -1,12 +1,14 @@
 //! What the Dispatcher's activities share.
 
+use super::polling::{PollPace, Polling};
 use super::{processes::Processes, queue_caps::QueueCaps};
 use super::{room::Room, short_types::ShortTypes, tasks::Upkeep, unconfirmed::UnconfirmedClaims};
 use crate::actors::messages::{FreeRedisKeys, JobsWait, Start, StartRenewing, StopRenewing, TakeRedisKeys};
 use crate::actors::support::{Alarm, Waiters};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
+use crate::domain::job::job_type::JobType;
+use crate::domain::queue::{claim_plan::Vacancies, head::Head, index::QueueIndex};
 use crate::domain::{clock::Clock, cluster::Identity, ids::ClaimId, ids::Token, uptime::Uptime};
-use crate::domain::{job::job_type::JobType, queue::index::QueueIndex};
 use crate::runner::Descriptors;
 use crate::store::{DispatcherStore, Unsaved};
 use crate::telemetry::{Metrics, Outage};
@@ -38,6 +40,7 @@ pub struct Dispatcher {
     pub(super) processes: Processes,
     pub(super) queue_caps: QueueCaps,
     pub(super) unconfirmed: UnconfirmedClaims,
+    pub(super) polling: Polling,
     pub(super) upkeep: Upkeep,
     pub(super) claiming: Claiming,
     pub(super) gated: GatedClaiming,
@@ -66,6 +69,8 @@ pub(super) struct GatedClaiming {
     pub is_busy: bool,
     pub outage: Outage,
     pub last_parked_a_job: bool,
+    /// The jobs that this node has unparked, and of which no other has been told.
+    pub unparked: Vec<Head>,
 }
 
 #[derive(Default)]
@@ -79,13 +84,12 @@ pub(super) struct Apart {
 }
 
 impl Dispatcher {
-    /// `poll_interval` is the longest pause between two polls of the queue.
     pub fn new(
         store: DispatcherStore,
         node: Arc<Identity>,
         peers: DispatcherPeers,
         metrics: Arc<Metrics>,
-        poll_interval: Duration,
+        pace: PollPace,
         descriptors: Descriptors,
     ) -> Self {
         let outage = |activity| Outage::new(activity, &metrics.troubles);
@@ -101,7 +105,8 @@ impl Dispatcher {
             clock: Clock::default(),
             unsaved: Vec::new(),
             unconfirmed: UnconfirmedClaims::default(),
-            upkeep: Upkeep::new(poll_interval, &metrics.troubles),
+            polling: Polling::new(pace),
+            upkeep: Upkeep::new(&metrics.troubles),
             claiming: Claiming {
                 is_busy: false,
                 is_wary: false,
@@ -114,6 +119,7 @@ impl Dispatcher {
                 is_busy: false,
                 outage: outage("claim jobs with locks or limits"),
                 last_parked_a_job: false,
+                unparked: Vec::new(),
             },
             apart: Apart::default(),
             is_draining: false,
@@ -127,7 +133,11 @@ impl Dispatcher {
     }
 
     pub(super) fn ask_for_poll(&mut self) {
-        self.upkeep.next_poll = None;
+        self.polling.ask();
+    }
+
+    pub(super) fn vacancies(&self, slots: usize) -> Vacancies {
+        Vacancies { slots, processes: self.processes.free(), queues: self.queue_caps.free() }
     }
 
     /// Counts one job against its queue's cap and its worker's processes.

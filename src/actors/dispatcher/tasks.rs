@@ -21,11 +21,6 @@ pub struct Upkeep {
     pub is_busy: bool,
     /// One for each of [`TASKS`], so that a task that works does not hide one that fails.
     pub outages: [Outage; TASKS.len()],
-    pub poll_interval: Duration,
-    /// `None` if a poll has been asked for.
-    pub next_poll: Option<Uptime>,
-    /// No poll starts before this, so that polls take a tenth of the time at most, however many are asked for.
-    pub earliest_poll: Uptime,
     /// The task that goes first when several are due. It rotates, so that none starves the others.
     pub turn: usize,
     /// The oldest inserted row that this node could admit, and since when polls have found it.
@@ -33,7 +28,7 @@ pub struct Upkeep {
 }
 
 impl Upkeep {
-    pub fn new(poll_interval: Duration, troubles: &Troubles) -> Self {
+    pub fn new(troubles: &Troubles) -> Self {
         let activity = |task| match task {
             Task::ReleaseUnconfirmed => "give back jobs that it did not start",
             Task::Poll => "read the queue",
@@ -43,15 +38,7 @@ impl Upkeep {
             Task::CountForWorker => "count the jobs that wait for a worker",
         };
         let outages = TASKS.map(|task| Outage::new(activity(task), troubles));
-        Self {
-            is_busy: false,
-            outages,
-            poll_interval,
-            next_poll: None,
-            earliest_poll: Uptime::default(),
-            turn: 0,
-            oldest_unadmitted: None,
-        }
+        Self { is_busy: false, outages, turn: 0, oldest_unadmitted: None }
     }
 
     /// How long the task that has failed for longest has done so. It is zero if none fails.

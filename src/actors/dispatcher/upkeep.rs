@@ -43,11 +43,11 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
 
 /// `None` if there is nothing for the task to do.
 fn due_at(dispatcher: &Dispatcher, task: Task) -> Option<Uptime> {
-    let Dispatcher { upkeep, queue, clock, .. } = dispatcher;
+    let Dispatcher { polling, queue, clock, .. } = dispatcher;
     match task {
         Task::ReleaseUnconfirmed => dispatcher.unconfirmed.next_release(),
         _ if dispatcher.is_draining => None,
-        Task::Poll => Some(upkeep.next_poll.unwrap_or_default().max(upkeep.earliest_poll)),
+        Task::Poll => Some(polling.due_at()),
         Task::Admit => queue.has_rows_to_admit().then(Uptime::default),
         Task::Promote => queue.promotion_due().map(|due| clock.uptime_at(due)),
         Task::Unpark => queue.gate_due().map(|due| clock.uptime_at(due)),
@@ -79,24 +79,35 @@ fn run_task<T: 'static>(
 }
 
 fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
-    let store = dispatcher.store.clone();
-    dispatcher.upkeep.next_poll = Some(Uptime::now() + dispatcher.upkeep.poll_interval);
-    dispatcher.has_changed_queue = false;
-    run_task(Task::Poll, dispatcher, ctx, async move { store.poll().await }, |dispatcher, poll, began| {
-        dispatcher.upkeep.earliest_poll = Uptime::now() + (began.elapsed() * 9).min(Duration::from_secs(1));
-        dispatcher.clock.observe(poll.now, began);
-        dispatcher.queue.set_paused(poll.paused);
-        watch_admission(dispatcher, &poll.heads);
-        report_held_gate(dispatcher, poll.held_gates.first());
-        report_heavy_type(dispatcher);
-        dispatcher.queue.add_heads(poll.heads);
-        dispatcher.queue.note_gate_due(poll.gate_due);
-        dispatcher.room.publish(dispatcher.queue.has_claimable(Claimable::All));
-        end_idle_outages(dispatcher);
-        if !dispatcher.claiming.outage.is_on() && !dispatcher.gated.outage.is_on() {
-            dispatcher.metrics.claiming.note();
-        }
-    });
+    let (store, types, known) =
+        (dispatcher.store.clone(), dispatcher.queue.types(), dispatcher.polling.begin());
+    dispatcher.has_changed_queue &= known.is_some();
+    run_task(
+        Task::Poll,
+        dispatcher,
+        ctx,
+        async move { store.poll(&types, known).await },
+        |dispatcher, poll, began| {
+            dispatcher.polling.end(began, poll.scan.as_ref());
+            dispatcher.clock.observe(poll.now, began);
+            let has_resumed_a_type = dispatcher.queue.set_paused(poll.paused);
+            report_held_gate(dispatcher, poll.held_gates.first());
+            report_heavy_type(dispatcher);
+            if let Some(scan) = poll.scan {
+                watch_admission(dispatcher, &scan.heads);
+                dispatcher.queue.add_heads(scan.heads);
+            }
+            if has_resumed_a_type || dispatcher.queue.has_work_at(poll.now) {
+                dispatcher.polling.note_work();
+            }
+            dispatcher.queue.note_gate_due(poll.gate_due);
+            dispatcher.room.publish(dispatcher.queue.has_claimable(Claimable::All));
+            end_idle_outages(dispatcher);
+            if !dispatcher.claiming.outage.is_on() && !dispatcher.gated.outage.is_on() {
+                dispatcher.metrics.claiming.note();
+            }
+        },
+    );
 }
 
 /// Admission passes over a locked row without an error, and such a row has no time by which `status` could judge it.
@@ -180,12 +191,12 @@ fn promote(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
 
 fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
     let store = dispatcher.store.clone();
-    dispatcher.queue.clear_gate_due();
+    let freed = dispatcher.queue.take_to_unpark();
     run_task(
         Task::Unpark,
         dispatcher,
         ctx,
-        async move { store.unpark_due().await },
+        async move { store.unpark_due(&freed).await },
         |dispatcher, next_due, _| {
             dispatcher.queue.note_gate_due(next_due);
             dispatcher.queue.try_closed_gates_again();

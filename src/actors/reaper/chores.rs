@@ -47,6 +47,7 @@ const ACTIVITIES: [&str; 10] = [
 
 pub struct Chores {
     setup: ReaperSetup,
+    leases: recovery::LeaseWatch,
     pruning: Pruning,
     repairs: Repairs,
     next_look_around: Uptime,
@@ -66,6 +67,7 @@ pub struct Round {
 impl Chores {
     pub fn new(setup: ReaperSetup) -> Self {
         Self {
+            leases: Default::default(),
             pruning: Pruning::new(&setup),
             repairs: Repairs::new(),
             next_look_around: Uptime::default(),
@@ -78,13 +80,15 @@ impl Chores {
 
     /// Fails only if the database cannot even be read.
     pub async fn run_round(&mut self) -> Result<Round, BackendError> {
+        let asked = Uptime::now();
         let needs = self.setup.store.recovery_needs().await?;
         let began = Uptime::now();
+        let has_expired_leases = self.leases.has_expired(&self.setup, needs.now, asked.elapsed()).await?;
         let has_pause_ended = needs.next_pause_end.is_some_and(|end| end <= needs.now);
         let ended = if has_pause_ended { self.setup.store.end_timed_pauses().await } else { Ok(()) };
         self.note(Chore::Pauses, ended.map_err(Into::into));
         self.pruning.begin_pass_if_due();
-        let is_done = self.work_under_lock(&needs).await;
+        let is_done = self.work_under_lock(&needs, has_expired_leases).await;
         self.setup.metrics.reaper.backlog.set(self.pruning.steps_left());
 
         let repaired = self.repairs.repair_flows(&self.setup).await;
@@ -110,8 +114,8 @@ impl Chores {
     }
 
     /// Returns whether no work remains that is worth an early round. Some does if another Reaper has the lock.
-    async fn work_under_lock(&mut self, needs: &RecoveryNeeds) -> bool {
-        let has_work = needs.has_expired_leases
+    async fn work_under_lock(&mut self, needs: &RecoveryNeeds, has_expired_leases: bool) -> bool {
+        let has_work = has_expired_leases
             || needs.has_late_jobs
             || needs.has_unsettled_jobs
             || self.pruning.steps_left() > 0;
@@ -132,7 +136,7 @@ impl Chores {
         // The lock only saves nodes from doing the same work. Each step is safe without it, and so goes on if the
         // lock's own row is what fails.
         let recovered =
-            if needs.has_expired_leases { recovery::recover_expired(&self.setup).await } else { Ok(()) };
+            if has_expired_leases { recovery::recover_expired(&self.setup).await } else { Ok(()) };
         self.note(Chore::Recover, recovered);
         let skipped = if needs.has_late_jobs { recovery::skip_late_jobs(&self.setup).await } else { Ok(()) };
         self.note(Chore::SkipLate, skipped);

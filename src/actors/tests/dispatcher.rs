@@ -63,7 +63,10 @@ impl Scene {
             identity(concurrency),
             peers,
             Arc::default(),
-            Duration::from_secs(3600),
+            crate::actors::PollPace {
+                interval: Duration::from_secs(3600),
+                between_costly_scans: Duration::ZERO,
+            },
             Descriptors::share_out(false).unwrap(),
         ));
         Self { it, dispatcher, started, renewing, renewed_no_more, freed }

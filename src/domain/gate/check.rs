@@ -8,11 +8,11 @@ use super::lease::Holding;
 use super::name::GateName;
 use super::rate::RateLimit;
 use super::state::{Gate, Gates, Holder, WAIT_AFTER_UNPARKING};
-use crate::domain::cluster::Claimer;
+use crate::domain::cluster::{Claimer, Identity};
 use crate::domain::ids::{ClaimId, Fence, JobId};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::{JobType, OnLocked, Overlap};
-use crate::domain::time::Time;
+use crate::domain::{queue::fair::Lane, time::Time};
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 /// Application code tells nobody when it lets go of a Redis key, so such a key is polled this often.
@@ -28,6 +28,7 @@ pub struct Candidate {
     pub id: JobId,
     pub job_type: Arc<JobType>,
     pub ready_at: Time,
+    pub lane: Lane,
     /// Locks first, then the limit.
     pub gates: Vec<GateName>,
 }
@@ -44,6 +45,17 @@ impl Candidate {
 
     pub fn limit(&self) -> Option<&GateName> {
         self.gates.last().filter(|gate| !gate.is_lock())
+    }
+
+    /// Whether one free lock is all that it may need: it has no limit, stands in no line, and lacks no key.
+    pub fn has_at_most_one_lock(&self) -> bool {
+        let has_its_key = !self.job_type.needs_lock_key() || self.gates.iter().any(GateName::is_lock_key);
+        self.gates.len() <= 1 && self.limit().is_none() && !self.job_type.is_ordered && has_its_key
+    }
+
+    /// How a lock describes it, once `node` has started it.
+    pub fn as_holder(&self, node: &Identity) -> String {
+        format!("job {} ({}) on {}", self.id, self.job_type.name, node.name)
     }
 }
 
@@ -260,7 +272,7 @@ impl<'a> GateCheck<'a> {
                 let holder = Holder {
                     token: self.claimer.claim.token(*id),
                     node: Some(node.id),
-                    description: format!("job {id} ({}) on {}", job_type.name, node.name),
+                    description: candidate.as_holder(node),
                 };
                 gate.give_to(holder, fence, job_type.lease.expiry(*now));
             }

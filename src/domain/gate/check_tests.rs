@@ -8,6 +8,7 @@ use crate::domain::cluster::Claimer;
 use crate::domain::ids::{ClaimId, Fence, JobId, Token};
 use crate::domain::job::end::JobEnd;
 use crate::domain::job::job_type::GateKeys;
+use crate::domain::queue::fair::Lane;
 use crate::domain::time::Time;
 use crate::testing::{config, identity};
 
@@ -61,8 +62,13 @@ impl Scene {
             unpark_at: None,
             starts: None,
         };
-        let candidate =
-            |id| Candidate { id: JobId(id), job_type: job_type.clone(), ready_at: NOW, gates: gates.clone() };
+        let candidate = |id| Candidate {
+            id: JobId(id),
+            job_type: job_type.clone(),
+            ready_at: NOW,
+            lane: Lane::of(0, None, false),
+            gates: gates.clone(),
+        };
         Self {
             candidates: (1..=jobs).map(candidate).collect(),
             facts: GateFacts {

@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, time::Duration};
 /// How long an unparked job has to reach its gate before the next one is unparked.
 pub const WAIT_AFTER_UNPARKING: Duration = Duration::from_secs(1);
 /// Jobs behind a long lease are still looked at this often.
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+pub const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 pub type Gates = BTreeMap<GateName, Gate>;
 

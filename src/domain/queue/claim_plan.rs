@@ -1,6 +1,6 @@
 //! Shares a node's free slots among the best jobs of several types.
 
-use super::fair::MOST_FAIR_JOBS_AT_ONCE;
+use super::fair::{Lane, MOST_FAIR_JOBS_AT_ONCE};
 use super::head::{Head, TypedHead};
 use super::rank::Rank;
 use crate::domain::gate::{check::Candidate, name::GateName};
@@ -32,7 +32,7 @@ impl Vacancies {
     }
 
     /// Returns whether there was room for one more job of the type.
-    fn fill_one(&mut self, job_type: &JobType) -> bool {
+    pub fn fill_one(&mut self, job_type: &JobType) -> bool {
         if self.for_type(job_type) == 0 {
             return false;
         }
@@ -78,6 +78,7 @@ pub struct QueuedJob {
     /// By which it competes for a slot. For a job of a fair type, this stands for its turn.
     pub rank: Rank,
     pub ready_at: Time,
+    pub lane: Lane,
     pub payload_bytes: usize,
     pub keys: GateKeys,
 }
@@ -141,6 +142,7 @@ impl ClaimPlan {
                     id: job.id,
                     job_type: head.job_type.clone(),
                     ready_at: job.ready_at,
+                    lane: job.lane,
                     gates: head.job_type.gates(host, job.keys),
                 });
             }
@@ -180,6 +182,7 @@ mod tests {
         let typed = |job_type: &Arc<JobType>| TypedHead {
             head: Head { rank: Rank::FIRST, job_type: job_type.name.clone(), stage: Stage::Ready },
             job_type: job_type.clone(),
+            freed_lock: None,
         };
         let heads: Vec<TypedHead> = types.values().map(typed).collect();
         let job = |&(head, place): &(usize, i64)| QueuedJob {
@@ -188,6 +191,7 @@ mod tests {
             rank: Rank { place, id: JobId(place) },
             // The better a job's place, the younger it is, as when it has a higher priority.
             ready_at: Time(-place),
+            lane: Lane::of(0, None, false),
             payload_bytes: 1,
             keys: GateKeys {
                 lock: heads[head].job_type.lock_key.as_ref().map(|_| GateName::Lock("k".into())),

@@ -1,6 +1,7 @@
 //! Where the jobs of one type and stage begin.
 
 use super::rank::Rank;
+use crate::domain::gate::name::GateName;
 use crate::domain::job::{job_type::JobType, state::Stage};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub struct Head {
 pub struct TypedHead {
     pub head: Head,
     pub job_type: Arc<JobType>,
+    /// Set for a handover. The head then has only the job that is next at this lock key, if that is of its type.
+    pub freed_lock: Option<GateName>,
 }
 
 impl TypedHead {
@@ -28,7 +31,12 @@ impl TypedHead {
     pub fn new(head: Head, job_type: Arc<JobType>) -> Self {
         let stage =
             if head.stage == Stage::Ready && job_type.policy.is_fair { Stage::Gated } else { head.stage };
-        Self { head: Head { stage, ..head }, job_type }
+        Self { head: Head { stage, ..head }, job_type, freed_lock: None }
+    }
+
+    pub fn for_handover(job_type: Arc<JobType>, lock: GateName) -> Self {
+        let head = Head { rank: Rank::FIRST, job_type: job_type.name.clone(), stage: Stage::Gated };
+        Self { head, job_type, freed_lock: Some(lock) }
     }
 
     /// Whether its jobs must pass gates. If not they are *plain*, and one statement claims many.

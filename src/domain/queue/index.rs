@@ -4,7 +4,8 @@
 use super::head::{Head, TypedHead};
 use super::rank::Rank;
 use crate::domain::cluster::Identity;
-use crate::domain::job::{job_type::JobTypes, state::Stage};
+use crate::domain::gate::name::GateName;
+use crate::domain::job::{job_type::JobType, job_type::JobTypes, state::Stage};
 use crate::domain::time::{Time, earliest};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -19,6 +20,10 @@ pub struct QueueIndex {
     /// Those of the types that send alerts, which have slots of their own.
     alerts: DueHeads,
     gate_due: Option<Time>,
+    /// One for each lock key that this node has freed, and whose next job it may start without unparking it.
+    handovers: Vec<TypedHead>,
+    /// The locks that this node has freed, and whose next jobs it must unpark.
+    to_unpark: BTreeSet<GateName>,
     /// The fair types that found a gate closed to all their jobs.
     at_closed_gates: HashSet<String>,
 }
@@ -41,6 +46,8 @@ impl QueueIndex {
             to_claim: DueHeads::default(),
             alerts: DueHeads::default(),
             gate_due: None,
+            handovers: Vec::new(),
+            to_unpark: BTreeSet::new(),
             at_closed_gates: HashSet::new(),
         }
     }
@@ -49,15 +56,20 @@ impl QueueIndex {
         self.types.contains_key(job_type)
     }
 
-    pub fn set_paused(&mut self, paused: HashSet<String>) {
-        self.paused = paused;
+    pub fn types(&self) -> Arc<JobTypes> {
+        self.types.clone()
+    }
+
+    /// Returns whether a type that was paused no longer is.
+    pub fn set_paused(&mut self, paused: HashSet<String>) -> bool {
+        !std::mem::replace(&mut self.paused, paused).is_subset(&self.paused)
     }
 
     /// Any node that defines a type admits and promotes its jobs; only one that runs it claims them.
     pub fn add_heads(&mut self, heads: impl IntoIterator<Item = Head>) {
         for head in heads {
             let Some(job_type) = self.types.get(&head.job_type) else { continue };
-            let may_claim = self.node.runs(job_type) && !self.paused.contains(&job_type.name);
+            let may_claim = self.claimable_type(&head.job_type).is_some();
             let typed = TypedHead::new(head, job_type.clone());
             match typed.head.stage {
                 Stage::New => self.to_admit.add(typed.head),
@@ -67,6 +79,35 @@ impl QueueIndex {
                 _ => {}
             }
         }
+    }
+
+    /// The type, if this node runs it and it is not paused.
+    pub fn claimable_type(&self, name: &str) -> Option<&Arc<JobType>> {
+        self.types.get(name).filter(|job_type| self.node.runs(job_type) && !self.paused.contains(name))
+    }
+
+    /// For a lock at which jobs are parked. The next is most likely of its last holder's type.
+    pub fn note_freed(&mut self, lock: GateName, holders_type: &str) {
+        match self.claimable_type(holders_type) {
+            // The jobs of a fair type and those that send alerts get their slots in ways of their own.
+            Some(job_type) if lock.is_lock_key() && !job_type.policy.is_fair && !job_type.sends_alerts => {
+                self.handovers.push(TypedHead::for_handover(job_type.clone(), lock));
+            }
+            _ => self.unpark_at([lock]),
+        }
+    }
+
+    pub fn take_handovers(&mut self, count: usize) -> Vec<TypedHead> {
+        self.handovers.drain(..count.min(self.handovers.len())).collect()
+    }
+
+    /// For a node with no free slot, so that another can start the jobs.
+    pub fn give_up_handovers(&mut self) {
+        self.to_unpark.extend(self.handovers.drain(..).filter_map(|typed| typed.freed_lock));
+    }
+
+    pub fn unpark_at(&mut self, freed: impl IntoIterator<Item = GateName>) {
+        self.to_unpark.extend(freed);
     }
 
     pub fn note_closed_gate(&mut self, fair_type: String) {
@@ -93,7 +134,7 @@ impl QueueIndex {
     }
 
     pub fn has_claimable(&self, which: Claimable) -> bool {
-        self.to_claim.has_any(which)
+        self.to_claim.has_any(which) || (which == Claimable::All && !self.handovers.is_empty())
     }
 
     pub fn has_alerts(&self, which: Claimable) -> bool {
@@ -107,11 +148,11 @@ impl QueueIndex {
 
     /// When the next gate is due to unpark a job.
     pub fn gate_due(&self) -> Option<Time> {
-        self.gate_due
+        if self.to_unpark.is_empty() { self.gate_due } else { Some(Time(0)) }
     }
 
     pub fn has_work_at(&self, now: Time) -> bool {
-        let next_due = earliest(self.promotion_due(), self.gate_due);
+        let next_due = earliest(self.promotion_due(), self.gate_due());
         self.has_claimable(Claimable::All)
             || self.has_alerts(Claimable::All)
             || self.has_rows_to_admit()
@@ -136,8 +177,10 @@ impl QueueIndex {
         self.to_promote.take_best(&self.types)
     }
 
-    pub fn clear_gate_due(&mut self) {
+    /// Forgets when a gate is due. Returns the freed locks, which are not due by their rows.
+    pub fn take_to_unpark(&mut self) -> BTreeSet<GateName> {
         self.gate_due = None;
+        std::mem::take(&mut self.to_unpark)
     }
 }
 
@@ -195,7 +238,7 @@ impl Heads {
     fn take_best(&mut self, types: &JobTypes) -> Option<TypedHead> {
         let head = self.ordered.pop_first()?;
         self.ranks.remove(&(head.job_type.clone(), head.stage));
-        Some(TypedHead { job_type: types.get(&head.job_type)?.clone(), head })
+        Some(TypedHead { job_type: types.get(&head.job_type)?.clone(), head, freed_lock: None })
     }
 }
 

@@ -12,6 +12,10 @@ const MOST_HEADS_SENT: usize = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wake {
     pub heads: Vec<Head>,
+    /// One for each job that was unparked. A node that can start them tells no other, or all nodes would race for each
+    /// turn at a gate.
+    #[serde(skip)]
+    pub unparked: Vec<Head>,
     /// When a gate is due to unpark a job.
     #[serde(skip)]
     pub gate_due: Option<Time>,
@@ -45,7 +49,7 @@ impl Wake {
     pub fn merge(&mut self, other: Self) {
         self.needs_poll |= other.needs_poll;
         self.note_gate_due(other.gate_due);
-        for head in other.heads {
+        for head in other.heads.into_iter().chain(other.unparked) {
             self.add_head(head);
         }
     }
@@ -57,11 +61,10 @@ impl Wake {
             job_type: String::new(),
             stage: Stage::Parked,
         });
-        let heads: Vec<Head> = self.heads.iter().cloned().chain(gate).collect();
-        if heads.len() > MOST_HEADS_SENT {
-            return Self::poll();
-        }
-        Self { heads, gate_due: None, needs_poll: self.needs_poll }
+        let mut message = Self::default();
+        message.merge(Self { gate_due: None, ..self.clone() });
+        message.heads.extend(gate);
+        if message.heads.len() > MOST_HEADS_SENT { Self::poll() } else { message }
     }
 
     /// Undoes [`Self::to_message`].

@@ -12,7 +12,7 @@ use crate::domain::{ids::NodeId, retention::Retention, time::Time};
 use crate::store::db::batch::update_each;
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
-use crate::store::jobs::poll::heads_of_stages;
+use crate::store::jobs::heads::heads_of_stages;
 use crate::store::parts::ReaperStore;
 use crate::store::schedules::cursors::all_cursors;
 use entity::{Flag, absorbed_keys, job_types, jobs, schedules};

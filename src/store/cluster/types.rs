@@ -66,9 +66,9 @@ pub async fn paused_types(db: &Session) -> Result<HashSet<String>> {
     Ok(names.into_iter().map(|name| name.0).collect())
 }
 
-pub fn is_not_paused(db: &Session, job_type: &str) -> Expr {
-    let paused = db.select(Types).filter(is_named(job_type)).filter(Column::Paused.eq(Flag::Yes));
-    Expr::not_exists(paused.expr(literal(1)).into_query())
+pub fn none_is_paused<'a>(db: &Session, types: impl IntoIterator<Item = &'a str>) -> Expr {
+    let named = db.select(Types).filter(db.is_among(Column::Name, types.into_iter().map(str::as_bytes)));
+    Expr::not_exists(named.filter(Column::Paused.eq(Flag::Yes)).expr(literal(1)).into_query())
 }
 
 pub fn is_named(job_type: &str) -> Expr {

@@ -1,14 +1,14 @@
 //! Opens connections, each set up for a queue.
 
+use super::connection::{Connection, Driver, Kept};
 use super::dialect::Dialect;
 use super::error::{Result, StoreError, driver_cause};
 use super::sqlite_file::SqliteFile;
 use crate::domain::{settings::DatabaseUrl, tls, uptime::Uptime};
-use sea_orm::DatabaseConnection;
 use sqlx::mysql::MySqlConnectOptions;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteSynchronous};
-use sqlx::{ConnectOptions, Connection, Executor, pool::PoolOptions};
+use sqlx::{ConnectOptions, Connection as _, Executor, pool::PoolOptions};
 use std::{sync::Arc, time::Duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -126,13 +126,13 @@ impl Connector {
     }
 
     /// One connection, opened at its first use.
-    pub fn connect(&self) -> DatabaseConnection {
-        match &self.options {
+    pub fn connect(&self) -> Connection {
+        Connection::new(match &self.options {
             DriverOptions::Sqlite(options) => {
-                single_connection::<sqlx::Sqlite>().connect_lazy_with(options.clone()).into()
+                Driver::Sqlite(Kept::new(single_connection().connect_lazy_with(options.clone())))
             }
             DriverOptions::Postgres(options) => {
-                single_connection::<sqlx::Postgres>().connect_lazy_with(options.clone()).into()
+                Driver::Postgres(Kept::new(single_connection().connect_lazy_with(options.clone())))
             }
             DriverOptions::MySql { options, is_mariadb } => {
                 // Ends the transaction of a frozen node. MySQL has only the limit on any idle connection.
@@ -146,9 +146,9 @@ impl Connector {
                     let setup = sqlx::AssertSqlSafe(setup.clone());
                     Box::pin(async move { connection.execute(setup).await.map(drop) })
                 });
-                pool.connect_lazy_with(options.clone()).into()
+                Driver::MySql(Kept::new(pool.connect_lazy_with(options.clone())))
             }
-        }
+        })
     }
 
     /// How long an unused connection is worth keeping.

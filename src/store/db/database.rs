@@ -10,7 +10,8 @@ use super::session::{Session, Shared};
 use super::set_aside::SetAside;
 use super::sqlite_file::SqliteFile;
 use super::transaction::Tx;
-use crate::domain::{queue::fair::Turns, settings::DatabaseSettings, time::Time, uptime::Uptime};
+use crate::domain::queue::{fair::Turns, wake::Wake};
+use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
 use std::sync::atomic::Ordering::Relaxed;
 use std::{sync::Arc, sync::MutexGuard, time::Duration};
 use tokio::sync::{Mutex, mpsc};
@@ -146,20 +147,30 @@ impl Database {
         let turns = async { (self.pool.sqlite_turn.lock().await, self.sqlite_writer.lock().await) };
         let _turns = if self.is_sqlite() { Some(in_time(self.timeout, turns).await?) } else { None };
         self.with_retries(async |session| {
-            let mut tx = Tx::begin(session).await?;
+            let tx = Tx::begin(session).await?;
             let result = match work(&tx).await {
-                Ok(value) => tx.commit(self.announcer.as_deref()).await.map(|()| value),
+                Ok(value) => tx.commit().await.map(|wake| (value, wake)),
+                Err(error) if error.kind().spares_connection() => tx.rollback().await.and(Err(error)),
+                // After any other error the connection is closed, which rolls back too.
                 Err(error) => Err(error),
             };
-            match (result.as_ref().map_err(StoreError::kind), self.file()) {
-                (Err(kind), _) if kind.spares_connection() => tx.rollback().await?,
-                (Err(ErrorKind::DiskFull), Some(file)) => file.give_up_reserve(),
-                // After any other error the connection is closed, which rolls back too.
-                _ => {}
+            if let (Err(ErrorKind::DiskFull), Some(file)) =
+                (result.as_ref().map_err(StoreError::kind), self.file())
+            {
+                file.give_up_reserve();
             }
-            result
+            let (value, wake) = result?;
+            self.announce(wake);
+            Ok(value)
         })
         .await
+    }
+
+    /// Tells the nodes of something that is committed.
+    pub fn announce(&self, wake: Wake) {
+        if let Some(announcer) = self.announcer.as_ref().filter(|_| !wake.is_empty()) {
+            announcer.announce(wake);
+        }
     }
 
     /// Runs writes that are safe to repeat, each on its own, so that a node that freezes between them holds no
@@ -170,7 +181,7 @@ impl Database {
 
     /// Runs statements that commit by themselves and must not be repeated.
     pub async fn write_once<T>(&self, work: impl AsyncFnOnce(&Session) -> Result<T>) -> Result<T> {
-        let mut pooled = in_time(self.timeout, self.pool.take(true)).await??;
+        let mut pooled = in_time(self.timeout, self.pool.take()).await??;
         let result = work(&self.session(&pooled)).await;
         pooled.report(result.as_ref().err().is_none_or(|error| error.kind().spares_connection()));
         result
@@ -179,7 +190,7 @@ impl Database {
     async fn with_retries<T>(&self, work: impl AsyncFn(Session) -> Result<T>) -> Result<T> {
         let began = Uptime::now();
         loop {
-            let mut pooled = in_time(self.timeout, self.pool.take(false)).await??;
+            let mut pooled = in_time(self.timeout, self.pool.take()).await??;
             let result = work(self.session(&pooled)).await;
             let failure = result.as_ref().err().map(StoreError::kind);
             pooled.report(failure.is_none_or(ErrorKind::spares_connection));

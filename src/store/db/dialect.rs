@@ -1,5 +1,6 @@
 //! Where the databases differ in ways that sea-query does not cover.
 
+use super::one_statement::look_up;
 use sea_orm::sea_query::extension::postgres::PgFunc;
 use sea_orm::sea_query::{Expr, ExprTrait, Func, LockBehavior, LockType, OnConflict};
 use sea_orm::{ColumnTrait, DbBackend, QuerySelect, Statement, Value};
@@ -31,12 +32,16 @@ impl Dialect {
 
     /// The database's clock, in Unix milliseconds.
     pub fn now(self) -> Expr {
-        Expr::cust(match self {
+        Expr::cust(self.now_in_sql())
+    }
+
+    pub fn now_in_sql(self) -> &'static str {
+        match self {
             Self::Sqlite => "CAST(round(unixepoch('subsec') * 1000) AS INTEGER)",
             // As a subquery it is worked out once, and not for each row.
             Self::Postgres => "(SELECT floor(date_part('epoch', statement_timestamp()) * 1000)::bigint)",
             Self::MySql { .. } => "CAST(UNIX_TIMESTAMP(NOW(3)) * 1000 AS SIGNED)",
-        })
+        }
     }
 
     /// 1 if the server is a replica or has been made read-only, and otherwise 0.
@@ -116,11 +121,7 @@ impl Dialect {
         let pairs = keys.iter().cloned().zip(values).filter(|(_, value)| value.is_some());
         if self == Self::Postgres {
             let (keys, values) = pairs.unzip();
-            let position =
-                Func::cust("array_position").arg(array(&null_key, keys)).arg(Expr::col(key_column));
-            // sea-query takes text in square brackets for a quoted name, so they are passed as arguments.
-            let parts = [array(&null_value, values), Expr::cust("["), position.into(), Expr::cust("]")];
-            return Expr::cust_with_exprs("($1) $2 $3 $4", parts);
+            return look_up(Expr::col(key_column), array(&null_key, keys), array(&null_value, values));
         }
         let count = keys.len().next_power_of_two();
         let padded = pairs.chain(repeat_n((null_key, null_value), count)).take(count);

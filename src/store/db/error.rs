@@ -110,6 +110,11 @@ impl StoreError {
         self.kind() == ErrorKind::Locked
     }
 
+    /// Whether the database has undone the work, and nothing is wrong with the connection.
+    pub fn is_rolled_back(&self) -> bool {
+        self.kind().spares_connection()
+    }
+
     /// Whether the cause may lie in only some of the rows, so that the others would pass without them.
     pub fn concerns_rows(&self) -> bool {
         self.is_refusal() || self.is_lock_wait()

@@ -173,7 +173,7 @@ async fn apply(db: &Session, migrations: &Migrations) -> Result<()> {
         create_meta(db).await?;
     }
     for (index, migration) in migrations.iter().enumerate().skip(applied) {
-        migration.up(&SchemaManager::new(db.executor())).await?;
+        migration.up(&SchemaManager::new(&db.lend_connection().await)).await?;
         set_meta(db, MetaKey::Version, index as i64 + 1).await?;
     }
     Ok(())

@@ -3,6 +3,7 @@
 
 pub mod batch;
 pub mod connect;
+pub mod connection;
 pub mod culprit;
 pub mod database;
 pub mod dialect;
@@ -12,6 +13,7 @@ pub mod held_gates;
 pub mod meta;
 pub mod migrate;
 pub mod notify;
+pub mod one_statement;
 pub mod pool;
 pub mod session;
 pub mod set_aside;

@@ -2,10 +2,9 @@
 
 use super::connect::single_connection;
 use super::error::Result;
-use super::session::Session;
+use super::{connection::from_driver, database::Database};
 use crate::domain::{ids::random_id, queue::wake::Wake};
 use sea_orm::sea_query::{Func, Query};
-use sea_orm::{DbErr, RuntimeErr};
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::{PgConnectOptions, PgListener};
 use tokio::sync::mpsc;
@@ -19,12 +18,9 @@ pub struct Announcement {
 
 impl Announcement {
     pub fn encode(&self) -> String {
-        encode(self.origin, &self.wake)
+        let message = Self { origin: self.origin, wake: self.wake.to_message() };
+        serde_json::to_string(&message).unwrap_or_default()
     }
-}
-
-fn encode(origin: i64, wake: &Wake) -> String {
-    serde_json::to_string(&Announcement { origin, wake: wake.to_message() }).unwrap_or_default()
 }
 
 /// A channel for `NOTIFY`, and the server that it is on.
@@ -34,7 +30,7 @@ pub struct PostgresChannel {
     pub options: PgConnectOptions,
 }
 
-/// The sending side, which each transaction uses.
+/// The sending side, which each commit uses.
 #[derive(Clone)]
 pub struct Announcer {
     channel: WakeChannel,
@@ -60,16 +56,7 @@ impl Announcer {
         self.channel.clone()
     }
 
-    /// PostgreSQL holds a notification back until its transaction commits.
-    pub async fn before_commit(&self, db: &Session, wake: &Wake) -> Result<()> {
-        if let Some(postgres) = &self.channel.postgres {
-            let notify = Func::cust("pg_notify").arg(&postgres.name).arg(encode(self.channel.origin, wake));
-            db.execute(Query::select().expr(notify)).await?;
-        }
-        Ok(())
-    }
-
-    pub fn after_commit(&self, wake: Wake) {
+    pub fn announce(&self, wake: Wake) {
         // Nobody may be listening any more, which is no loss.
         let _ = self.committed.send(Announcement { origin: self.channel.origin, wake });
     }
@@ -79,6 +66,20 @@ impl WakeChannel {
     /// Whether the database itself carries wakes between nodes.
     pub fn uses_notify(&self) -> bool {
         self.postgres.is_some()
+    }
+
+    /// This follows the commit. Inside a transaction, `NOTIFY` would cost it a round trip, and make all commits that
+    /// notify wait for the disk one after another.
+    pub(in crate::store) async fn notify(
+        &self,
+        database: &Database,
+        announcement: &Announcement,
+    ) -> Result<()> {
+        let Some(postgres) = &self.postgres else { return Ok(()) };
+        let notify = Query::select()
+            .expr(Func::cust("pg_notify").arg(&postgres.name).arg(announcement.encode()))
+            .take();
+        database.read(async |db| db.execute(&notify).await.map(drop)).await
     }
 
     /// The wake in a message, unless it is this process's own. Any other text asks for a poll.
@@ -107,6 +108,6 @@ impl WakeChannel {
             }
             Ok(())
         };
-        listening.await.map_err(|error: sqlx::Error| DbErr::Conn(RuntimeErr::SqlxError(error.into())).into())
+        listening.await.map_err(|error: sqlx::Error| from_driver(error).into())
     }
 }

@@ -4,9 +4,9 @@
 //! has turned read-only. On MySQL the first loses acknowledged writes: they join the transaction that was left
 //! open, and vanish with it.
 
-use super::{connect::Connector, error::Result};
+use super::{connect::Connector, connection::Connection, error::Result};
 use crate::domain::uptime::Uptime;
-use sea_orm::{DatabaseConnection, DbBackend, DbErr};
+use sea_orm::DbErr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
@@ -22,7 +22,7 @@ pub struct Pool {
     /// All of this process's pools for the database.
     family: Arc<Mutex<Vec<Weak<Pool>>>>,
     /// Each with the time of its last use. The most recent is last.
-    idle: Mutex<Vec<(Uptime, DatabaseConnection)>>,
+    idle: Mutex<Vec<(Uptime, Arc<Connection>)>>,
     permits: Semaphore,
     last_failed: AtomicBool,
     /// Held by the one caller of this pool that writes to SQLite or is next in line to.
@@ -31,7 +31,7 @@ pub struct Pool {
 
 pub struct PooledConnection<'a> {
     pool: &'a Pool,
-    connection: DatabaseConnection,
+    connection: Arc<Connection>,
     is_reused: bool,
     is_clean: bool,
     _permit: SemaphorePermit<'a>,
@@ -66,9 +66,7 @@ impl Pool {
         &self.connector
     }
 
-    /// sqlx pings a connection after each use. A caller that sends statement after statement can `alternate`
-    /// between two connections, so that it never waits for that ping.
-    pub async fn take(&self, alternate: bool) -> Result<PooledConnection<'_>> {
+    pub async fn take(&self) -> Result<PooledConnection<'_>> {
         let permit = self.permits.acquire().await.map_err(|closed| DbErr::Custom(closed.to_string()))?;
         let reused = {
             let mut idle = self.idle();
@@ -76,15 +74,14 @@ impl Pool {
             for (_, connection) in idle.drain(..stale) {
                 discard(connection);
             }
-            let ready = idle.iter().rposition(|(_, connection)| is_ready(connection));
-            let soon_ready = idle.len().checked_sub(if alternate { 2 } else { 1 });
-            ready.or(soon_ready).map(|at| idle.remove(at))
+            idle.pop()
         };
         if reused.is_none() && (self.last_failed.load(Relaxed) || self.connector.needs_probe()) {
             self.connector.probe().await?;
         }
         let is_reused = reused.is_some();
-        let connection = reused.map_or_else(|| self.connector.connect(), |(_, connection)| connection);
+        let connection =
+            reused.map_or_else(|| Arc::new(self.connector.connect()), |(_, connection)| connection);
         Ok(PooledConnection { pool: self, connection, is_reused, is_clean: false, _permit: permit })
     }
 
@@ -105,13 +102,13 @@ impl Pool {
         futures_util::future::join_all(idle.into_iter().map(|(_, connection)| close(connection))).await;
     }
 
-    fn idle(&self) -> MutexGuard<'_, Vec<(Uptime, DatabaseConnection)>> {
+    fn idle(&self) -> MutexGuard<'_, Vec<(Uptime, Arc<Connection>)>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl PooledConnection<'_> {
-    pub fn connection(&self) -> DatabaseConnection {
+    pub fn connection(&self) -> Arc<Connection> {
         self.connection.clone()
     }
 
@@ -134,7 +131,7 @@ impl PooledConnection<'_> {
 
 impl Drop for PooledConnection<'_> {
     fn drop(&mut self) {
-        if self.is_clean {
+        if self.is_clean && !self.connection.is_in_transaction() {
             self.pool.idle().push((Uptime::now(), self.connection()));
         } else {
             discard(self.connection());
@@ -142,29 +139,13 @@ impl Drop for PooledConnection<'_> {
     }
 }
 
-/// Whether sqlx has finished its ping after the last use.
-fn is_ready(connection: &DatabaseConnection) -> bool {
-    match connection.get_database_backend() {
-        DbBackend::Postgres => connection.get_postgres_connection_pool().num_idle() > 0,
-        DbBackend::MySql => connection.get_mysql_connection_pool().num_idle() > 0,
-        // On SQLite it is better to wait for the same connection: a write on one empties the cache of the others.
-        _ => true,
-    }
-}
-
-fn discard(connection: DatabaseConnection) {
-    // Calling `close` marks the pool closed at once, so that sqlx does not wait on a dead socket to test it.
-    match connection.get_database_backend() {
-        DbBackend::Postgres => drop(connection.get_postgres_connection_pool().close()),
-        DbBackend::MySql => drop(connection.get_mysql_connection_pool().close()),
-        _ => drop(connection.get_sqlite_connection_pool().close()),
-    }
+fn discard(connection: Arc<Connection>) {
     if let Ok(runtime) = tokio::runtime::Handle::try_current() {
         runtime.spawn(close(connection));
     }
 }
 
 /// Closing a connection properly spares the server's log a warning, but that is not worth a long wait.
-async fn close(connection: DatabaseConnection) {
+async fn close(connection: Arc<Connection>) {
     let _ = tokio::time::timeout(Duration::from_millis(500), connection.close()).await;
 }

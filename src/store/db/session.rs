@@ -3,6 +3,7 @@
 //! An entity's table name is fixed at compile time, while `table_prefix` is not. So a statement starts here
 //! and never from the entity: it names the prefixed table, under the entity's own name as an alias.
 
+use super::connection::Connection;
 use super::dialect::{Dialect, literal};
 use super::error::{Result, StoreError, in_time};
 use super::{held_gates::HeldGates, set_aside::SetAside, sqlite_file::SqliteFile};
@@ -14,10 +15,9 @@ use sea_orm::sea_query::{
     TableRef, UnionType,
 };
 use sea_orm::{
-    ColumnTrait, ConnectionTrait, DatabaseConnection, DatabaseExecutor, DatabaseTransaction, DbErr,
-    EntityTrait, ExecResult, FromQueryResult, PartialModelTrait, QueryFilter, QueryResult, QuerySelect,
-    QueryTrait, Select, SqliteTransactionMode, Statement, StatementBuilder, TransactionOptions,
-    TransactionTrait, TryGetable, UpdateMany, Value,
+    ColumnTrait, DatabaseConnection, DbErr, EntityTrait, ExecResult, FromQueryResult, PartialModelTrait,
+    QueryFilter, QueryResult, QuerySelect, QueryTrait, Select, Statement, StatementBuilder, TryGetable,
+    UpdateMany, Value,
 };
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -26,7 +26,7 @@ use std::time::Duration;
 
 /// The most values in one `IN` list. It is far below every database's limit on bound values.
 pub const MOST_LISTED: usize = 1024;
-const MOST_IN_ONE_UNION: usize = 64;
+pub const MOST_IN_ONE_UNION: usize = 64;
 
 /// What all of a process's connections to one store have in common.
 pub struct Shared {
@@ -53,8 +53,7 @@ pub struct Session {
     pub dialect: Dialect,
     pub shared: Arc<Shared>,
     timeout: Duration,
-    connection: DatabaseConnection,
-    transaction: Option<DatabaseTransaction>,
+    pub(super) connection: Arc<Connection>,
 }
 
 /// Starting statements.
@@ -133,8 +132,8 @@ impl Session {
 
 /// Running statements, each within the store's time limit.
 impl Session {
-    pub fn new(shared: Arc<Shared>, connection: DatabaseConnection, timeout: Duration) -> Self {
-        Self { dialect: shared.dialect, shared, timeout, connection, transaction: None }
+    pub fn new(shared: Arc<Shared>, connection: Arc<Connection>, timeout: Duration) -> Self {
+        Self { dialect: shared.dialect, shared, timeout, connection }
     }
 
     /// Reads the columns that `R` names.
@@ -235,12 +234,13 @@ impl Session {
     }
 
     /// For fixed SQL with no values, which needs no prepared statement.
-    pub async fn execute_raw(&self, sql: &str) -> Result<ExecResult> {
-        Ok(in_time(self.timeout, self.executor().execute_unprepared(sql)).await??)
+    pub async fn execute_raw(&self, sql: &str) -> Result<Vec<QueryResult>> {
+        self.in_time(self.connection.query_unprepared(sql)).await
     }
 
-    pub fn executor(&self) -> DatabaseExecutor<'_> {
-        self.transaction.as_ref().map_or_else(|| (&self.connection).into(), Into::into)
+    /// For migrations, which sea-orm runs itself.
+    pub async fn lend_connection(&self) -> DatabaseConnection {
+        self.connection.lend().await
     }
 
     async fn query(&self, statement: &impl StatementBuilder) -> Result<Vec<QueryResult>> {
@@ -250,40 +250,19 @@ impl Session {
     async fn query_built(&self, statement: Statement) -> Result<Vec<QueryResult>> {
         #[cfg(test)]
         recorder::record(&statement);
-        Ok(in_time(self.timeout, self.executor().query_all_raw(statement)).await??)
+        self.in_time(self.connection.query(statement)).await
     }
 
     async fn execute_built(&self, statement: Statement) -> Result<ExecResult> {
         #[cfg(test)]
         recorder::record(&statement);
-        Ok(in_time(self.timeout, self.executor().execute_raw(statement)).await??)
-    }
-}
-
-/// The ends of a transaction, which `transaction.rs` builds on.
-impl Session {
-    pub(super) async fn begin(&mut self) -> Result<()> {
-        // A SQLite transaction that only becomes a writer half-way can fail there, whatever its busy timeout.
-        let options = TransactionOptions {
-            sqlite_transaction_mode: Some(SqliteTransactionMode::Immediate),
-            ..Default::default()
-        };
-        self.transaction = Some(in_time(self.timeout, self.connection.begin_with_options(options)).await??);
-        Ok(())
+        self.in_time(self.connection.execute(statement)).await
     }
 
-    pub(super) async fn commit(&mut self) -> Result<()> {
-        if let Some(transaction) = self.transaction.take() {
-            in_time(self.timeout, transaction.commit()).await??;
-        }
-        Ok(())
-    }
-
-    pub(super) async fn rollback(&mut self) -> Result<()> {
-        if let Some(transaction) = self.transaction.take() {
-            in_time(self.timeout, transaction.rollback()).await??;
-        }
-        Ok(())
+    /// A driver's future is large. Unboxed, it would swell that of every caller.
+    fn in_time<T>(&self, work: impl Future<Output = Result<T, DbErr>>) -> impl Future<Output = Result<T>> {
+        let limited = in_time(self.timeout, Box::pin(work));
+        async { Ok(limited.await??) }
     }
 }
 
@@ -291,7 +270,7 @@ fn read_as<R: FromQueryResult>(rows: Vec<QueryResult>) -> Result<Vec<R>> {
     Ok(rows.iter().map(|row| R::from_query_result(row, "")).collect::<Result<_, _>>()?)
 }
 
-fn only_row<T>(mut rows: Vec<T>) -> Result<T> {
+pub(super) fn only_row<T>(mut rows: Vec<T>) -> Result<T> {
     Ok(rows.pop().ok_or_else(|| DbErr::RecordNotFound("a row is missing".to_owned()))?)
 }
 

@@ -9,10 +9,10 @@ use crate::domain::gate::check::{Candidate, CheckedGate, Decision, GateCheck, Ga
 use crate::domain::gate::{grant::RedisGrant, name::GateName, state::Gates};
 use crate::domain::ids::{JobId, Token};
 use crate::domain::job::{attempt::ClaimedJob, state::Stage};
-use crate::domain::queue::{fair::Lane, placement::Placement};
+use crate::domain::queue::placement::Placement;
 use crate::domain::time::Time;
 use crate::store::cluster::types::paused_types;
-use crate::store::db::{error::Result, transaction::Tx};
+use crate::store::db::{error::Result, held_gates::HeldGates, set_aside::SetAside, transaction::Tx};
 use crate::store::jobs::end::{EndingJob, end_jobs};
 use crate::store::jobs::queue::{Move, move_jobs, readmit};
 use crate::store::jobs::rows::{JobRow, in_stage, lock_or_skip_jobs};
@@ -42,8 +42,6 @@ pub struct GatedClaim {
     pub passed_over: Vec<JobId>,
     /// The fair types that found a gate closed to all their jobs.
     pub closed_types: HashSet<String>,
-    /// The type and lane of each job of a fair type that was started, in the order of their turns.
-    turns_taken: Vec<(String, Lane)>,
 }
 
 /// A candidate that is still due and not paused, with its locked row.
@@ -75,8 +73,35 @@ impl DispatcherStore {
         runners_up: &[Candidate],
         claimer: Claimer<'_>,
     ) -> Result<GatedClaim> {
-        let claimed = self
-            .db
+        let tried = Vec::from_iter(to_try(self.db.set_aside(), self.db.held_gates(), answered.iter()));
+        let direct = self.start_directly(&tried, claimer).await?;
+        let mut started: HashMap<JobId, ClaimedJob> = direct.into_iter().map(|job| (job.id, job)).collect();
+        let others = Vec::from_iter(answered.iter().filter(|it| !started.contains_key(&it.candidate.id)));
+        let mut claimed = match others.is_empty() {
+            true => GatedClaim::default(),
+            false => self.check_gates(&others, runners_up, claimer).await?,
+        };
+        started.extend(claimed.jobs.drain(..).map(|job| (job.id, job)));
+        let mut turns = self.db.turns();
+        for Candidate { id, job_type, lane, .. } in answered.iter().map(|it| &it.candidate) {
+            let job = started.remove(id);
+            if job_type.policy.is_fair && job.is_some() {
+                turns.note_start(&job_type.name, *lane);
+            } else if job_type.policy.is_fair && claimed.passed_over.contains(id) {
+                turns.pass_over(*id);
+            }
+            claimed.jobs.extend(job);
+        }
+        Ok(claimed)
+    }
+
+    async fn check_gates(
+        &self,
+        answered: &[&AnsweredCandidate],
+        runners_up: &[Candidate],
+        claimer: Claimer<'_>,
+    ) -> Result<GatedClaim> {
+        self.db
             .write_setting_aside(async |tx| {
                 let chosen = choose_candidates(tx, answered);
                 let candidates =
@@ -106,27 +131,30 @@ impl DispatcherStore {
                 save_checked_gates(tx, check.finish(now)).await?;
                 Ok(GatedClaim { passed_over, ..claimed })
             })
-            .await?;
-        let mut turns = self.db.turns();
-        for (job_type, lane) in &claimed.turns_taken {
-            turns.note_start(job_type, *lane);
-        }
-        let fair = answered.iter().map(|it| &it.candidate).filter(|it| it.job_type.policy.is_fair);
-        for candidate in fair.filter(|candidate| claimed.passed_over.contains(&candidate.id)) {
-            turns.pass_over(candidate.id);
-        }
-        Ok(claimed)
+            .await
     }
 }
 
-fn choose_candidates(tx: &Tx, answered: &[AnsweredCandidate]) -> HashSet<JobId> {
-    let held = tx.shared.held_gates.names();
-    let may_be_tried = |candidate: &&Candidate| {
-        !tx.shared.set_aside.has_whole_type(&candidate.job_type.name)
+fn choose_candidates(tx: &Tx, answered: &[&AnsweredCandidate]) -> HashSet<JobId> {
+    tx.choose(
+        to_try(&tx.shared.set_aside, &tx.shared.held_gates, answered.iter().copied())
+            .map(|it| it.candidate.id),
+    )
+    .into_iter()
+    .collect()
+}
+
+/// Leaves out the candidates whose whole type is set aside, or that need a held gate.
+fn to_try<'a>(
+    set_aside: &SetAside,
+    held: &HeldGates,
+    answered: impl Iterator<Item = &'a AnsweredCandidate>,
+) -> impl Iterator<Item = &'a AnsweredCandidate> {
+    let held = held.names();
+    answered.filter(move |AnsweredCandidate { candidate, .. }| {
+        !set_aside.has_whole_type(&candidate.job_type.name)
             && !candidate.gates.iter().chain([&candidate.hold()]).any(|gate| held.contains(gate))
-    };
-    let candidates = answered.iter().map(|it| &it.candidate).filter(may_be_tried);
-    tx.choose(candidates.map(|candidate| candidate.id)).into_iter().collect()
+    })
 }
 
 /// Keeps an expired lock held while its job is still marked as running. Otherwise another job could take the
@@ -146,7 +174,7 @@ async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> 
 /// Keeps the order of `answered`. A job that a replacement has given other keys since the plan is left out.
 async fn still_due<'a>(
     tx: &Tx,
-    answered: &'a [AnsweredCandidate],
+    answered: &[&'a AnsweredCandidate],
     rows: Vec<JobRow>,
     host: &str,
 ) -> Result<Vec<LockedCandidate<'a>>> {
@@ -156,7 +184,7 @@ async fn still_due<'a>(
         .filter(|row| row.is_due() && !paused.contains(&*row.job_type))
         .map(|row| (row.id, row))
         .collect();
-    let locked = answered.iter().filter_map(|AnsweredCandidate { candidate, grant }| {
+    let locked = answered.iter().copied().filter_map(|AnsweredCandidate { candidate, grant }| {
         let row = rows.remove(&candidate.id)?;
         let has_same_gates = candidate.job_type.gates(host, row.gate_keys()) == candidate.gates;
         has_same_gates.then_some(LockedCandidate { candidate, grant, row })
@@ -251,12 +279,7 @@ async fn carry_out_decisions(
             is_scheduled: row.is_scheduled(),
         };
         match check.decide(candidate, job, grant) {
-            Decision::Start(fence) => {
-                claimed
-                    .turns_taken
-                    .extend(job_type.policy.is_fair.then(|| (job_type.name.clone(), row.lane())));
-                starting.push((*candidate, fence));
-            }
+            Decision::Start(fence) => starting.push((*candidate, fence)),
             Decision::Stay => drop(claimed.closed_types.insert(job_type.name.clone())),
             Decision::Park(gate) => parking.push(park(row, gate)),
             Decision::End(end) => ending.push(EndingJob::waiting(row, end, tx.now)),

@@ -6,7 +6,9 @@
 use super::rows::{create_and_lock_gates, lock_gates, save_and_announce_gates};
 use crate::domain::gate::name::GateName;
 use crate::domain::{job::result::Hold, time::Time};
-use crate::store::db::{dialect::literal, error::Result, session::Session, transaction::Tx};
+use crate::store::db::{
+    dialect::literal, error::Result, session::Session, transaction::Tx, values::gate_bytes,
+};
 use crate::store::parts::OpsStore;
 use entity::cron_locks::{Column, Entity as Locks};
 use sea_orm::sea_query::{Expr, ExprTrait};
@@ -42,10 +44,10 @@ pub async fn begin_holds(tx: &Tx, holds: Vec<(&Hold, Time)>) -> Result<()> {
 }
 
 /// A condition for jobs that have no limit key.
-pub fn is_not_on_hold(db: &Session, job_type: &str) -> Expr {
-    let hold =
-        db.select(Locks).filter(Column::Name.eq(&GateName::hold(job_type, None))).filter(has_not_ended(db));
-    Expr::not_exists(hold.expr(literal(1)).into_query())
+pub fn none_is_on_hold<'a>(db: &Session, types: impl IntoIterator<Item = &'a str>) -> Expr {
+    let names = types.into_iter().map(|job_type| gate_bytes(&GateName::hold(job_type, None)));
+    let holds = db.select(Locks).filter(db.is_among(Column::Name, names)).filter(has_not_ended(db));
+    Expr::not_exists(holds.expr(literal(1)).into_query())
 }
 
 impl OpsStore {

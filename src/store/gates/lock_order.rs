@@ -10,7 +10,7 @@ use crate::store::db::{dialect::literal, error::Result};
 use crate::store::jobs::rows::{JobRow, RankRow, in_order, may_run_on};
 use entity::Text;
 use entity::jobs::{Column, Entity as Jobs, Index};
-use sea_orm::sea_query::{ExprTrait, Func};
+use sea_orm::sea_query::{Expr, ExprTrait, Func, Order, Query};
 use sea_orm::{ColumnTrait, DerivePartialModel, QueryFilter, QueryOrder, QuerySelect, Select};
 use std::collections::{HashMap, HashSet};
 
@@ -99,6 +99,19 @@ pub async fn oldest_at_lock_keys(db: &Session, locks: &[&GateName]) -> Result<Ha
         oldest.entry(job.awaited_lock).or_insert(job.id);
     }
     Ok(oldest)
+}
+
+/// The id of the oldest due job that wants a lock key. `lock` may be a column of the job that the outer query reads.
+pub fn oldest_at(db: &Session, lock: Expr) -> Expr {
+    let waiter = |column: Column| ("waiter", column);
+    let oldest = Query::select()
+        .column(waiter(Column::Id))
+        .from_as(db.table(Jobs), "waiter")
+        .and_where(Expr::col(waiter(Column::AwaitedLock)).eq(lock))
+        .order_by_columns([(waiter(Column::ReadyAt), Order::Asc), (waiter(Column::Id), Order::Asc)])
+        .limit(1)
+        .take();
+    Expr::SubQuery(None, Box::new(oldest.into()))
 }
 
 /// The best-ranked job that is parked at the overlap lock of `job`, or is in the queue on its way there.

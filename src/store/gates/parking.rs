@@ -8,7 +8,7 @@ use crate::domain::gate::name::GateName;
 use crate::domain::gate::state::{Gate, Gates, WAIT_AFTER_UNPARKING};
 use crate::domain::{ids::JobId, job::state::Stage, time::Time};
 use crate::store::db::{error::Result, session::Session, transaction::Tx};
-use crate::store::jobs::queue::{Move, move_jobs};
+use crate::store::jobs::queue::{Move, move_announcing, move_jobs};
 use crate::store::jobs::rows::lock_or_skip_jobs;
 use crate::store::parts::DispatcherStore;
 use entity::cron_locks::{Column, Entity as Locks, Index};
@@ -26,8 +26,8 @@ const WAIT_BETWEEN_STEPS: Duration = Duration::from_millis(50);
 const WAIT_FOR_LOCKED_ROW: Duration = Duration::from_millis(50);
 
 impl DispatcherStore {
-    /// Unparks the next job at each gate that is due and not held. Returns when the next gate is due.
-    pub async fn unpark_due(&self) -> Result<Option<Time>> {
+    /// Unparks the next job at each gate that is due or among `freed`, unless it is held. Returns when the next gate is due.
+    pub async fn unpark_due(&self, freed: &BTreeSet<GateName>) -> Result<Option<Time>> {
         self.db
             .write_setting_aside(async |tx| {
                 let due = tx
@@ -35,12 +35,15 @@ impl DispatcherStore {
                     .filter(Column::UnparkAt.lte(tx.now))
                     .order_by_asc(Column::UnparkAt)
                     .limit(MOST_GATES_AT_ONCE);
-                let names: Vec<GateName> = tx.column(due, Column::Name).await?;
-                let mut gates = lock_or_skip_gates(tx, &names.iter().cloned().collect()).await?;
+                let mut names = freed.clone();
+                names.extend(tx.column::<GateName, _>(due, Column::Name).await?);
+                let mut gates = lock_or_skip_gates(tx, &names).await?;
                 let earliest_look =
                     if gates.len() < names.len() { tx.now + WAIT_FOR_LOCKED_ROW } else { Time(0) };
                 // Another node may have dealt with a gate since its name was read.
-                gates.retain(|_, gate| gate.unpark_at.is_some_and(|at| at <= tx.now));
+                gates.retain(|name, gate| {
+                    gate.unpark_at.is_some_and(|at| at <= tx.now || freed.contains(name))
+                });
                 let mut startable = StartableJobs::default();
                 for gate in gates.values_mut() {
                     if gate.is_held(tx.now) {
@@ -82,7 +85,10 @@ pub async fn unpark(tx: &Tx, gate: &mut Gate, count: usize, startable: &mut Star
         Some(tx.now + if ids.is_empty() { WAIT_IF_NONE_CAN_START } else { WAIT_AFTER_UNPARKING });
     let mut rows = lock_or_skip_jobs(tx, ids).await?;
     rows.retain(|row| row.stage == Stage::Parked && row.parked_at.as_ref() == Some(&gate.name));
-    move_jobs(tx, rows.iter().map(Move::back)).await
+    // A job that only one host may run is announced to all.
+    let (anywhere, on_one_host): (Vec<_>, Vec<_>) = rows.iter().partition(|row| row.host.is_none());
+    move_jobs(tx, on_one_host.into_iter().map(Move::back)).await?;
+    move_announcing(tx, anywhere.into_iter().map(Move::back), Tx::announce_unparked).await
 }
 
 /// Makes these gates due to unpark a job. It locks their rows, so it should be a transaction's last step.

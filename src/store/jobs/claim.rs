@@ -3,39 +3,30 @@
 use super::complete::Completion;
 use super::end_attempt::{LockedAttempt, end_attempts};
 use super::rows::{in_stage, lock_or_skip_jobs};
-use super::start::{StartedPlain, StartedRow, start_chosen, start_plain, start_plain_statement};
+use super::save_and_start::{SavedAndStarted, save_and_start};
+use super::start::{StartedPlain, StartedRow, start_chosen, start_plain};
 use crate::domain::cluster::Claimer;
+use crate::domain::gate::name::GateName;
 use crate::domain::ids::{ClaimId, JobId};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
 use crate::domain::job::{job_type::Policy, result::AttemptResult, state::Stage};
 use crate::domain::queue::{claim_plan::CLAIM_BYTES, claim_plan::PlainClaim, head::Head};
-use crate::store::db::dialect::{Dialect, literal};
+use crate::store::db::dialect::Dialect;
 use crate::store::db::error::Result;
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::parts::DispatcherStore;
 use entity::jobs::Column;
-use sea_orm::sea_query::{Asterisk, CommonTableExpression, Expr, ExprTrait, Query, WithClause, WithQuery};
-use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QueryTrait};
-
-/// A statement outside a transaction has none of its limits if a pooler keeps the connection's settings from it.
-/// The first condition ends a wait for a locked row. The second keeps a claim that waited for a locked table from
-/// taking jobs after the node has given up on it.
-const WAITS_BRIEFLY: &str = "(SELECT set_config('lock_timeout', '1s', true) IS NOT NULL)";
-const IS_IN_TIME: &str = "(SELECT clock_timestamp() < transaction_timestamp() + interval '5 seconds')";
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{ColumnTrait, QueryFilter};
 
 #[derive(Default)]
 pub struct Claimed {
     pub jobs: Vec<ClaimedJob>,
     /// The new head of each type that may have more ready jobs.
     pub next_heads: Vec<Head>,
-}
-
-/// A row of [`save_and_claim_statement`]. If no job was claimed, there is one row with no job.
-#[derive(FromQueryResult)]
-struct SavedAndStarted {
-    saved: i64,
-    #[sea_orm(nested)]
-    started: Option<StartedRow>,
+    /// The locks that the results have freed and at which jobs are still parked, each with its last holder's type. The
+    /// caller must start or unpark the next job at each.
+    pub freed: Vec<(GateName, String)>,
 }
 
 impl DispatcherStore {
@@ -48,10 +39,13 @@ impl DispatcherStore {
         wanted: &[PlainClaim],
         claimer: Claimer<'_>,
     ) -> Result<Claimed> {
-        let completion = Completion::new(finished);
-        if let ([only], Dialect::Postgres, true) = (wanted, self.db.dialect(), completion.is_all_direct()) {
-            return self.complete_and_claim_in_one_statement(&completion, only, claimer).await;
+        if self.db.dialect() == Dialect::Postgres
+            && wanted.len() <= 1
+            && let Some(completion) = Completion::if_all_direct(finished)
+        {
+            return self.complete_and_claim_in_one_statement(&completion, wanted.first(), claimer).await;
         }
+        let completion = Completion::new(finished);
         self.db
             .impatient()
             .write(async |tx| {
@@ -78,28 +72,26 @@ impl DispatcherStore {
             .await
     }
 
-    /// One round trip in place of five, which is what a busy node on PostgreSQL does nearly all the time.
+    /// One round trip in place of four or more, which is what a busy node on PostgreSQL does nearly all the time.
     async fn complete_and_claim_in_one_statement(
         &self,
         completion: &Completion<'_>,
-        wanted: &PlainClaim,
+        wanted: Option<&PlainClaim>,
         claimer: Claimer<'_>,
     ) -> Result<Claimed> {
-        let rows: Vec<SavedAndStarted> = self
-            .db
-            .write_once(async |db| {
-                db.fetch(&save_and_claim_statement(db, completion, wanted, claimer)?).await
-            })
-            .await?;
-        if rows.first().is_none_or(|row| completion.missed_some_rows(row.saved as usize)) {
-            self.db.impatient().write(async |tx| completion.save(tx).await).await?;
-        }
-        let started = StartedPlain {
-            rows: rows.into_iter().filter_map(|row| row.started).collect(),
-            lost_a_race: false,
+        let run = async |db: &Session| save_and_start(db, completion, wanted, claimer).await;
+        let SavedAndStarted { saved, freed, started } = match wanted {
+            Some(_) => self.db.write_once(run).await?,
+            None => self.db.impatient().write_each(run).await?,
         };
-        let mut claimed = Claimed::default();
-        claimed.add(wanted, started, claimer.claim);
+        if saved < completion.direct().len() {
+            let all = Completion::new(completion.direct().iter().copied());
+            self.db.impatient().write(async |tx| all.save(tx).await).await?;
+        }
+        let mut claimed = Claimed { freed, ..Claimed::default() };
+        if let Some(wanted) = wanted {
+            claimed.add(wanted, StartedPlain { rows: started, lost_a_race: false }, claimer.claim);
+        }
         Ok(claimed)
     }
 
@@ -134,37 +126,6 @@ impl DispatcherStore {
             })
             .await
     }
-}
-
-/// ```sql
-/// WITH saved_0 AS (UPDATE … RETURNING id), …, started AS (UPDATE … RETURNING …)
-/// SELECT * FROM (SELECT (SELECT COUNT(*) FROM saved_0) + … AS saved) AS counted LEFT JOIN started ON TRUE
-/// ```
-fn save_and_claim_statement(
-    db: &Session,
-    completion: &Completion,
-    wanted: &PlainClaim,
-    claimer: Claimer,
-) -> Result<WithQuery> {
-    let mut with = WithClause::new();
-    let mut saved = db.dialect.to_i64(literal(0));
-    for (number, update) in completion.direct_updates(db).enumerate() {
-        let name = format!("saved_{number}");
-        let update = update?.filter(Expr::cust(WAITS_BRIEFLY)).into_query().returning_col(Column::Id).take();
-        with.cte(CommonTableExpression::new().table_name(name.clone()).query(update).to_owned());
-        let count = Query::select().expr(Expr::col(Asterisk).count()).from(name).take();
-        saved = saved.add(Expr::SubQuery(None, Box::new(count.into())));
-    }
-    let start = start_plain_statement(db, wanted, claimer).and_where(Expr::cust(IS_IN_TIME)).take();
-    with.cte(CommonTableExpression::new().table_name("started").query(start).to_owned());
-    let counted = Query::select().expr_as(saved, "saved").take();
-    Ok(with.query(
-        Query::select()
-            .column(Asterisk)
-            .from_subquery(counted, "counted")
-            .left_join("started", literal(true))
-            .take(),
-    ))
 }
 
 impl Claimed {

@@ -21,14 +21,21 @@ pub struct Completion<'a> {
 }
 
 impl<'a> Completion<'a> {
+    /// For [`Self::save`], in which a job's gates are freed the long way.
     pub fn new(finished: impl IntoIterator<Item = &'a FinishedAttempt>) -> Self {
-        let (mut direct, others): (Vec<_>, Vec<_>) =
-            finished.into_iter().partition(|FinishedAttempt { job, result, children, .. }| {
-                let is_plain_success = result.outcome == Outcome::Succeeded && result.output.is_some();
-                // What earlier attempts used must be read, to be kept.
-                let adds_to_usage = result.usage.is_some() && job.attempt > 1;
-                is_plain_success && !job.has_follow_up && children.is_empty() && !adds_to_usage
-            });
+        Self::split(finished, |attempt| is_plain_success(attempt) && attempt.job.gates.is_empty())
+    }
+
+    /// For a caller that runs the [`Self::direct_updates`] itself, and frees the jobs' locks with them.
+    pub fn if_all_direct(finished: &'a [FinishedAttempt]) -> Option<Self> {
+        finished.iter().all(is_plain_success).then(|| Self::split(finished, |_| true))
+    }
+
+    fn split(
+        finished: impl IntoIterator<Item = &'a FinishedAttempt>,
+        is_direct: fn(&FinishedAttempt) -> bool,
+    ) -> Self {
+        let (mut direct, others): (Vec<_>, Vec<_>) = finished.into_iter().partition(|it| is_direct(it));
         direct.sort_by_key(|attempt| attempt.job.id);
         Self { direct, others }
     }
@@ -41,7 +48,7 @@ impl<'a> Completion<'a> {
         }
         // If a direct update missed a row, all direct results go on to `end_attempts`. Those that were saved
         // no longer carry their tokens, and so are left out below.
-        let left = if self.missed_some_rows(saved) { &self.direct[..] } else { &[] };
+        let left = if saved < self.direct.len() { &self.direct[..] } else { &[] };
         let by_token: HashMap<Token, &FinishedAttempt> =
             self.others.iter().chain(left).map(|attempt| (attempt.job.token, *attempt)).collect();
         let rows = lock_jobs(tx, by_token.values().map(|attempt| attempt.job.id)).await?;
@@ -53,13 +60,8 @@ impl<'a> Completion<'a> {
         end_attempts(tx, attempts.collect()).await
     }
 
-    pub fn is_all_direct(&self) -> bool {
-        self.others.is_empty()
-    }
-
-    /// Whether [`Self::save`] is still needed after the direct updates have matched `saved` rows.
-    pub fn missed_some_rows(&self, saved: usize) -> bool {
-        saved < self.direct.len()
+    pub fn direct(&self) -> &[&'a FinishedAttempt] {
+        &self.direct
     }
 
     /// Statements that save successes without reading their rows first.
@@ -74,6 +76,16 @@ impl<'a> Completion<'a> {
             )
         })
     }
+}
+
+fn is_plain_success(FinishedAttempt { job, result, children, .. }: &FinishedAttempt) -> bool {
+    // What earlier attempts used must be read, to be kept.
+    let adds_to_usage = result.usage.is_some() && job.attempt > 1;
+    result.outcome == Outcome::Succeeded
+        && result.output.is_some()
+        && !job.has_follow_up
+        && children.is_empty()
+        && !adds_to_usage
 }
 
 /// One statement that writes each success to its job's row.

@@ -7,12 +7,13 @@ use super::start::may_start;
 use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies, most_in_one_claim};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::{ids::JobId, job::state::Stage, queue::rank::Rank};
-use crate::store::cluster::types::is_not_paused;
+use crate::store::cluster::types::none_is_paused;
 use crate::store::db::{error::Result, session::Session};
-use crate::store::gates::held::not_behind_held_gate;
+use crate::store::gates::{held::not_behind_held_gate, lock_order::oldest_at};
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
-use sea_orm::{QueryFilter, QuerySelect, Select};
+use sea_orm::sea_query::ExprTrait;
+use sea_orm::{ColumnTrait, QueryFilter, QuerySelect, Select};
 
 impl DispatcherStore {
     /// Plans the starts that fill `vacancies` on `host`. At each gated head it also reads up to `runners_up` further jobs.
@@ -59,7 +60,7 @@ impl DispatcherStore {
                     let name = &typed.job_type.name;
                     // A hold may concern only some of a gated head's jobs, and it takes a claim to park those.
                     let startable = match typed.needs_gated_claim() {
-                        true => not_set_aside_in(db, name).add(is_not_paused(db, name)),
+                        true => not_set_aside_in(db, name).add(none_is_paused(db, [name.as_str()])),
                         false => may_start(db, name),
                     };
                     let mut parts = vec![typed.head.clone()];
@@ -80,7 +81,19 @@ impl DispatcherStore {
     }
 }
 
-fn first_jobs(db: &Session, TypedHead { head, job_type }: &TypedHead, host: &str) -> Select<Jobs> {
+fn first_jobs(
+    db: &Session,
+    TypedHead { head, job_type, freed_lock }: &TypedHead,
+    host: &str,
+) -> Select<Jobs> {
+    if let Some(lock) = freed_lock {
+        return db
+            .select(Jobs)
+            .filter(Column::Id.into_expr().eq(oldest_at(db, lock.into())))
+            .filter(Column::ParkedAt.eq(lock))
+            .filter(Column::JobType.eq(&job_type.name))
+            .filter(may_run_on(host));
+    }
     // Jobs that run one at a time must keep their order, even if this node missed the wake for an earlier one,
     // or has set that one aside.
     let head = if job_type.has_overlap_locks() { &Head { rank: Rank::FIRST, ..head.clone() } } else { head };

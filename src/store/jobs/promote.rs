@@ -14,7 +14,7 @@ const BATCH: usize = 512;
 
 impl DispatcherStore {
     /// Promotes a batch of one type's delayed jobs. Returns the head of those that remain.
-    pub async fn promote(&self, TypedHead { head, job_type }: &TypedHead) -> Result<Option<Head>> {
+    pub async fn promote(&self, TypedHead { head, job_type, .. }: &TypedHead) -> Result<Option<Head>> {
         self.db
             .write_setting_aside(async |tx| {
                 // An ordered job must be seen even if it is set aside or was passed over, since later ones wait for it.

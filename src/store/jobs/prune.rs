@@ -1,6 +1,6 @@
 //! Deletes old history, in small batches along an index. The jobs of flows are left to [`crate::store::flows::prune`].
 
-use super::poll::heads_of_stages;
+use super::heads::heads_of_stages;
 use super::rows::{IdRow, RankRow, in_order, in_stage};
 use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::head::Head;

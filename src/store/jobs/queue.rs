@@ -29,9 +29,19 @@ impl<'a> Move<'a> {
 }
 
 pub async fn move_jobs(tx: &Tx, moves: impl IntoIterator<Item = Move<'_>>) -> Result<()> {
+    move_announcing(tx, moves, Tx::announce_job).await
+}
+
+pub async fn move_announcing(
+    tx: &Tx,
+    moves: impl IntoIterator<Item = Move<'_>>,
+    announce: fn(&Tx, Head),
+) -> Result<()> {
     let mut changes = Vec::new();
     for Move { id, to, also } in moves {
-        announce(tx, id, &to);
+        if let Some(head) = to.head(id, tx.now) {
+            announce(tx, head);
+        }
         changes.push((id, waiting_columns(&to, tx.now, also)));
     }
     update_jobs(tx, changes).await
@@ -45,8 +55,8 @@ pub async fn insert_queued(
 ) -> Result<Vec<JobId>> {
     let rows = placements.iter().zip(rows).map(|(placement, row)| waiting_columns(placement, tx.now, row));
     let ids = insert_jobs(tx, rows).await?;
-    for (id, placement) in ids.iter().zip(placements) {
-        announce(tx, *id, placement);
+    for head in ids.iter().zip(placements).filter_map(|(id, placement)| placement.head(*id, tx.now)) {
+        tx.announce_job(head);
     }
     Ok(ids)
 }
@@ -73,12 +83,6 @@ pub async fn readmit(tx: &Tx, jobs: impl IntoIterator<Item = (&JobRow, jobs::Act
 /// Rows that await admission all have the default place, so they stand in the order of their ids.
 pub fn head_to_admit(id: JobId, job_type: &str) -> Head {
     Head { rank: Rank { place: 0, id }, job_type: job_type.to_owned(), stage: Stage::New }
-}
-
-fn announce(tx: &Tx, id: JobId, placement: &Placement) {
-    if let Some(head) = placement.head(id, tx.now) {
-        tx.announce_job(head);
-    }
 }
 
 fn waiting_columns(placement: &Placement, now: Time, others: jobs::ActiveModel) -> jobs::ActiveModel {

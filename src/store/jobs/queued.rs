@@ -45,6 +45,7 @@ impl QueuedRow {
             id: self.id,
             rank: self.rank(),
             ready_at: self.ready_at,
+            lane: self.lane(),
             payload_bytes: self.size as usize,
             keys: GateKeys {
                 schedule_key: self.schedule_key.map(|key| key.0),

@@ -22,7 +22,8 @@ use entity::jobs::{Column, Entity as Jobs, Index};
 use entity::{pauses, steps};
 use sea_orm::sea_query::{ExprTrait, Query};
 use sea_orm::{
-    ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, Select,
+    ColumnTrait, DerivePartialModel, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait,
+    Select,
 };
 use std::collections::HashMap;
 
@@ -31,7 +32,6 @@ const BATCH: u64 = 256;
 #[derive(FromQueryResult)]
 pub struct RecoveryNeeds {
     pub now: Time,
-    pub has_expired_leases: bool,
     pub has_late_jobs: bool,
     pub has_unsettled_jobs: bool,
     pub next_pause_end: Option<Time>,
@@ -54,7 +54,6 @@ impl ReaperStore {
                 let mut query = Query::select();
                 query
                     .expr_as(db.dialect.now(), "now")
-                    .expr_as(any(with_expired_lease(db)), "has_expired_leases")
                     .expr_as(any(past_start_by(db)), "has_late_jobs")
                     .expr_as(subquery(unsettled.limit(1)).is_not_null(), "has_unsettled_jobs")
                     .expr_as(
@@ -64,6 +63,15 @@ impl ReaperStore {
                 db.fetch_one(&query).await
             })
             .await
+    }
+
+    /// When the first lease of a running job ends.
+    pub async fn first_lease_end(&self) -> Result<Option<Time>> {
+        let first = |db: &Session| {
+            in_stage(db, Stage::Running).filter(not_set_aside(db)).expr(Column::LockedUntil.min())
+        };
+        let seconds: Option<i64> = self.db.read(async |db| db.value(first(db).as_query()).await).await?;
+        Ok(seconds.map(Time::from_seconds))
     }
 
     /// Ends a batch of attempts whose lease ran out, and returns how many.

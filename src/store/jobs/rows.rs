@@ -5,9 +5,7 @@ use crate::domain::gate::name::GateName;
 use crate::domain::ids::{Fence, FlowId, JobId, NodeId, Token};
 use crate::domain::job::state::{Stage, State};
 use crate::domain::job::{job_type::GateKeys, retry::AttemptCount};
-use crate::domain::queue::{
-    fair::FairKey, fair::Lane, head::Head, line::Line, placement::Placement, rank::Rank,
-};
+use crate::domain::queue::{fair::FairKey, head::Head, line::Line, placement::Placement, rank::Rank};
 use crate::domain::time::Time;
 use crate::store::db::batch::{insert_for_ids, update_each};
 use crate::store::db::dialect::{Dialect, literal, unindexed};
@@ -128,11 +126,6 @@ impl JobRow {
     pub fn gate_keys(&self) -> GateKeys {
         let schedule_key = self.schedule_key.clone().map(|key| key.0);
         GateKeys { schedule_key, lock: self.lock_key.clone(), limit: self.limit_key.clone() }
-    }
-
-    /// For a job in the queue.
-    pub fn lane(&self) -> Lane {
-        Lane::of(self.placement().priority, self.fair_key, self.parked_at.is_some())
     }
 
     /// Whether the Scheduler made it for a tick. The later steps of a declared flow only share their root's tick.

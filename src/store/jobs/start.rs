@@ -8,18 +8,19 @@ use crate::domain::ids::{ClaimId, Fence, FlowId, JobId};
 use crate::domain::job::{attempt::ClaimedJob, job_type::JobType, state::Stage};
 use crate::domain::queue::{claim_plan::CLAIM_BYTES, claim_plan::PlainClaim, head::Head, rank::Rank};
 use crate::domain::time::Time;
-use crate::store::cluster::types::is_not_paused;
+use crate::store::cluster::types::none_is_paused;
 use crate::store::db::dialect::{Dialect, literal, unindexed};
+use crate::store::db::one_statement::array_of;
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{error::Result, transaction::Tx, values::BinaryText};
-use crate::store::gates::holds::is_not_on_hold;
+use crate::store::gates::holds::none_is_on_hold;
 use entity::jobs::{self, Column, Entity as Jobs};
 use entity::{Flag, Text};
 use sea_orm::sea_query::extension::postgres::PgFunc;
-use sea_orm::sea_query::{Expr, ExprTrait, Func, Query, UpdateStatement};
+use sea_orm::sea_query::{Expr, ExprTrait, Query, UpdateStatement};
 use sea_orm::{
-    ActiveValue::Set, ColumnTrait, Condition, FromQueryResult, QueryFilter, QuerySelect, QueryTrait, Select,
-    UpdateMany, Value,
+    ActiveValue::NotSet, ActiveValue::Set, ColumnTrait, Condition, FromQueryResult, QueryFilter, QuerySelect,
+    QueryTrait, Select, UpdateMany, Value,
 };
 use std::{collections::HashMap, sync::Arc};
 
@@ -211,9 +212,8 @@ fn start_statement(
         .and_where(Expr::col("bytes_before").lt(literal(CLAIM_BYTES as i64)))
         .take();
     let is_chosen = match db.dialect {
-        // An array is worked out once. With `IN`, PostgreSQL may run the subquery again and claim too many.
-        Dialect::Postgres => Expr::col(Column::Id)
-            .eq(PgFunc::any(Func::cust("ARRAY").arg(Expr::SubQuery(None, Box::new(ids.into()))))),
+        // With `IN`, PostgreSQL may claim too many.
+        Dialect::Postgres => Expr::col(Column::Id).eq(PgFunc::any(array_of(ids))),
         _ => Column::Id.in_subquery(ids),
     };
     returning_started(start_as_plain(db, job_type, claimer).filter(is_chosen))
@@ -225,36 +225,57 @@ pub async fn start_gated(
     passed: &[(&Candidate, Fence)],
     claimer: Claimer<'_>,
 ) -> Result<Vec<ClaimedJob>> {
-    let mut started = HashMap::new();
+    let mut started = Vec::new();
     let same_lease = passed.chunk_by(|(a, _), (b, _)| a.job_type.lease == b.job_type.lease);
     for batch in same_lease.flat_map(|alike| alike.chunks(MOST_LISTED)) {
-        let (ids, fences): (Vec<Value>, Vec<Value>) =
-            batch.iter().map(|(candidate, fence)| (candidate.id.into(), (*fence).into())).unzip();
+        let (candidates, fences): (Vec<&Candidate>, Vec<Value>) =
+            batch.iter().map(|(candidate, fence)| (*candidate, (*fence).into())).unzip();
+        let ids: Vec<Value> = candidates.iter().map(|candidate| candidate.id.into()).collect();
         let is_chosen = tx.is_among(Column::Id, ids.iter().cloned());
-        let rules = batch.iter().map(|(candidate, _)| start_rules(&candidate.job_type));
-        let update = start_attempt(tx, batch[0].0.job_type.lease, claimer)
+        // The end of the attempt must free its gates.
+        let has_follow_up =
+            candidates.iter().any(|it| !it.gates.is_empty() || it.job_type.policy.follows_up_success());
+        let update = start_candidates(tx, &candidates, has_follow_up, claimer)
             .col_expr(Column::Fence, tx.dialect.value_by_key(Column::Id, &ids, fences))
-            .col_expr(Column::StartedUnder, tx.dialect.value_by_key(Column::Id, &ids, rules.collect()))
-            // The end of the attempt must free its gates.
-            .col_expr(Column::HasFollowUp, Flag::Yes.into())
             .filter(is_chosen.clone());
-        let rows: Vec<StartedRow> = if tx.dialect.has_returning() {
+        started.extend(if tx.dialect.has_returning() {
             tx.fetch(&returning_started(update)).await?
         } else {
             tx.run(update).await?;
             tx.fetch(tx.select_via_primary_key(Jobs).filter(is_chosen).columns(STARTED_COLUMNS).as_query())
                 .await?
-        };
-        started.extend(rows.into_iter().map(|row| (row.id, row)));
+        });
     }
-    let claimed = passed.iter().filter_map(|(candidate, _)| {
-        Some(started.remove(&candidate.id)?.into_claimed(
-            &candidate.job_type,
-            candidate.gates.clone(),
-            claimer.claim,
-        ))
-    });
-    Ok(claimed.collect())
+    Ok(claimed_in_order(started, passed.iter().map(|(candidate, _)| *candidate), claimer))
+}
+
+/// The start of candidates that have the same lease. The caller adds the fences, and names the rows.
+pub fn start_candidates(
+    db: &Session,
+    candidates: &[&Candidate],
+    has_follow_up: bool,
+    claimer: Claimer,
+) -> UpdateMany<Jobs> {
+    let (mut ids, mut rules) = (Vec::new(), Vec::new());
+    for same_type in candidates.chunk_by(|a, b| a.job_type.name == b.job_type.name) {
+        ids.extend(same_type.iter().map(|candidate| Value::from(candidate.id)));
+        rules.resize(ids.len(), start_rules(&same_type[0].job_type));
+    }
+    start_attempt(db, candidates[0].job_type.lease, has_follow_up, claimer)
+        .col_expr(Column::StartedUnder, db.dialect.value_by_key(Column::Id, &ids, rules))
+}
+
+/// Those of the candidates that are among the started `rows`.
+pub fn claimed_in_order<'a>(
+    rows: Vec<StartedRow>,
+    candidates: impl Iterator<Item = &'a Candidate>,
+    claimer: Claimer,
+) -> Vec<ClaimedJob> {
+    let mut rows: HashMap<JobId, StartedRow> = rows.into_iter().map(|row| (row.id, row)).collect();
+    let claimed = |Candidate { id, job_type, gates, .. }: &Candidate| {
+        Some(rows.remove(id)?.into_claimed(job_type, gates.clone(), claimer.claim))
+    };
+    candidates.filter_map(claimed).collect()
 }
 
 fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Jobs> {
@@ -267,18 +288,13 @@ fn next_ready(db: &Session, wanted: &PlainClaim, claimer: Claimer) -> Select<Job
 
 /// The claim itself checks for a pause and a hold, so that both apply even on a node that has not heard of them.
 pub fn may_start(db: &Session, job_type: &str) -> Condition {
-    not_set_aside_in(db, job_type).add(is_not_paused(db, job_type)).add(is_not_on_hold(db, job_type))
+    not_set_aside_in(db, job_type).add(none_is_paused(db, [job_type])).add(none_is_on_hold(db, [job_type]))
 }
 
 fn start_as_plain(db: &Session, job_type: &JobType, claimer: Claimer) -> UpdateMany<Jobs> {
-    let update = start_attempt(db, job_type.lease, claimer)
+    start_attempt(db, job_type.lease, job_type.policy.follows_up_success(), claimer)
         .col_expr(Column::Fence, Column::Fence.into_expr().add(1i64))
-        .col_expr(Column::StartedUnder, start_rules(job_type).into());
-    if job_type.policy.follows_up_success() {
-        update.col_expr(Column::HasFollowUp, Flag::Yes.into())
-    } else {
-        update
-    }
+        .col_expr(Column::StartedUnder, start_rules(job_type).into())
 }
 
 fn start_rules(job_type: &JobType) -> Value {
@@ -286,7 +302,7 @@ fn start_rules(job_type: &JobType) -> Value {
 }
 
 /// What every start writes, apart from the fence and the rules.
-fn start_attempt(db: &Session, lease: Lease, claimer: Claimer) -> UpdateMany<Jobs> {
+fn start_attempt(db: &Session, lease: Lease, has_follow_up: bool, claimer: Claimer) -> UpdateMany<Jobs> {
     let running = jobs::ActiveModel {
         stage: Set(Stage::Running),
         status: Set(Stage::Running.status()),
@@ -294,6 +310,7 @@ fn start_attempt(db: &Session, lease: Lease, claimer: Claimer) -> UpdateMany<Job
         node: Set(Some(claimer.node.name.clone())),
         awaited_lock: Set(None),
         parked_at: Set(None),
+        has_follow_up: if has_follow_up { Set(Flag::Yes) } else { NotSet },
         ..Default::default()
     };
     let unique_slot_unless_freed =
@@ -307,6 +324,6 @@ fn start_attempt(db: &Session, lease: Lease, claimer: Claimer) -> UpdateMany<Job
         .col_expr(Column::UniqueSlot, unique_slot_unless_freed.into())
 }
 
-fn returning_started(update: UpdateMany<Jobs>) -> UpdateStatement {
+pub fn returning_started(update: UpdateMany<Jobs>) -> UpdateStatement {
     update.into_query().returning(Query::returning().columns(STARTED_COLUMNS)).take()
 }

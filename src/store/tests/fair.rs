@@ -145,7 +145,7 @@ async fn inserted_retried_and_older_jobs_take_turns_too(database: TestDatabase) 
 async fn a_locked_row_does_not_use_up_its_keys_turns(database: TestDatabase) {
     let it = Fixture::new(database, FAIR).await;
     backlog(&it, 1, 3).await;
-    let heads = it.dispatcher.poll().await.unwrap().heads;
+    let heads = it.heads().await;
     let application = it.hold("UPDATE @jobs SET priority = 0 WHERE id = 1").await;
     let claim = async || ids(&it.finish_and_claim(&[], heads.clone(), ClaimId::random(), 1).await);
     if it.store.db.dialect() == (Dialect::MySql { skips_locked: false }) {

@@ -16,7 +16,7 @@ use crate::domain::cluster::{LoadedType, Registration, TypeRules};
 use crate::domain::gate::grant::RedisGrant;
 use crate::domain::job::{filter::Filter, record::Job};
 use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
-use crate::domain::queue::claim_plan::Vacancies;
+use crate::domain::queue::claim_plan::{PlainClaim, Vacancies};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::schedule::{configured::Schedules, spec::ScheduleVersion};
 use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
@@ -25,9 +25,7 @@ use crate::store::{
     WorkerStore,
 };
 use crate::testing::{config, identity, private_tables};
-use sea_orm::{
-    ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, Statement, TransactionTrait,
-};
+use sea_orm::{ConnectionTrait, DatabaseConnection, DatabaseTransaction, DbBackend, TransactionTrait};
 use std::{rc::Rc, sync::Arc};
 
 /// Runs each named `async fn(TestDatabase)` on SQLite, PostgreSQL and MySQL.
@@ -181,9 +179,8 @@ impl Fixture {
     }
 
     pub async fn number(&self, sql: &str) -> i64 {
-        let query = Statement::from_string(self.store.db.dialect().backend(), self.with_prefix(sql));
-        let row = self.store.db.read(async |db| Ok(db.executor().query_one_raw(query.clone()).await?)).await;
-        row.unwrap().unwrap().try_get_by_index(0).unwrap()
+        let rows = self.store.db.read(async |db| db.execute_raw(&self.with_prefix(sql)).await).await;
+        rows.unwrap()[0].try_get_by_index(0).unwrap()
     }
 
     /// A connection such as an application has, with none of the store's time limits.
@@ -245,16 +242,20 @@ impl Fixture {
         self.enqueue_all(name, [request(payload)]).await[0].id
     }
 
+    pub async fn heads(&self) -> Vec<Head> {
+        self.dispatcher.poll(&self.types, None).await.unwrap().scan.unwrap().heads
+    }
+
     /// Admits, promotes and unparks whatever is due.
     pub async fn keep_up(&self) {
-        for typed in self.typed(self.dispatcher.poll().await.unwrap().heads) {
+        for typed in self.typed(self.heads().await) {
             match typed.head.stage {
                 Stage::New => drop(self.dispatcher.admit(&[typed.job_type]).await.unwrap()),
                 Stage::Delayed => drop(self.dispatcher.promote(&typed).await.unwrap()),
                 _ => {}
             }
         }
-        self.dispatcher.unpark_due().await.unwrap();
+        self.dispatcher.unpark_due(&Default::default()).await.unwrap();
     }
 
     pub async fn claim(&self, slots: usize) -> Vec<ClaimedJob> {
@@ -262,7 +263,7 @@ impl Fixture {
     }
 
     pub async fn claim_as(&self, claim: ClaimId, slots: usize) -> Vec<ClaimedJob> {
-        self.finish_and_claim(&[], self.dispatcher.poll().await.unwrap().heads, claim, slots).await
+        self.finish_and_claim(&[], self.heads().await, claim, slots).await
     }
 
     /// One round, as the Dispatcher makes it with no Redis.
@@ -283,8 +284,7 @@ impl Fixture {
             .await
             .unwrap();
         let claimer = Claimer { node: &self.node.identity, claim };
-        let mut claimed =
-            self.dispatcher.complete_and_claim(results, &plan.plain, claimer).await.unwrap().jobs;
+        let mut claimed = self.complete_and_claim(results, &plan.plain, claimer).await;
         let granted = |candidate| AnsweredCandidate { candidate, grant: RedisGrant::Granted(None) };
         let candidates: Vec<AnsweredCandidate> = plan.candidates.into_iter().map(granted).collect();
         claimed
@@ -300,7 +300,24 @@ impl Fixture {
         let results: Vec<FinishedAttempt> =
             jobs.into_iter().map(|(job, result)| finished(job, result)).collect();
         let claimer = Claimer { node: &self.node.identity, claim: ClaimId::random() };
-        self.dispatcher.complete_and_claim(&results, &[], claimer).await.unwrap();
+        self.complete_and_claim(&results, &[], claimer).await;
+    }
+
+    /// Like a node that hands over no lock key itself.
+    async fn complete_and_claim(
+        &self,
+        results: &[FinishedAttempt],
+        wanted: &[PlainClaim],
+        claimer: Claimer<'_>,
+    ) -> Vec<ClaimedJob> {
+        let claimed = self.dispatcher.complete_and_claim(results, wanted, claimer).await.unwrap();
+        if !claimed.freed.is_empty() {
+            self.dispatcher
+                .unpark_due(&claimed.freed.into_iter().map(|(lock, _)| lock).collect())
+                .await
+                .unwrap();
+        }
+        claimed.jobs
     }
 
     pub async fn finish(&self, job: &ClaimedJob, result: AttemptResult) {

@@ -72,7 +72,7 @@ async fn a_backlog_behind_one_key_is_out_of_the_way(database: TestDatabase) {
     let other = it.enqueue("a", r#"{"k":2}"#).await;
     it.keep_up().await;
     assert_eq!(ids(&it.claim(2).await), [backlog[0].id, other]);
-    assert!(it.dispatcher.poll().await.unwrap().heads.is_empty());
+    assert!(it.heads().await.is_empty());
 }
 
 async fn max_running_is_exact_under_racing_nodes(database: TestDatabase) {
@@ -98,7 +98,8 @@ async fn a_rate_limit_counts_starts_per_key(database: TestDatabase) {
     it.finish_all(started.iter().map(|job| (job, success()))).await;
     assert_eq!((started.len(), it.claim(9).await.len()), (3, 0));
     assert_eq!(it.job(jobs[2].id).await.reason, Some(Reason::Limited));
-    let opens_in = it.dispatcher.poll().await.unwrap().gate_due.unwrap().since(it.now().await).as_secs();
+    let opens_in =
+        it.dispatcher.poll(&it.types, None).await.unwrap().gate_due.unwrap().since(it.now().await).as_secs();
     assert!((3500..3620).contains(&opens_in), "{opens_in}");
     it.sql("UPDATE @cron_locks SET starts = '[[1,2]]', wake_at = 1").await;
     it.keep_up().await;
@@ -164,7 +165,10 @@ async fn the_lock_key_of_a_paused_type_sleeps_until_the_resume(database: TestDat
     let it = Fixture::new(database, "a lock_key = 'k'").await;
     it.set_paused("a", true).await;
     let backlog = it.enqueue_all("a", (0..20).map(|_| request("1"))).await;
-    assert!(it.dispatcher.unpark_due().await.unwrap().unwrap().since(it.now().await).as_secs() > 30);
+    assert!(
+        it.dispatcher.unpark_due(&Default::default()).await.unwrap().unwrap().since(it.now().await).as_secs()
+            > 30
+    );
     it.set_paused("a", false).await;
     it.keep_up().await;
     assert_eq!(it.claim_one().await.id, backlog[0].id);

@@ -146,7 +146,7 @@ async fn racing_producers_and_results_leave_no_job_behind(database: TestDatabase
     // The Reaper's repair is left out, so a wake that was lost would hang this.
     let running = crate::testing::wait_until("every job has run", async || {
         let more = run_all(&it).await;
-        it.dispatcher.unpark_due().await.unwrap();
+        it.dispatcher.unpark_due(&Default::default()).await.unwrap();
         ran.borrow_mut().extend(more);
         ran.borrow().len() == 3 * EACH
     });

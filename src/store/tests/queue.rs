@@ -4,6 +4,7 @@ use super::fixture::*;
 use crate::domain::job::output::Output;
 use crate::domain::job::reply::Progress;
 use crate::domain::queue::{head::Head, rank::Rank};
+use crate::store::db::session::recorder::statements_of;
 use std::collections::HashSet;
 
 on_every_database!(
@@ -19,6 +20,7 @@ on_every_database!(
     a_success_leaves_the_same_row_either_way,
     a_paused_type_waits,
     a_poll_finds_every_type_behind_a_backlog,
+    a_poll_of_many_backlogs_needs_few_queries_and_a_repeat_may_need_no_scan,
 );
 
 async fn racing_nodes_claim_each_job_once(database: TestDatabase) {
@@ -187,7 +189,10 @@ async fn a_paused_type_waits(database: TestDatabase) {
     for name in ["a", "b"] {
         let id = it.enqueue(name, "null").await;
         assert!(it.set_paused(name, true).await && !it.set_paused(name, true).await);
-        assert!(it.claim(9).await.is_empty() && it.dispatcher.poll().await.unwrap().paused.contains(name));
+        assert!(
+            it.claim(9).await.is_empty()
+                && it.dispatcher.poll(&it.types, None).await.unwrap().paused.contains(name)
+        );
         assert_eq!(it.job(id).await.reason, Some(Reason::Paused));
         it.set_paused(name, false).await;
         assert_eq!(it.claim_one().await.id, id);
@@ -199,8 +204,29 @@ async fn a_poll_finds_every_type_behind_a_backlog(database: TestDatabase) {
     for (name, count) in [("a", 300), ("A", 128), ("a1", 1), ("b", 200)] {
         it.enqueue_all(name, (0..count).map(|_| request("1"))).await;
     }
-    let heads = it.dispatcher.poll().await.unwrap().heads;
+    let heads = it.heads().await;
     assert_eq!(heads.iter().map(|head| &*head.job_type).collect::<Vec<_>>(), ["A", "a", "a1", "b"]);
+}
+
+async fn a_poll_of_many_backlogs_needs_few_queries_and_a_repeat_may_need_no_scan(database: TestDatabase) {
+    let names: Vec<String> = (100..180).map(|number| format!("t{number}")).collect();
+    let it = Fixture::new(database, &names.join("\n")).await;
+    let with_jobs = || names.iter().step_by(8);
+    for name in with_jobs() {
+        it.enqueue_all(name, (0..130).map(|_| later("1"))).await;
+    }
+    it.enqueue("t101", "1").await;
+    let queries = statements_of(async {
+        let found: Vec<String> = it.heads().await.into_iter().map(|head| head.job_type).collect();
+        assert_eq!(found, Vec::from_iter(with_jobs().chain([&names[1]]).cloned()));
+    });
+    assert_eq!(queries.await.len(), 6, "the overview, two pages, two probes and the last page");
+
+    let scan = async |known| it.dispatcher.poll(&it.types, known).await.unwrap().scan;
+    let known = scan(None).await.map(|scan| scan.newest_rows);
+    assert!(scan(known).await.is_none());
+    it.sql("INSERT INTO @jobs (type, payload) VALUES ('t179', '1')").await;
+    assert_eq!(scan(known).await.unwrap().heads[0].job_type, "t179");
 }
 
 /// A lock under the job's token stands in for something that another transaction attached while the job ran.

@@ -30,7 +30,7 @@ async fn an_applications_open_transaction_holds_up_writes_but_not_reads() {
     let mut enqueueing = std::pin::pin!(it.enqueue("a", "2"));
     for _ in 0..20 {
         assert!(enqueueing.as_mut().now_or_never().is_none());
-        assert!(it.dispatcher.poll().await.unwrap().heads.is_empty());
+        assert!(it.heads().await.is_empty());
     }
     application.commit().await.unwrap();
     enqueueing.await;
