@@ -55,9 +55,9 @@ async function timeHandovers(bench, scope, database) {
   const jobs = 1 + WARM_UP + bench.scaled(SAMPLES);
   const { url, arrived, answered } = await startSlowHandler(scope);
   const cronce = await Cronce.install(bench, scope, { "jobs.job": { url, lock_key: "key" } }, database);
-  await cronce.fill(jobs);
   const proxy = await startProxy(scope, cronce.database, ADDED_MS);
   const node = await cronce.startWorker(scope, proxy.url).ready();
+  await cronce.fill(jobs);
   await countDown("holders of the key", () => {
     node.assertRunning();
     return jobs - answered.length;
