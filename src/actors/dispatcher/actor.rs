@@ -106,7 +106,9 @@ impl Handler<Load> for Dispatcher {
     fn handle(&mut self, Load { types, .. }: Load, ctx: &mut Context<Self>) -> Done {
         self.metrics.by_type.load(&types);
         self.queue = QueueIndex::new(self.node.clone(), types);
+        self.is_loaded = true;
         self.processes.forget_heads();
+        self.upkeep.note_new_startable_types();
         self.ask_for_poll();
         self.advance(ctx);
         Ok(())

@@ -7,14 +7,13 @@ use crate::actors::messages::StopRenewing;
 use crate::actors::support::{Driven, in_background};
 use crate::domain::cluster::{Claimer, Identity};
 use crate::domain::job::attempt::FinishedAttempt;
-use crate::domain::queue::claim_plan::{ClaimPlan, Vacancies};
+use crate::domain::queue::claim_plan::{ClaimPlan, MOST_HEADS_READ_APART, Vacancies};
 use crate::domain::queue::{head::TypedHead, index::Claimable};
-use crate::domain::{ids::ClaimId, uptime::Uptime};
+use crate::domain::{gate::name::GateName, ids::ClaimId, uptime::Uptime};
 use crate::store::{Claimed, DispatcherStore, Result, StoreError};
 use actix::Context;
 use std::time::Duration;
 
-const MOST_HEADS_AT_ONCE: usize = 32;
 /// A head may turn out to be stale, so a claim takes this many more heads than it has slots.
 const SPARE_HEADS: usize = 4;
 /// A busy node waits this long for more results, since a commit costs much the same for one as for many.
@@ -26,6 +25,8 @@ const RUNNERS_UP_AFTER_PARKING: usize = 256;
 struct Batch {
     results: Vec<FinishedAttempt>,
     heads: Vec<TypedHead>,
+    /// The freed lock keys whose next jobs it tries to start.
+    handovers: Vec<GateName>,
     vacancies: Vacancies,
     runners_up: usize,
     is_wary: bool,
@@ -59,28 +60,28 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         return dispatcher.advance_at(not_before, ctx);
     }
 
-    let head_count = if slots == 0 { 0 } else { (slots + SPARE_HEADS).min(MOST_HEADS_AT_ONCE) };
+    let head_count = if slots == 0 { 0 } else { slots + SPARE_HEADS };
     let mut heads = match alert_slots {
         0 => dispatcher.queue.take_claimable(head_count, which),
         _ => dispatcher.queue.take_alerts(head_count, which),
     };
     dispatcher.queue_caps.hold_back(&mut heads);
     dispatcher.processes.hold_back(&mut heads);
-    let handovers = match (alert_slots, which) {
-        (0, Claimable::All) => dispatcher.queue.take_handovers(head_count),
-        _ => Vec::new(),
-    };
-    if heads.is_empty() && handovers.is_empty() && dispatcher.unsaved.is_empty() {
+    if alert_slots == 0 && which == Claimable::All && heads.len() <= MOST_HEADS_READ_APART {
+        heads.extend(dispatcher.queue.take_handovers(head_count.min(MOST_HEADS_READ_APART)));
+    }
+    let handovers = heads.iter().filter_map(|typed| typed.freed_lock.clone()).collect();
+    if heads.is_empty() && dispatcher.unsaved.is_empty() {
         // These heads all wait for their queue or a worker's process, but there may be others behind them.
         return run_if_due(dispatcher, ctx);
     }
     let slots = slots.min(dispatcher.short_types.hold_back(&mut heads));
-    heads.extend(handovers);
     let is_wary = dispatcher.claiming.is_wary && slots > 0;
     let result_count = if is_wary { 0 } else { fitting_results(&dispatcher.unsaved) };
     let batch = Batch {
         results: dispatcher.unsaved.drain(..result_count).collect(),
         heads,
+        handovers,
         vacancies: dispatcher.vacancies(slots),
         runners_up: if dispatcher.gated.last_parked_a_job { RUNNERS_UP_AFTER_PARKING } else { 0 },
         is_wary,
@@ -181,7 +182,6 @@ fn apply_commit(
     dispatcher.claiming.is_wary = concerns_rows && !batch.heads.is_empty() && !batch.is_wary;
     dispatcher.room.busy_slots -= batch.vacancies.slots;
     dispatcher.metrics.dispatcher.record(batch.began, result.is_ok());
-    let handovers = batch.heads.iter().filter_map(|typed| typed.freed_lock.clone()).collect();
     match result {
         Ok((plan, claimed)) => {
             dispatcher.has_changed_queue |= !batch.results.is_empty();
@@ -204,7 +204,7 @@ fn apply_commit(
             let on_workers = claimed.jobs.iter().filter(|job| job.job_type.worker().is_some());
             dispatcher.claiming.on_workers = on_workers.map(|job| job.token).collect();
             dispatcher.start_jobs(claimed.jobs, batch.claim, batch.began);
-            gated::claim(dispatcher, plan, handovers, ctx);
+            gated::claim(dispatcher, plan, batch.handovers, ctx);
         }
         Err(_) => {
             if concerns_rows {
@@ -216,7 +216,7 @@ fn apply_commit(
             if !batch.heads.is_empty() {
                 dispatcher.unconfirmed.add(batch.claim);
             }
-            dispatcher.queue.unpark_at(handovers);
+            dispatcher.queue.unpark_at(batch.handovers);
             dispatcher.queue.add_heads(batch.heads.into_iter().map(|typed| typed.head));
         }
     }

@@ -45,6 +45,7 @@ pub struct Dispatcher {
     pub(super) claiming: Claiming,
     pub(super) gated: GatedClaiming,
     pub(super) apart: Apart,
+    pub(super) is_loaded: bool,
     pub(super) is_draining: bool,
     pub(super) is_interrupted: bool,
     /// Whether a job has ended or been admitted since the last poll began. Either may have made more work.
@@ -122,6 +123,7 @@ impl Dispatcher {
                 unparked: Vec::new(),
             },
             apart: Apart::default(),
+            is_loaded: false,
             is_draining: false,
             is_interrupted: false,
             has_changed_queue: true,

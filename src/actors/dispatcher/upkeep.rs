@@ -37,6 +37,7 @@ pub fn run_if_due(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         Task::Admit => admit(dispatcher, ctx),
         Task::Promote => promote(dispatcher, ctx),
         Task::Unpark => unpark(dispatcher, ctx),
+        Task::EndWaits => end_waits(dispatcher, ctx),
         Task::CountForWorker => count_for_worker(dispatcher, ctx),
     }
 }
@@ -50,7 +51,9 @@ fn due_at(dispatcher: &Dispatcher, task: Task) -> Option<Uptime> {
         Task::Poll => Some(polling.due_at()),
         Task::Admit => queue.has_rows_to_admit().then(Uptime::default),
         Task::Promote => queue.promotion_due().map(|due| clock.uptime_at(due)),
-        Task::Unpark => queue.gate_due().map(|due| clock.uptime_at(due)),
+        // Until it is loaded, the node may not be registered, and would take its own jobs for ones that no node can start.
+        Task::Unpark => queue.gate_due().filter(|_| dispatcher.is_loaded).map(|due| clock.uptime_at(due)),
+        Task::EndWaits => dispatcher.upkeep.end_waits_at,
         Task::CountForWorker => dispatcher.processes.needs_count().then(Uptime::default),
     }
 }
@@ -96,6 +99,9 @@ fn poll(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
             if let Some(scan) = poll.scan {
                 watch_admission(dispatcher, &scan.heads);
                 dispatcher.queue.add_heads(scan.heads);
+            }
+            if has_resumed_a_type {
+                dispatcher.upkeep.note_new_startable_types();
             }
             if has_resumed_a_type || dispatcher.queue.has_work_at(poll.now) {
                 dispatcher.polling.note_work();
@@ -200,6 +206,19 @@ fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         |dispatcher, next_due, _| {
             dispatcher.queue.note_gate_due(next_due);
             dispatcher.queue.try_closed_gates_again();
+        },
+    );
+}
+
+fn end_waits(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
+    let store = dispatcher.store.clone();
+    run_task(
+        Task::EndWaits,
+        dispatcher,
+        ctx,
+        async move { store.end_waits_of_lock_keys().await },
+        |dispatcher, (), began| {
+            dispatcher.upkeep.end_waits_at.take_if(|at| *at <= began);
         },
     );
 }

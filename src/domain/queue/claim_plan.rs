@@ -11,6 +11,9 @@ use std::{collections::HashMap, sync::Arc};
 /// A claim takes no further job once its payloads reach this size, so that it is quick even on a slow link.
 pub const CLAIM_BYTES: usize = 2 << 20;
 
+/// Each head is a part of the plan's query, unless the types all run one job at a time.
+pub const MOST_HEADS_READ_APART: usize = 32;
+
 /// How many jobs a claim may take.
 #[derive(Clone, Default)]
 pub struct Vacancies {

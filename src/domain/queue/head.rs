@@ -39,6 +39,15 @@ impl TypedHead {
         Self { head, job_type, freed_lock: Some(lock) }
     }
 
+    /// Whether it is that of a usual schedule, which seldom has more than one job.
+    pub fn is_one_at_a_time(&self) -> bool {
+        let policy = &self.job_type.policy;
+        policy.one_at_a_time
+            && !policy.is_fair
+            && !self.job_type.has_runtime_schedules()
+            && self.freed_lock.is_none()
+    }
+
     /// Whether its jobs must pass gates. If not they are *plain*, and one statement claims many.
     pub fn needs_gated_claim(&self) -> bool {
         self.head.stage == Stage::Gated || self.job_type.has_gates()

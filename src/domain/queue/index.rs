@@ -1,6 +1,7 @@
 //! What a node knows of the queue between two polls: the next job of each type, sorted by what must be done
 //! about it. It is only a cache. An entry that is stale costs a query, and one that is missing costs a poll.
 
+use super::claim_plan::MOST_HEADS_READ_APART;
 use super::head::{Head, TypedHead};
 use super::rank::Rank;
 use crate::domain::cluster::Identity;
@@ -159,10 +160,21 @@ impl QueueIndex {
             || next_due.is_some_and(|due| due <= now)
     }
 
-    /// Removes the best `count` heads, which are the only ones that the best `count` jobs can come from.
-    /// The caller adds back what it does not use up.
+    /// Removes the best `count` heads, which are the only ones that the best `count` jobs can come from, or as many as
+    /// one plan can read. The caller adds back what it does not use up.
     pub fn take_claimable(&mut self, count: usize, which: Claimable) -> Vec<TypedHead> {
-        std::iter::from_fn(|| self.to_claim.take_best(which, &self.types)).take(count).collect()
+        let (mut heads, mut are_all_one_at_a_time) = (Vec::new(), true);
+        while heads.len() < count
+            && let Some(typed) = self.to_claim.take_best(which, &self.types)
+        {
+            are_all_one_at_a_time &= typed.is_one_at_a_time();
+            if heads.len() >= MOST_HEADS_READ_APART && !are_all_one_at_a_time {
+                self.to_claim.add(typed);
+                break;
+            }
+            heads.push(typed);
+        }
+        heads
     }
 
     pub fn take_alerts(&mut self, count: usize, which: Claimable) -> Vec<TypedHead> {

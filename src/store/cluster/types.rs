@@ -67,8 +67,16 @@ pub async fn paused_types(db: &Session) -> Result<HashSet<String>> {
 }
 
 pub fn none_is_paused<'a>(db: &Session, types: impl IntoIterator<Item = &'a str>) -> Expr {
+    none_has(db, types, Column::Paused.eq(Flag::Yes))
+}
+
+pub fn none_was_ever_paused<'a>(db: &Session, types: impl IntoIterator<Item = &'a str>) -> Expr {
+    none_has(db, types, Column::PausedAt.is_not_null())
+}
+
+fn none_has<'a>(db: &Session, types: impl IntoIterator<Item = &'a str>, condition: Expr) -> Expr {
     let named = db.select(Types).filter(db.is_among(Column::Name, types.into_iter().map(str::as_bytes)));
-    Expr::not_exists(named.filter(Column::Paused.eq(Flag::Yes)).expr(literal(1)).into_query())
+    Expr::not_exists(named.filter(condition).expr(literal(1)).into_query())
 }
 
 pub fn is_named(job_type: &str) -> Expr {

@@ -2,18 +2,30 @@
 
 use super::lanes::jobs_in_turn;
 use super::queued::QueuedRow;
-use super::rows::{from_head, may_run_on, not_set_aside_in};
+use super::rows::{from_head, in_stage, may_run_on, not_set_aside_in};
 use super::start::may_start;
-use crate::domain::queue::claim_plan::{ClaimPlan, QueuedJob, Vacancies, most_in_one_claim};
+use crate::domain::queue::claim_plan::{
+    ClaimPlan, MOST_HEADS_READ_APART, QueuedJob, Vacancies, most_in_one_claim,
+};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::{ids::JobId, job::state::Stage, queue::rank::Rank};
 use crate::store::cluster::types::none_is_paused;
 use crate::store::db::{error::Result, session::Session};
 use crate::store::gates::{held::not_behind_held_gate, lock_order::oldest_at};
 use crate::store::parts::DispatcherStore;
+use entity::Text;
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::sea_query::ExprTrait;
-use sea_orm::{ColumnTrait, QueryFilter, QuerySelect, Select};
+use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait, Select};
+use std::collections::HashMap;
+
+#[derive(FromQueryResult)]
+struct TypedRow {
+    #[sea_orm(from_alias = "type")]
+    job_type: Text,
+    #[sea_orm(nested)]
+    row: QueuedRow,
+}
 
 impl DispatcherStore {
     /// Plans the starts that fill `vacancies` on `host`. At each gated head it also reads up to `runners_up` further jobs.
@@ -26,6 +38,13 @@ impl DispatcherStore {
     ) -> Result<ClaimPlan> {
         if let Some(plan) = ClaimPlan::without_reading(heads, vacancies) {
             return Ok(plan);
+        }
+        let (mut heads, mut unread) = (heads, &[][..]);
+        if heads.len() > MOST_HEADS_READ_APART && heads.iter().all(TypedHead::is_one_at_a_time) {
+            if let Some(jobs) = self.db.read(async |db| all_jobs_at(db, heads, host).await).await? {
+                return Ok(self.share_slots(heads, jobs, vacancies, host));
+            }
+            (heads, unread) = heads.split_at(MOST_HEADS_READ_APART);
         }
         let wanted = |head: &TypedHead| {
             let count = vacancies.for_type(&head.job_type).min(most_in_one_claim(&head.job_type)) + 1;
@@ -44,11 +63,26 @@ impl DispatcherStore {
             }
             Ok(jobs)
         };
-        let plan = ClaimPlan::share_slots(heads, self.db.read(read).await?, vacancies.clone(), host);
-        let rivals = fair.iter().map(|(_, head)| &head.job_type).filter(|it| vacancies.for_type(it) > 0);
+        let mut plan = self.share_slots(heads, self.db.read(read).await?, vacancies, host);
+        plan.next_heads.extend(unread.iter().map(|typed| typed.head.clone()));
+        Ok(plan)
+    }
+
+    fn share_slots(
+        &self,
+        heads: &[TypedHead],
+        jobs: Vec<QueuedJob>,
+        vacancies: &Vacancies,
+        host: &str,
+    ) -> ClaimPlan {
+        let plan = ClaimPlan::share_slots(heads, jobs, vacancies.clone(), host);
+        let rivals = heads
+            .iter()
+            .map(|head| &head.job_type)
+            .filter(|it| it.policy.is_fair && vacancies.for_type(it) > 0);
         let served = plan.served.iter().map(|(position, priority)| (&*heads[*position].job_type, *priority));
         self.db.turns().note_plan(&Vec::from_iter(rivals.map(|it| &it.name)), &Vec::from_iter(served));
-        Ok(plan)
+        plan
     }
 
     /// How many jobs could start at each head, up to `most`.
@@ -79,6 +113,32 @@ impl DispatcherStore {
             })
             .await
     }
+}
+
+/// Reads many heads in one scan, as when many schedules are due at once. `None` if they have too many jobs for that.
+async fn all_jobs_at(db: &Session, heads: &[TypedHead], host: &str) -> Result<Option<Vec<QueuedJob>>> {
+    let (mut jobs, most) = (Vec::new(), 2 * heads.len());
+    for stage in [Stage::Ready, Stage::Gated] {
+        let in_this_stage = heads.iter().enumerate().filter(|(_, typed)| typed.head.stage == stage);
+        let positions: HashMap<&str, usize> =
+            in_this_stage.map(|(position, typed)| (&*typed.head.job_type, position)).collect();
+        if positions.is_empty() {
+            continue;
+        }
+        let queued = in_stage(db, stage)
+            .filter(db.is_among(Column::JobType, positions.keys().copied()))
+            .filter(may_run_on(host));
+        let rows: Vec<TypedRow> = db
+            .fetch(QueuedRow::select(db, queued, 0).column(Column::JobType).limit(most as u64).as_query())
+            .await?;
+        if rows.len() == most {
+            return Ok(None);
+        }
+        jobs.extend(rows.into_iter().filter_map(|TypedRow { job_type, row }| {
+            Some(QueuedJob { head: *positions.get(&*job_type)?, ..row.into_job() })
+        }));
+    }
+    Ok(Some(jobs))
 }
 
 fn first_jobs(

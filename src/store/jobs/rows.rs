@@ -21,6 +21,10 @@ use sea_orm::{
 };
 use std::collections::BTreeSet;
 
+/// The stages of a job that is admitted, has not ended, and is not held back by its flow.
+pub const OPEN_STAGES: [Stage; 6] =
+    [Stage::Behind, Stage::Delayed, Stage::Ready, Stage::Gated, Stage::Parked, Stage::Running];
+
 /// What is needed to move a job between stages. It leaves out the large columns.
 #[derive(FromQueryResult)]
 pub struct JobRow {
@@ -200,6 +204,12 @@ pub fn not_set_aside_in(db: &Session, job_type: &str) -> Condition {
 
 pub fn in_stage(db: &Session, stage: Stage) -> Select<Jobs> {
     db.select_via(Jobs, Index::ByStage).filter(Column::Stage.eq(stage))
+}
+
+/// A condition that none of the types has a job in the [`OPEN_STAGES`].
+pub fn none_has_open_jobs<'a>(db: &Session, types: impl Iterator<Item = &'a str>) -> Expr {
+    let open = db.select_via(Jobs, Index::ByStage).filter(Column::Stage.is_in(OPEN_STAGES));
+    Expr::not_exists(open.filter(db.is_among(Column::JobType, types)).expr(literal(1)).into_query())
 }
 
 /// The jobs of one type in one stage, in the order of their ranks.

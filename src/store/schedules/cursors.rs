@@ -3,11 +3,17 @@
 use crate::domain::schedule::cursor::{Cursor, CursorState};
 use crate::domain::schedule::spec::ScheduleVersion;
 use crate::domain::{ids::JobId, time::Time};
+use crate::store::cluster::types::none_was_ever_paused;
 use crate::store::db::batch::{insert_all, update_each};
 use crate::store::db::{error::Result, session::Session, transaction::Tx, values::BinaryText};
+use crate::store::jobs::rows::none_has_open_jobs;
 use crate::store::parts::{OpsStore, SchedulerStore};
 use entity::schedules::{self, Column, Entity as Cursors};
-use sea_orm::{ActiveValue::Set, DerivePartialModel, QueryOrder, QuerySelect, Select};
+use sea_orm::sea_query::{Expr, ExprTrait, Query};
+use sea_orm::{
+    ActiveValue::Set, ColumnTrait, DerivePartialModel, FromQueryResult, PartialModelTrait, QueryFilter,
+    QueryOrder, QuerySelect, QueryTrait, Select,
+};
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub struct StoredCursor {
@@ -32,6 +38,19 @@ struct CursorRow {
     handled_until: Time,
     skip_job_id: Option<JobId>,
     skip_detail: Option<String>,
+}
+
+#[derive(FromQueryResult)]
+struct LockedRow {
+    is_quiet: Option<bool>,
+    #[sea_orm(nested)]
+    cursor: CursorRow,
+}
+
+pub struct LockedCursors {
+    pub stored: HashMap<String, StoredCursor>,
+    /// Whether it is sure that none of their types has had a pause, or has a job that has not ended.
+    pub are_quiet: bool,
 }
 
 impl SchedulerStore {
@@ -60,19 +79,15 @@ async fn read_cursors(
     cursors_among(db, db.select_via_primary_key(Cursors), names).await
 }
 
-/// A cursor that has no row gets one, unless it is off.
-pub async fn create_and_lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<HashMap<String, StoredCursor>> {
-    let lock = async || {
-        let query = tx.select_via_primary_key(Cursors).order_by_asc(Column::Name).lock_exclusive();
-        cursors_among(tx, query, cursors.iter().map(|cursor| &*cursor.name)).await
-    };
-    let stored = lock().await?;
+/// A cursor that has no row gets one, unless it is off. There are at most [`MOST_LISTED`](crate::store::db::session::MOST_LISTED).
+pub async fn create_and_lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<LockedCursors> {
+    let locked = lock_cursors(tx, cursors).await?;
     let mut missing: Vec<&Cursor> = cursors
         .iter()
-        .filter(|cursor| !cursor.spec().is_off() && !stored.contains_key(&cursor.name))
+        .filter(|cursor| !cursor.spec().is_off() && !locked.stored.contains_key(&cursor.name))
         .collect();
     if missing.is_empty() {
-        return Ok(stored);
+        return Ok(locked);
     }
     missing.sort_by_key(|cursor| &cursor.name);
     let rows = missing.into_iter().map(|cursor| schedules::ActiveModel {
@@ -80,7 +95,32 @@ pub async fn create_and_lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<Hash
         ..columns(StoredCursor { state: cursor.first_state(), open_record: None })
     });
     insert_all(tx, rows, tx.dialect.lock_existing(Column::Name)).await?;
-    lock().await
+    lock_cursors(tx, cursors).await
+}
+
+/// The same statement looks for pauses and earlier jobs, which saves most ticks two round trips.
+async fn lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<LockedCursors> {
+    let types = || cursors.iter().map(|cursor| &*cursor.type_name);
+    // Those looks do not see what a node has committed while this one waited for its cursor.
+    let as_they_see_it = Query::select()
+        .column(("seen", Column::HandledUntil))
+        .from_as(tx.table(Cursors), "seen")
+        .and_where(Expr::col(("seen", Column::Name)).eq(Column::Name.into_expr()))
+        .take();
+    let is_unchanged =
+        Column::HandledUntil.into_expr().eq(Expr::SubQuery(None, Box::new(as_they_see_it.into())));
+    let is_quiet = is_unchanged.and(none_was_ever_paused(tx, types())).and(none_has_open_jobs(tx, types()));
+    let query = tx
+        .select_via_primary_key(Cursors)
+        .filter(tx.is_among(Column::Name, cursors.iter().map(|cursor| cursor.name.as_bytes())))
+        .order_by_asc(Column::Name)
+        .lock_exclusive();
+    let rows: Vec<LockedRow> =
+        tx.fetch(CursorRow::select_cols(query).column_as(is_quiet, "is_quiet").as_query()).await?;
+    Ok(LockedCursors {
+        are_quiet: rows.iter().all(|row| row.is_quiet == Some(true)),
+        stored: rows.into_iter().map(|row| row.cursor.into_named()).collect(),
+    })
 }
 
 /// The names of those of these cursors whose rows another transaction has locked.

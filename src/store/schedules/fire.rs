@@ -1,6 +1,6 @@
 //! Fires cursors: writes a job or a skip record for each due tick, and moves the cursors, in one transaction.
 
-use super::cursors::{StoredCursor, create_and_lock_cursors, held_cursors, save_cursors};
+use super::cursors::{LockedCursors, StoredCursor, create_and_lock_cursors, held_cursors, save_cursors};
 use super::overlap::skip_overlapping_ticks;
 use super::ticks::{DueTicks, TickCounts, write_ticks};
 use crate::domain::cluster::Cluster;
@@ -33,6 +33,8 @@ struct MovingCursors<'a> {
     /// Where each of them then stands.
     states: Vec<CursorState>,
     has_edits: bool,
+    /// As in [`LockedCursors`].
+    are_quiet: bool,
 }
 
 impl SchedulerStore {
@@ -81,9 +83,9 @@ impl SchedulerStore {
             .impatient()
             .write(async |tx| {
                 let mut fired = Fired { now: tx.now, ..Fired::default() };
-                let MovingCursors { mut due, states, has_edits } =
+                let MovingCursors { mut due, states, has_edits, are_quiet } =
                     advance_cursors(tx, cursors, host, &mut fired).await?;
-                skip_overlapping_ticks(tx, &mut due).await?;
+                skip_overlapping_ticks(tx, &mut due, are_quiet).await?;
                 let last_steps = write_ticks(tx, &mut due, &mut fired.ticks).await?;
                 let stored = due.into_iter().zip(states).map(|(due, state)| {
                     (&*due.cursor.name, StoredCursor { state, open_record: due.open_record })
@@ -106,14 +108,15 @@ async fn advance_cursors<'a>(
     host: &str,
     fired: &mut Fired,
 ) -> Result<MovingCursors<'a>> {
-    let mut locked = create_and_lock_cursors(tx, cursors).await?;
-    let pauses = latest_pauses(tx, cursors.iter().map(|cursor| &*cursor.type_name)).await?;
+    let LockedCursors { stored: mut locked, are_quiet } = create_and_lock_cursors(tx, cursors).await?;
+    let types = cursors.iter().map(|cursor| &*cursor.type_name);
+    let pauses = if are_quiet { HashMap::new() } else { latest_pauses(tx, types).await? };
     let has_edits =
         cursors.iter().any(|cursor| locked.get(&cursor.name).is_some_and(|it| cursor.is_edit_of(&it.state)));
     // The cluster is read under the cursors' locks. With an older view, a node on an old config could undo an edit.
     let cluster = if has_edits { live_nodes(tx).await? } else { Cluster::default() };
 
-    let mut moving = MovingCursors::default();
+    let mut moving = MovingCursors { are_quiet, ..MovingCursors::default() };
     for cursor in cursors {
         let Some(StoredCursor { state: before, open_record }) = locked.remove(&cursor.name) else {
             fired.progress.push(CursorProgress::HandledUntil(tx.now));

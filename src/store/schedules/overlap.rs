@@ -15,7 +15,7 @@ use crate::domain::{ids::JobId, queue::line::Line, time::Time};
 use crate::store::db::{dialect::literal, error::Result, transaction::Tx, values::BinaryText};
 use crate::store::flows::overlap::turns_in;
 use crate::store::jobs::end::{EndingJob, end_jobs};
-use crate::store::jobs::{lines::read_lines, rows::lock_or_skip_given_jobs};
+use crate::store::jobs::{lines::read_lines, rows::OPEN_STAGES, rows::lock_or_skip_given_jobs};
 use entity::jobs::{Column, Entity as Jobs, Index};
 use entity::{Flag, Text};
 use sea_orm::sea_query::Func;
@@ -23,8 +23,6 @@ use sea_orm::{ColumnTrait, Condition, DerivePartialModel, QueryFilter, QuerySele
 use std::collections::{BTreeSet, HashMap};
 
 const PAGE: usize = 2048;
-const OPEN_STAGES: [Stage; 6] =
-    [Stage::Behind, Stage::Delayed, Stage::Ready, Stage::Gated, Stage::Parked, Stage::Running];
 
 /// The jobs that must not overlap each other.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -88,8 +86,9 @@ impl EarlierJobs {
     }
 }
 
-/// Turns the runs that would overlap into skips, and ends the jobs that give way to the other runs.
-pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>]) -> Result<()> {
+/// Turns the runs that would overlap into skips, and ends the jobs that give way to the other runs. `are_quiet` says that
+/// the cursors' types are known to have no open jobs.
+pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>], are_quiet: bool) -> Result<()> {
     let (mut due, mut earlier) = (Vec::new(), EarlierJobs::default());
     for ticks in cursors.iter_mut().filter(|it| it.actions.iter().any(|it| matches!(it, TickAction::Run(_))))
     {
@@ -108,7 +107,7 @@ pub async fn skip_overlapping_ticks(tx: &Tx, cursors: &mut [DueTicks<'_>]) -> Re
     {
         earlier.note(job);
     }
-    earlier.undecided.retain(|scope, _| scope.key.is_none());
+    earlier.undecided.retain(|scope, _| scope.key.is_none() && !are_quiet);
     find_earlier_jobs(tx, &mut earlier).await?;
     find_open_runs(tx, due.iter().map(|ticks| ticks.cursor), &mut earlier).await?;
 

@@ -124,7 +124,7 @@ pub async fn fire_locked(
         due.push(DueTicks { cursor, actions: std::mem::take(actions), open_record, last_job });
         positions.push(*position);
     }
-    skip_overlapping_ticks(tx, &mut due).await?;
+    skip_overlapping_ticks(tx, &mut due, false).await?;
     let last_steps = write_ticks(tx, &mut due, &mut fired.ticks).await?;
     for (position, due) in positions.into_iter().zip(due) {
         rows[position].open_record = due.open_record;
