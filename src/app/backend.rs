@@ -123,6 +123,8 @@ impl Backend {
         });
         actix::spawn(async move {
             while let Some(first) = self.unpublished.recv().await {
+                // This node's own claim goes out first.
+                tokio::task::yield_now().await;
                 self.publish_waiting(first).await;
             }
         });
