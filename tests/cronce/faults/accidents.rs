@@ -1,7 +1,7 @@
 //! The faults in which nothing crashes: the dull accidents of production.
 
 use super::checker::standstills::LONGEST_UNREPORTED;
-use super::{Cluster, Host, observer::Observer, pause, workload};
+use super::{Cluster, Host, LONG_RUN, observer::Observer, pause, workload};
 use crate::support::server::redis;
 use crate::support::sql::OpenTransaction;
 use crate::support::*;
@@ -14,6 +14,9 @@ pub fn of_stores(cluster: &Cluster) -> Vec<Accident> {
     let mut accidents: Vec<Accident> = vec![refuse_writes, lock_the_table];
     // SQLite has no row locks.
     accidents.extend(cluster.database.as_ref().map(|_| hold_a_row as Accident));
+    if cluster.database.is_some() && cluster.goal >= LONG_RUN {
+        accidents.extend([hold_a_lock_row as Accident, keep_a_snapshot]);
+    }
     accidents.extend(cluster.redis.as_ref().map(|_| fill_redis as Accident));
     accidents
 }
@@ -27,6 +30,27 @@ fn hold_a_row(cluster: &Cluster, random: &mut StdRng) -> &'static str {
     });
     pause(random, 2500..5000);
     "a row held past its lease"
+}
+
+fn hold_a_lock_row(cluster: &Cluster, random: &mut StdRng) -> &'static str {
+    let name = ["lock:crowd", "lock:key-0", "limit:limited"].choose(random).unwrap();
+    let update = format!("UPDATE {}cron_locks SET fence = fence WHERE name = '{name}'", cluster.world.prefix);
+    let _held =
+        wait_for("a lock's row is held", || OpenTransaction::after(&cluster.database_url(0), &update).ok());
+    pause(random, 2500..5000);
+    "a row of cron_locks held"
+}
+
+/// Meanwhile the database cannot clear away the old versions of rows.
+fn keep_a_snapshot(cluster: &Cluster, random: &mut StdRng) -> &'static str {
+    let prefix = &cluster.world.prefix;
+    let work = format!(
+        "UPDATE {prefix}cronce_meta SET number = number WHERE name = 'store_id'; SELECT COUNT(*) FROM {prefix}jobs"
+    );
+    let _open =
+        wait_for("a transaction is open", || OpenTransaction::after(&cluster.database_url(0), &work).ok());
+    pause(random, 5000..9000);
+    "a transaction left open"
 }
 
 /// The first lasts long enough for the checker to judge what `status` says meanwhile.

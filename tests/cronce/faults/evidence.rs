@@ -7,6 +7,8 @@ use std::{ops::Range, time::Duration};
 pub struct Evidence {
     /// The lines that `job.sh` wrote, in order.
     pub history: Vec<String>,
+    /// The names of the `url` jobs whose requests arrived.
+    pub requests: Vec<String>,
     /// Acknowledged jobs that have attempts enough to succeed.
     pub promised: Vec<String>,
     /// Jobs whose transaction was rolled back.
@@ -15,6 +17,9 @@ pub struct Evidence {
     /// The acknowledged requests for the types `ordered` and `replaced`.
     pub updates: Vec<Update>,
     pub flows: Vec<Flow>,
+    /// How many jobs of the type `doomed` failed, and how many jobs its `on_failure` made.
+    pub failures: usize,
+    pub hooks: usize,
 
     /// Whether each host has a database of its own.
     pub shares_only_redis: bool,

@@ -18,6 +18,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{collections::BTreeMap, ops::Range, process::Command, sync::Mutex};
 
 const FEWEST_PROMISED: usize = 5;
+/// How many faults each set-up gets in a long run.
+const LONG_RUN: usize = 175;
 
 macro_rules! setups {
     ($($name:ident: $database:expr, $redis:expr;)+) => {$(
@@ -217,7 +219,7 @@ impl Cluster {
 
 fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     let seed: u64 = std::env::var("CRONCE_TEST_SEED").map_or(1, |seed| seed.parse().unwrap());
-    let goal = if std::env::var_os("CRONCE_TEST_LONG").is_some() { 175 } else { 12 };
+    let goal = if std::env::var_os("CRONCE_TEST_LONG").is_some() { LONG_RUN } else { 12 };
     let cluster = &Cluster::new(database, with_redis, goal);
     let mut seeds = StdRng::seed_from_u64(
         setup.bytes().fold(seed, |mixed, byte| mixed.wrapping_mul(31) + u64::from(byte)),
@@ -228,13 +230,14 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     assert!(cluster.is_redis_alone() || workload::set_schedule(cluster, "direct-0.toml", 0, 0));
     let from = jiff::Timestamp::now().as_second() + 1;
     let mut observer = Observer::new(cluster);
-    let (mut evidence, throttled, mut nodes) = std::thread::scope(|scope| {
+    let (mut evidence, bursts, mut nodes) = std::thread::scope(|scope| {
         let strikers: Vec<_> = cluster.hosts.iter().map(|host| (host, random())).collect();
         let strikers: Vec<_> = strikers
             .into_iter()
             .map(|(host, random)| scope.spawn(move || nemesis::strike_node(cluster, host, random)))
             .collect();
-        let [for_servers, for_locks, for_jobs, for_bursts, mut for_looks] = std::array::from_fn(|_| random());
+        let [for_servers, for_locks, for_jobs, for_operator, mut for_looks] =
+            std::array::from_fn(|_| random());
         scope.spawn(move || nemesis::strike_servers(cluster, for_servers));
         scope.spawn(move || workload::lock(cluster, for_locks));
         let [for_schedule, for_ordered, for_replaced] = std::array::from_fn(|_| random());
@@ -243,7 +246,10 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
             scope.spawn(move || workload::produce_updates(cluster, job_type, random))
         });
         let producer = scope.spawn(move || workload::produce(cluster, for_jobs));
-        let burst_producer = scope.spawn(move || workload::produce_bursts(cluster, for_bursts));
+        scope.spawn(move || workload::operate(cluster, for_operator));
+        let burst_producers = [("throttled", random()), ("crowd", random())].map(|(job_type, random)| {
+            scope.spawn(move || workload::produce_bursts(cluster, job_type, random))
+        });
         let flow_producers = [(true, random()), (false, random())]
             .map(|(is_declared, random)| scope.spawn(move || flows::produce(cluster, is_declared, random)));
         while !strikers.iter().all(|striker| striker.is_finished()) {
@@ -253,7 +259,8 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         let nodes: Vec<Process> = strikers.into_iter().map(|striker| striker.join().unwrap()).collect();
         let updates = updaters.map(|updater| updater.join().unwrap()).concat();
         let flows = flow_producers.into_iter().flat_map(|producer| producer.join().unwrap()).collect();
-        (Evidence { updates, flows, ..producer.join().unwrap() }, burst_producer.join().unwrap(), nodes)
+        let bursts = burst_producers.map(|producer| producer.join().unwrap()).concat();
+        (Evidence { updates, flows, ..producer.join().unwrap() }, bursts, nodes)
     });
     let until = jiff::Timestamp::now().as_second();
     observer.look();
@@ -264,7 +271,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
     nodes.iter_mut().for_each(Process::drain);
 
     assert!(evidence.promised.len() >= FEWEST_PROMISED, "too few jobs were accepted");
-    evidence.promised.extend(throttled);
+    evidence.promised.extend(bursts);
     evidence.due_ticks = from..until + 1;
     observer.complete(&mut evidence);
     let faults = cluster.faults.lock().unwrap();
@@ -282,6 +289,7 @@ fn run(setup: &str, database: Option<&'static str>, with_redis: bool) {
         "throttled_starts": evidence.stored_starts.len(), "held_back": held_back,
         "updates": evidence.updates.len(), "replaced": checker::updates::replaced(&evidence),
         "flows": evidence.flows.iter().filter(|flow| flow.is_acknowledged).count(), "workers": misdeeds,
+        "requests": evidence.requests.len(), "hooks": evidence.hooks, "alerts": cluster.list(&["--type", "alert"]).len(),
         "long_standstills": checker::standstills::judged(&evidence).count(),
     });
     println!("{counts}");

@@ -105,6 +105,9 @@ impl<'a> Observer<'a> {
     /// Adds what the run left behind. The nodes must have stopped.
     pub fn complete(&self, evidence: &mut Evidence) {
         evidence.history = self.cluster.world.lines("history");
+        evidence.requests = workload::requests(self.cluster);
+        evidence.failures = self.cluster.list(&["--type", "doomed", "--state", "failed"]).len();
+        evidence.hooks = self.cluster.list(&["--type", "hook"]).len();
         evidence.seen_starts =
             self.cluster.world.lines("start-times").iter().map(|it| seen_start(it)).collect();
         evidence.shares_only_redis = self.cluster.is_redis_alone();

@@ -38,6 +38,7 @@ while read -r line <&3; do
     leak) leaked=$leaked$(head -c 12000000 /dev/zero | tr '\0' x) ;;
     fork) setsid sleep 600 & ;;
     snooze) say '{"done": true, "ready": true, "snooze": "100ms"}' && continue ;;
+    hold) say '{"done": true, "ready": true, "snooze": "100ms", "hold": true}' && continue ;;
   esac
   sh job.sh "$@" || say '{"error": "it failed"}'
   say '{"done": true, "ready": true}'

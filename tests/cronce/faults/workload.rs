@@ -2,9 +2,9 @@
 
 use super::evidence::{Evidence, Schedule, Update};
 use super::{Cluster, flows::TYPES as FLOW_TYPES, pause};
-use crate::support::{json, sql};
+use crate::support::{json, sql, web::Sink};
 use rand::{RngExt, rngs::StdRng, seq::IndexedRandom};
-use std::sync::atomic::Ordering;
+use std::sync::{LazyLock, atomic::Ordering};
 
 /// The `rate_limit` of the throttled type is this many starts in this span.
 pub const RATE_STARTS: usize = 2;
@@ -12,8 +12,12 @@ pub const RATE_SPAN_MS: i64 = 1000;
 /// Different definitions with the same ticks, so that a tick dropped or doubled by an edit shows.
 const SPELLINGS: [&str; 3] = ["* * * * * *", "0-59 * * * * *", "@every 1s"];
 /// What `worker.sh` does in a job's first attempt.
-const QUIRKS: [&str; 10] =
-    ["none", "none", "none", "crash", "hang", "garble", "flood", "leak", "fork", "snooze"];
+const QUIRKS: [&str; 11] =
+    ["none", "none", "none", "crash", "hang", "garble", "flood", "leak", "fork", "snooze", "hold"];
+/// Takes the requests of all set-ups.
+static SINK: LazyLock<Sink> = LazyLock::new(|| Sink::new(|_| Some("200 OK")));
+/// So many jobs for one lock key are parked as they are enqueued.
+const CROWD: usize = 17;
 
 /// The key of the one schedule that is made at run time.
 const TENANT: &str = "acme";
@@ -25,20 +29,26 @@ pub fn config(version: usize, shares_only_redis: bool) -> String {
             "tenant = { runtime_schedules = true, catch_up = 'all', command = 'sh job.sh tenant@$CRONCE_TICK 0 0 lock-tenant' }"
         }
     };
-    let spelling = SPELLINGS[version % SPELLINGS.len()];
+    let (spelling, sink) = (SPELLINGS[version % SPELLINGS.len()], &SINK.url);
     format!(
         "node.concurrency = 8
          log.metrics_interval = '500ms'
          defaults = {{ lease = '2s', max_attempts = 100, backoff = '20ms', backoff_max = '200ms', kill_grace = '1s', expect_start_within = '3s' }}
          workers.warm = {{ command = 'sh worker.sh', processes = 3, max_jobs = 20, max_memory = '10MiB', start_timeout = '2s' }}
+         alerts = {{ notify = ['alert'], after = '1s' }}
          [jobs]
+         alert = {{ command = 'true' }}
+         hook = {{ command = 'true' }}
+         request = {{ url = '{sink}' }}
          every = {{ schedule = '* * * * * *', catch_up = 'all', command = 'sh job.sh every@$CRONCE_TICK 0 0 lock-every' }}
          slow = {{ schedule = '* * * * * *', command = 'sh job.sh slow@$CRONCE_TICK 1.5 0 lock-slow' }}
          edited = {{ schedule = '{spelling}', overlap = 'allow', command = 'sh job.sh edited@$CRONCE_TICK 0 0 none' }}
          plain = {{ command = 'sh job.sh' }}
          fair = {{ command = 'sh job.sh', fair_key = '{{key}}', max_running = 3 }}
+         also-fair = {{ command = 'sh job.sh', fair_key = '{{key}}' }}
+         crowd = {{ command = 'sh job.sh', lock_key = 'crowd' }}
          once = {{ command = 'sh job.sh', max_attempts = 1 }}
-         doomed = {{ command = 'sh job.sh', max_attempts = 3 }}
+         doomed = {{ command = 'sh job.sh', on_failure = 'hook', max_attempts = 3 }}
          keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}' }}
          also-keyed = {{ command = 'sh job.sh', lock_key = 'key-{{key}}', priority = 1 }}
          warm = {{ worker = 'warm', timeout = '4s' }}
@@ -79,9 +89,21 @@ pub fn schedules(shares_only_redis: bool) -> Vec<Schedule> {
 pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
     let (world, mut evidence) = (&cluster.world, Evidence::default());
     // Unique keys and limits are per host where hosts share only Redis.
-    let kinds =
-        ["plain", "fair", "once", "doomed", "keyed", "also-keyed", "warm", "warm-keyed", "unique", "limited"];
-    let kinds = &kinds[..if cluster.is_redis_alone() { 8 } else { 10 }];
+    let kinds = [
+        "plain",
+        "request",
+        "fair",
+        "also-fair",
+        "once",
+        "doomed",
+        "keyed",
+        "also-keyed",
+        "warm",
+        "warm-keyed",
+        "unique",
+        "limited",
+    ];
+    let kinds = &kinds[..if cluster.is_redis_alone() { 10 } else { 12 }];
     for number in (0..).take_while(|_| !cluster.is_calm()) {
         let (kind, key) = (*kinds.choose(&mut random).unwrap(), random.random_range(0..4));
         let name = format!("{kind}-{number}");
@@ -95,7 +117,7 @@ pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
         let seconds = [0.0, 0.0, 0.0, 0.1, 0.1, 0.3, 1.0, 2.5].choose(&mut random).unwrap();
         let failures = if kind == "doomed" { 999 } else { random.random_range(0..5) / 4 };
         let (work, quirk) = (format!("{name} {seconds} {failures} {resource}"), QUIRKS.choose(&mut random));
-        let payload = json!({"key": key, "do": work, "quirk": quirk}).to_string();
+        let payload = json!({"key": key, "do": work, "quirk": quirk, "world": world.path("")}).to_string();
         let host = random.random_range(0..3);
         let is_acknowledged = if kind != "unique" && random.random_bool(0.3) {
             let commits = random.random_bool(0.8);
@@ -118,21 +140,30 @@ pub fn produce(cluster: &Cluster, mut random: StdRng) -> Evidence {
     evidence
 }
 
-/// Keeps more throttled jobs waiting than their limit lets start, and returns those that were acknowledged.
-/// A burst waits for the one before it, so that little is left to run when the faults are over.
-pub fn produce_bursts(cluster: &Cluster, mut random: StdRng) -> Vec<String> {
-    let mut promised = Vec::new();
+/// The names of the jobs whose requests have arrived.
+pub fn requests(cluster: &Cluster) -> Vec<String> {
+    let payloads = SINK.requests().into_iter().map(|request| request.json());
+    let own = payloads.filter(|payload| payload["world"] == json!(cluster.world.path("")));
+    own.map(|payload| payload["do"].as_str().unwrap().split(' ').next().unwrap().to_owned()).collect()
+}
+
+/// Keeps more jobs of `throttled` or `crowd` waiting than its limit or lock lets start, and returns those that were
+/// acknowledged. A burst waits for the one before it, so that little is left to run when the faults are over.
+pub fn produce_bursts(cluster: &Cluster, job_type: &str, mut random: StdRng) -> Vec<String> {
+    let (size, resource) =
+        if job_type == "crowd" { (CROWD, "lock-crowd") } else { (3 * RATE_STARTS, "none") };
+    let (mut promised, file) = (Vec::new(), format!("burst-{job_type}"));
     for burst in (0..).take_while(|_| !cluster.is_calm()) {
-        let names: Vec<String> = (0..3 * RATE_STARTS).map(|job| format!("throttled-{burst}-{job}")).collect();
+        let names: Vec<String> = (0..size).map(|job| format!("{job_type}-{burst}-{job}")).collect();
         let mut payloads = String::new();
         for name in &names {
             // Some jobs fail once, because a retry counts as a start too.
             let failures = u8::from(random.random_bool(0.2));
-            payloads += &format!("{}\n", json!({"do": format!("{name} 0 {failures} none")}));
+            payloads += &format!("{}\n", json!({"do": format!("{name} 0 {failures} {resource}")}));
         }
-        cluster.world.write("burst", payloads);
+        cluster.world.write(&file, payloads);
         let host = random.random_range(0..3);
-        let args = ["enqueue", "throttled", "--lines", "burst", "--config", &format!("direct-{host}.toml")];
+        let args = ["enqueue", job_type, "--lines", &file, "--config", &format!("direct-{host}.toml")];
         if cluster.command(host, &args).output().unwrap().status.success() {
             while !cluster.is_calm() && !have_ended(cluster, &names) {
                 pause(&mut random, 100..300);
@@ -204,5 +235,21 @@ pub fn lock(cluster: &Cluster, mut random: StdRng) {
         let _killed_if_still_running =
             cluster.world.spawn(&mut cluster.command(host, &line.split(' ').collect::<Vec<_>>()));
         pause(&mut random, 300..2500);
+    }
+}
+
+/// Pauses types for a moment and cancels doomed jobs, over the nodes' damaged links.
+pub fn operate(cluster: &Cluster, mut random: StdRng) {
+    let commands = [
+        "pause keyed --for 1s",
+        "pause crowd --for 1s",
+        "pause ordered --for 1s",
+        "jobs cancel --type doomed",
+    ];
+    while !cluster.is_calm() {
+        let host = random.random_range(0..3);
+        let line = format!("{} --config node-{host}.toml", commands.choose(&mut random).unwrap());
+        cluster.command(host, &Vec::from_iter(line.split(' '))).output().unwrap();
+        pause(&mut random, 2000..6000);
     }
 }

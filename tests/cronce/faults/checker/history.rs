@@ -46,15 +46,16 @@ pub fn check(evidence: &Evidence, violations: &mut Violations) {
     let events = evidence.history.iter().map(|line| Event::parse(line));
     let ended: HashSet<&str> = events.filter(|event| !event.is_start).map(|event| event.name).collect();
     for name in &evidence.promised {
-        if !ended.contains(name.as_str()) {
+        if !ended.contains(name.as_str()) && !evidence.requests.contains(name) {
             violations.lost.push(name.clone());
         }
     }
     for name in &evidence.withdrawn {
-        if starts.contains_key(name.as_str()) {
+        if starts.contains_key(name.as_str()) || evidence.requests.contains(name) {
             violations.unexpected.push(name.clone());
         }
     }
+    violations.missed_or_doubled_hooks = evidence.failures.abs_diff(evidence.hooks);
     for (name, jobs) in starts {
         if evidence.max_attempts.get(name).is_some_and(|most| jobs.len() > *most) {
             violations.beyond_max_attempts.push(name.to_owned());

@@ -26,6 +26,7 @@ pub struct Violations {
     pub doubled_steps: Vec<String>,
     pub fences_not_rising: Vec<String>,
     pub beyond_max_attempts: Vec<String>,
+    pub missed_or_doubled_hooks: usize,
     pub doubled_ticks: Vec<String>,
     /// Ticks that neither ran nor have a skip record.
     pub unaccounted_ticks: Vec<String>,

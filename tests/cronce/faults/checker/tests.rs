@@ -37,7 +37,10 @@ fn good_run() -> Evidence {
             start_of_tick(10, "T"),
             start_of_tick(12, "V"),
         ],
-        promised: strings(&["a"]),
+        requests: strings(&["r"]),
+        failures: 1,
+        hooks: 1,
+        promised: strings(&["a", "r"]),
         withdrawn: strings(&["w"]),
         max_attempts: [("a".to_owned(), 1)].into(),
         updates: Vec::new(),
@@ -357,4 +360,15 @@ fn steps_that_are_early_doubled_or_left_waiting_are_reported() {
         check_flows(|lines| move_line(lines, "start b.split", "end a.last")),
         Violations { overlaps: strings(&["a and b"]), ..none() }
     );
+}
+
+#[test]
+fn a_request_that_never_came_is_lost_and_each_failure_needs_one_hook() {
+    assert_eq!(check_changed(|run| run.requests.clear()), Violations { lost: strings(&["r"]), ..none() });
+    for hooks in [0, 2] {
+        assert_eq!(
+            check_changed(|run| run.hooks = hooks),
+            Violations { missed_or_doubled_hooks: 1, ..none() }
+        );
+    }
 }
