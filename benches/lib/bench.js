@@ -35,7 +35,7 @@ export async function openBench(scope, options) {
     /** @type {Record<string, string>} What a scenario adds to the description of the machine. */
     versions: {},
     /** cronce's tuned concurrency for each workload. */
-    concurrency: { url: options.concurrency ?? 512, command: options.concurrency ?? 16 },
+    concurrency: { url: options.concurrency ?? 512, command: options.concurrency ?? 32 },
     /** @param {number} full */
     scaled: (full) => Math.max(1, Math.round(full * options.scale)),
     /** @param {Scope} owner */

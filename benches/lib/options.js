@@ -20,7 +20,7 @@ Options:
   --rounds N        Measurements of each side (default 3)
   --scale F         Multiplies every number of jobs (default 1)
   --only NAME,...   Only these sides: ${SUBJECTS.join(", ")}
-  --concurrency N   cronce's tuned concurrency (default 512 for url jobs, 16 for commands)
+  --concurrency N   cronce's tuned concurrency (default 512 for url jobs, 32 for commands)
   --processes N     PHP processes on each side of the laravel scenario (default 4)
   --baseline FILE   Also measures every cronce side with this other binary, and compares the two (not in the soak)
   --minutes N       Length of the soak (default 10)

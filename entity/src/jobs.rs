@@ -37,7 +37,8 @@ pub struct Model {
     pub snoozes: Option<i64>,
     pub snoozed_since: Option<i64>,
     pub cancel_requested: Flag,
-    /// Set if the job's success must do more than update this row, such as free a lock or enqueue a hook.
+    /// Set if the job's success must do more than update this row, such as enqueue a hook or make room under a limit.
+    /// A lock that was taken directly needs none, since its node frees it with that update.
     /// Any transaction may set it, also while the job runs, and none clears it.
     pub has_follow_up: Flag,
 

@@ -1,5 +1,6 @@
 //! Wiring, and the order of start and stop.
 
+mod across_stores;
 mod actors;
 mod backend;
 mod error;
@@ -12,6 +13,7 @@ pub mod sentinel;
 mod tests;
 
 pub use crate::store::Tables;
-pub use backend::{Backend, Rewound};
+pub use across_stores::Rewound;
+pub use backend::Backend;
 pub use error::{AppError, Result};
 pub use process::{host_name, runtime};

@@ -157,7 +157,10 @@ pub fn import(
     }
     let bytes = read_input(file, MOST_CRONTAB_BYTES)?;
     if bytes.len() as u64 > MOST_CRONTAB_BYTES {
-        return Err(Usage("the crontab is larger than the limit of 16 MiB".to_owned()));
+        return Err(Usage(format!(
+            "the crontab is larger than the limit of {} MiB",
+            MOST_CRONTAB_BYTES >> 20
+        )));
     }
     let imported =
         import::import(&bytes, &import::Options { system, timezone: zone_name(&zone), is_included, prefix })

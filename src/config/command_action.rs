@@ -1,7 +1,7 @@
 //! Builds the command of a job type or a worker from its keys.
 
 use super::job_keys::{CommandLine, JobKeys};
-use crate::domain::{job::arguments::Arguments, job::job_type::CommandAction, secret::Secret};
+use crate::domain::{job::action::CommandAction, job::arguments::Arguments, secret::Secret};
 use std::{path::Path, time::Duration};
 
 /// `folder` is that of the file which defines it.

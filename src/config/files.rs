@@ -51,7 +51,7 @@ impl Origin {
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
             bytes += text.len();
             if bytes as u64 > MOST_MEBIBYTES << 20 {
-                return Err("the files together are larger than the limit of 16 MiB".to_owned());
+                return Err(format!("the files together are larger than the limit of {MOST_MEBIBYTES} MiB"));
             }
             files.push(ConfigFile { path, text });
         }

@@ -33,7 +33,8 @@ pub use sections::NodeSettings;
 pub use variables::{Needs, VariableUse};
 
 use crate::domain::alert::AlertRule;
-use crate::domain::job::job_type::{Action, JobTypes, unknown_type};
+use crate::domain::job::action::Action;
+use crate::domain::job::job_type::{JobTypes, unknown_type};
 use crate::domain::retention::Retention;
 use crate::domain::schedule::configured::{Schedule, Schedules};
 use crate::domain::settings::{DatabaseSettings, DatabaseUrl, LogSettings, RedisSettings, Stores};

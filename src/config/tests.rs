@@ -1,5 +1,6 @@
 use super::*;
-use crate::domain::job::job_type::{Action, Overlap};
+use crate::domain::job::action::Action;
+use crate::domain::job::job_type::Overlap;
 
 fn parse(text: &str) -> Result<Config, ConfigError> {
     Config::parse(text, Path::new("/srv/app/config.toml"), Needs::All)

@@ -2,7 +2,7 @@
 
 use super::variables::Variables;
 use super::{error::ConfigError, job_keys::JobKeys, table::Table, values};
-use crate::domain::job::job_type::{Proxy, UrlAction};
+use crate::domain::job::action::{Proxy, UrlAction};
 use crate::domain::secret::{Secret, origin};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST, HeaderMap, HeaderValue};

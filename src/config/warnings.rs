@@ -2,7 +2,8 @@
 
 use super::table::{NamedTables, Table};
 use super::{Config, error::ConfigError, values};
-use crate::domain::job::job_type::{Action, JobType};
+use crate::domain::job::action::Action;
+use crate::domain::job::job_type::JobType;
 use crate::domain::settings::LogLevel;
 use crate::domain::words::suggestion;
 use jiff::tz::TimeZone;

@@ -18,10 +18,10 @@ pub struct ScanCost {
 }
 
 impl ScanCost {
-    /// `round_trip` is how long a cheap query took, since distance alone costs the database nothing.
-    pub fn note(&mut self, took: Duration, round_trip: Duration) {
+    /// `travel` is how long as many cheap queries take, since distance alone costs the database nothing.
+    pub fn note(&mut self, took: Duration, travel: Duration) {
         self.latest.rotate_left(1);
-        self.latest[2] = took.saturating_sub(round_trip);
+        self.latest[2] = took.saturating_sub(travel);
         self.last_ended = Uptime::now();
     }
 
@@ -39,8 +39,8 @@ mod tests {
     #[test]
     fn only_a_scan_that_stays_costly_is_paused() {
         let (mut cost, second) = (ScanCost::default(), Duration::from_secs(1));
-        let mut allows_after = |took, round_trip| {
-            cost.note(took, round_trip);
+        let mut allows_after = |took, travel| {
+            cost.note(took, travel);
             (cost.allows_scan(60 * second), cost.allows_scan(Duration::ZERO))
         };
         let slow = [(); 3].map(|()| allows_after(2 * second, second));

@@ -1,6 +1,6 @@
 //! Frees a lock that `cronce lock --hold` has left behind.
 
-use super::{BackendError, Locks};
+use super::handle::{BackendError, Locks};
 use crate::domain::gate::{lease::Holding, lease::Lease, name::GateName, state::Holder};
 use crate::domain::ids::NodeId;
 use crate::redis::KeyHolder;

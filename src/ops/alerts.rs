@@ -1,6 +1,6 @@
 //! Looks at the problems, and enqueues the alerts that are due. [`crate::domain::alert`] has the rules.
 
-use super::{error::Result, operations::Ops, status::Status};
+use super::{error::Result, handle::Ops, status::Status};
 use crate::domain::alert::{Alert, AlertName, AlertPhase, AlertStep, message, subject_of};
 use crate::domain::{job::payload::Payload, problem::Problem};
 use crate::store::{NewAlert, StoreError};

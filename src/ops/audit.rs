@@ -1,7 +1,7 @@
 //! Records what operators do, and shows it.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::audit::{AuditAction, AuditEntry, Deed};
 use crate::domain::{access::Scope, ids::JobId, job::job_type::check_name, words::counted};
 use std::collections::BTreeMap;

@@ -1,6 +1,6 @@
 //! Pages of jobs for a person, who would rather have a part at once than the whole later.
 
-use super::{error::Result, operations::Ops};
+use super::{error::Result, handle::Ops};
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
 use crate::domain::job::{newest_attempt::NewestAttempt, record::Job};

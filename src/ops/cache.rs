@@ -1,8 +1,8 @@
 //! Keeps a costly reading for a while, so that watching a large table does not load the database.
 
-use crate::domain::uptime::Uptime;
+use crate::domain::{time::Time, uptime::Uptime};
 use crate::store::{Result, StoreError};
-use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, collections::HashMap, hash::Hash, rc::Rc, sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
 /// A reading that is quicker than this is always made afresh.
@@ -52,6 +52,42 @@ impl<T: Clone + 'static> Cached<T> {
         let kept_for = if result.is_ok() { cost * KEPT_FOR_ITS_COST_TIMES } else { cost };
         self.kept.replace((cost > CHEAP).then(|| (result.clone(), Uptime::now() + kept_for)));
         result
+    }
+}
+
+/// For each kind of reading. People look at few pages at once.
+const MOST_KEPT: usize = 16;
+
+pub struct Reading<T> {
+    pub at: Time,
+    pub value: Rc<T>,
+}
+
+pub(super) struct ByKey<K, T>(RefCell<HashMap<K, Rc<Cached<Reading<T>>>>>);
+
+impl<K: Eq + Hash, T> ByKey<K, T> {
+    pub fn forget(&self) {
+        self.0.take();
+    }
+
+    pub fn entry(&self, key: K) -> Rc<Cached<Reading<T>>> {
+        let mut all = self.0.borrow_mut();
+        if all.len() >= MOST_KEPT && !all.contains_key(&key) {
+            all.clear();
+        }
+        all.entry(key).or_default().clone()
+    }
+}
+
+impl<K, T> Default for ByKey<K, T> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
+
+impl<T> Clone for Reading<T> {
+    fn clone(&self) -> Self {
+        Self { at: self.at, value: self.value.clone() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Retries and cancels jobs.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::job::filter::{Chosen, Filter};
 use crate::domain::job::{record::Job, refusal::Refusal, refusal::RefusalCause, state::State};
 use crate::domain::{audit::AuditAction, ids::FlowId, ids::JobId, time::Time};

@@ -1,7 +1,7 @@
 //! Reads the filters as people type them.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::ids::{FlowId, JobId};
 use crate::domain::job::filter::{Filter, KeyFilter, SearchText};
 use crate::domain::job::{job_type::check_name, new_job::When, template::MAX_KEY_BYTES};

@@ -1,8 +1,8 @@
 //! Shows flows.
 
+use super::cache::Reading;
 use super::error::{OpsError, Result};
-use super::operations::Ops;
-use super::readings::Reading;
+use super::handle::Ops;
 use crate::domain::flow::{picture::Picture, report::FlowReport};
 use crate::domain::ids::FlowId;
 

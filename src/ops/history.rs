@@ -1,6 +1,6 @@
 //! What became of jobs over time: how many ended, how long they took, and why they failed.
 
-use super::{error::Result, operations::Ops, readings::Reading};
+use super::{cache::Reading, error::Result, handle::Ops};
 use crate::domain::job::{cause::Cause, cause::CauseId, newest_attempt::NewestAttempt, state::State};
 use crate::domain::{ids::JobId, time::Time};
 use crate::store::{Bucket, EndedJob};

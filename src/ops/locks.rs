@@ -1,7 +1,7 @@
 //! Ends the hold of a `cronce lock`.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::{gate::name::GateName, gate::name::check_lock_key, ids::NodeId};
 use crate::locks::{Locks, Unlock};

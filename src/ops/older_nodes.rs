@@ -1,7 +1,7 @@
 //! Refuses what a live node of an older release would mishandle.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::{health::Health, job::new_job::NewJob};
 use std::collections::BTreeSet;
 

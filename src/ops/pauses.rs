@@ -1,7 +1,7 @@
 //! Pauses and resumes one type, or all.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::{pause::PauseTerms, time::Time};
 use serde::Serialize;

@@ -2,7 +2,7 @@
 
 use super::browsing::SEARCH_FOR_A_PAGE;
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::job::filter::SearchText;
 use crate::domain::job::job_type::{JobType, check_name};

@@ -2,7 +2,7 @@
 
 use super::problems::{self, Problem};
 use super::schedules::{Disagreement, ScheduleStatus};
-use super::{error::Result, operations::Ops, survey::Survey};
+use super::{error::Result, handle::Ops, survey::Survey};
 use crate::domain::cluster::Node;
 use crate::domain::job::slots::RunningJob;
 use crate::domain::job::state::{Counts, Stage, State};

@@ -1,6 +1,6 @@
 //! Tickets, by which a form is acted on once and an ended login stays ended, whichever node is asked.
 
-use super::{error::Result, operations::Ops};
+use super::{error::Result, handle::Ops};
 use crate::domain::ids::Ticket;
 use crate::store::SpentTicket;
 

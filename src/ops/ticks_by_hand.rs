@@ -2,7 +2,7 @@
 
 use super::audit::named_jobs;
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::audit::{AuditAction, Deed};
 use crate::domain::cluster::split_scoped_name;
 use crate::domain::ids::{FlowId, JobId};

@@ -1,6 +1,6 @@
 //! The last and next 24 hours of the schedules, in quarters of an hour.
 
-use super::{error::Result, operations::Ops, readings::Reading, status::Status};
+use super::{cache::Reading, error::Result, handle::Ops, status::Status};
 use crate::domain::schedule::timetable::Timetable;
 use crate::domain::time::{Time, millis, parse_zone};
 use crate::store::{EndedGroup, SharedTiming, StoreError};

@@ -1,7 +1,7 @@
 //! One job type: how many of its jobs wait and run, and how it is defined.
 
 use super::error::{OpsError, Result};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::config::Config;
 use crate::domain::job::{definition::definition, job_type::check_name};
 use crate::domain::{pause::PauseInForce, time::Time};

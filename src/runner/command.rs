@@ -4,7 +4,7 @@ use super::guardian::protocol::{Exit, Pipes, Spec, Stdio};
 use super::guardians::{Exited, Guardians, Watch};
 use super::orders::facts;
 use crate::domain::ids::random_id;
-use crate::domain::job::{attempt::ClaimedJob, job_type::CommandAction, judge::judge};
+use crate::domain::job::{action::CommandAction, attempt::ClaimedJob, judge::judge};
 use crate::domain::job::{payload::Payload, result::AttemptResult, state::Outcome};
 use std::path::PathBuf;
 

@@ -18,7 +18,7 @@ pub use orders::{Live, Orders, OutputRelay};
 pub use shortage::Descriptors;
 pub use workers::{Reporter, Workers};
 
-use crate::domain::job::job_type::Action;
+use crate::domain::job::action::Action;
 use crate::domain::job::state::Outcome;
 use crate::domain::job::{attempt::ClaimedJob, result::AttemptResult};
 use crate::domain::time::brief;

@@ -28,7 +28,7 @@ pub use gates::holds::HoldInForce;
 pub use jobs::claim::Claimed;
 pub use jobs::control::Changed;
 pub use jobs::enqueue::Enqueued;
-pub use jobs::poll::{NewestRows, Scan};
+pub use jobs::poll::{Checksum, Scan};
 pub use jobs::prune::{ExpiredHistory, PrunedBatch};
 pub use jobs::recover::RecoveryNeeds;
 pub use jobs::renew::NotRenewed;

@@ -84,7 +84,8 @@ impl Store {
 
     /// Sends a wake to the other nodes, if `channel` carries wakes.
     pub async fn notify(&self, channel: &WakeChannel, announcement: &Announcement) -> Result<()> {
-        channel.notify(&self.db, announcement).await
+        let Some(notification) = channel.notification(announcement) else { return Ok(()) };
+        self.db.read(async |db| db.execute(&notification).await.map(drop)).await
     }
 
     /// What an operator should hear at a node's start.

@@ -1,6 +1,10 @@
 //! What this node cannot do at present. Its heartbeat carries the list, from which `status` makes `node` problems.
 
-use crate::domain::{health::Trouble, uptime::Uptime, words::printable};
+use crate::domain::{
+    health::Trouble,
+    uptime::Uptime,
+    words::{printable, shortened},
+};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{fmt::Display, time::Duration};
@@ -63,7 +67,7 @@ impl Troubles {
     }
 
     fn insert(&self, subject: Subject, cause: impl Display, lasts: Duration) -> bool {
-        let cause = printable(&cause.to_string()).chars().take(MOST_CAUSE_CHARACTERS).collect();
+        let cause = shortened(&printable(&cause.to_string()), MOST_CAUSE_CHARACTERS);
         let (mut entries, now) = (self.entries(), Uptime::now());
         let since = entries.get(&subject).map_or(now, |entry| entry.since);
         entries.insert(subject, Entry { since, until: now + lasts, cause }).is_none()

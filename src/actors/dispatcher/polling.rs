@@ -1,7 +1,7 @@
 //! When the queue is next polled, and whether that poll may leave out its scan.
 
 use crate::domain::{scan_cost::ScanCost, uptime::Uptime};
-use crate::store::{NewestRows, Scan};
+use crate::store::{Checksum, Scan};
 use std::time::Duration;
 
 #[derive(Clone, Copy)]
@@ -19,8 +19,8 @@ pub struct Polling {
     /// No poll starts before this, so that quick polls take a tenth of the time at most, however many are asked for.
     earliest: Uptime,
     cost: ScanCost,
-    /// As the last scan found them.
-    newest_rows: Option<NewestRows>,
+    /// As the last scan found it.
+    checksum: Option<Checksum>,
     /// Whether the node has had nothing to do since the last poll began.
     is_idle: bool,
 }
@@ -32,7 +32,7 @@ impl Polling {
             next: None,
             earliest: Uptime::default(),
             cost: ScanCost::default(),
-            newest_rows: None,
+            checksum: None,
             is_idle: false,
         }
     }
@@ -54,18 +54,18 @@ impl Polling {
         self.next.unwrap_or_default().max(self.earliest)
     }
 
-    /// Returns the newest rows with which the poll needs no scan.
-    pub fn begin(&mut self) -> Option<NewestRows> {
+    /// Returns the checksum with which the poll needs no scan.
+    pub fn begin(&mut self) -> Option<Checksum> {
         let was_asked_for = self.next.replace(Uptime::now() + self.pace.interval).is_none();
         let was_idle = std::mem::replace(&mut self.is_idle, true) && !was_asked_for;
-        self.newest_rows.filter(|_| was_idle && !self.cost.allows_scan(self.pace.between_costly_scans))
+        self.checksum.filter(|_| was_idle && !self.cost.allows_scan(self.pace.between_costly_scans))
     }
 
     pub fn end(&mut self, began: Uptime, scan: Option<&Scan>) {
         self.earliest = Uptime::now() + (began.elapsed() * 9).min(self.pace.interval);
         if let Some(scan) = scan {
-            self.cost.note(scan.took, scan.round_trip);
-            self.newest_rows = Some(scan.newest_rows);
+            self.cost.note(scan.took, scan.travel);
+            self.checksum = Some(scan.checksum);
         }
     }
 }

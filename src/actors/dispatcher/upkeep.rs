@@ -206,6 +206,8 @@ fn unpark(dispatcher: &mut Dispatcher, ctx: &mut Context<Dispatcher>) {
         |dispatcher, next_due, _| {
             dispatcher.queue.note_gate_due(next_due);
             dispatcher.queue.try_closed_gates_again();
+            // A process that sends no wakes, such as `cronce lock`, may have unparked a job before the gate came due.
+            dispatcher.polling.note_work();
         },
     );
 }

@@ -1,14 +1,17 @@
 use super::harness::{Inbox, inbox, start, with_actors};
 use crate::actors::messages::*;
-use crate::actors::{Dispatcher, DispatcherPeers};
+use crate::actors::{Dispatcher, DispatcherPeers, PollPace};
 use crate::domain::gate::grant::RedisGrant;
-use crate::domain::{gate::name::GateName, queue::wake::Wake};
+use crate::domain::gate::name::GateName;
+use crate::domain::queue::{head::Head, rank::Rank, wake::Wake};
 use crate::runner::Descriptors;
+use crate::store::Announcement;
 use crate::store::tests::fixture::*;
 use crate::testing::{eventually, identity, wait_until};
 use actix::prelude::*;
 use futures_util::FutureExt;
 use std::sync::Arc;
+use tokio::sync::mpsc;
 
 /// Stands in for the LockKeeper. Redis does not answer for the key `away`, and grants every other.
 struct Keys;
@@ -38,12 +41,18 @@ struct Scene {
     renewing: Inbox<StartRenewing>,
     renewed_no_more: Inbox<StopRenewing>,
     freed: Inbox<FreeRedisKeys>,
+    /// The wakes of the Dispatcher's commits. Nothing passes them back to it.
+    announced: mpsc::UnboundedReceiver<Announcement>,
 }
 
 impl Scene {
     /// The Dispatcher polls so seldom that only a `Load` or a wake makes it look.
     async fn new(jobs: &str, concurrency: usize) -> Self {
-        let it = Fixture::new(TestDatabase::Sqlite, jobs).await;
+        Self::on(TestDatabase::Sqlite, jobs, concurrency).await
+    }
+
+    async fn on(database: TestDatabase, jobs: &str, concurrency: usize) -> Self {
+        let it = Fixture::new(database, jobs).await;
         let (start_peer, started) = inbox();
         let (start_renewing, renewing) = inbox();
         let (stop_renewing, renewed_no_more) = inbox();
@@ -57,19 +66,17 @@ impl Scene {
             start_renewing,
             stop_renewing,
         };
-        let store = it.dispatcher.clone();
+        let mut store = it.store.clone();
+        let (_, announced) = store.announce_commits(false);
         let dispatcher = start(Dispatcher::new(
-            store,
+            store.for_dispatcher(),
             identity(concurrency),
             peers,
             Arc::default(),
-            crate::actors::PollPace {
-                interval: Duration::from_secs(3600),
-                between_costly_scans: Duration::ZERO,
-            },
+            PollPace { interval: Duration::from_secs(3600), between_costly_scans: Duration::ZERO },
             Descriptors::share_out(false).unwrap(),
         ));
-        Self { it, dispatcher, started, renewing, renewed_no_more, freed }
+        Self { it, dispatcher, started, renewing, renewed_no_more, freed, announced }
     }
 
     async fn load(&self) {
@@ -79,6 +86,15 @@ impl Scene {
             timezone: jiff::tz::TimeZone::UTC,
         };
         self.dispatcher.send(load).await.unwrap().unwrap();
+    }
+
+    async fn next_wake_with(&mut self, is_wanted: fn(&Wake) -> bool) -> Wake {
+        loop {
+            let wake = eventually("a wake is announced", self.announced.recv()).await.unwrap().wake;
+            if is_wanted(&wake) {
+                return wake;
+            }
+        }
     }
 
     fn succeed(&self, job: &ClaimedJob) {
@@ -116,7 +132,7 @@ fn a_wake_brings_an_inserted_row_and_then_a_delayed_job_to_their_start() {
         scene.it.sql("INSERT INTO @jobs (type, payload) VALUES ('a', '1')").await;
         let soon = EnqueueRequest { when: Some(When::After(Duration::from_millis(200))), ..request("2") };
         scene.it.enqueue_all("a", [soon]).await;
-        // This store announces nothing, so the test gives the wakes that admission and promotion would.
+        // The test gives the wakes that admission and promotion would.
         let mut payloads = Vec::new();
         while payloads.len() < 2 {
             let woken = async || {
@@ -194,5 +210,51 @@ fn a_result_that_cannot_be_saved_is_kept_and_named_when_the_node_gives_up() {
         scene.it.sql("ALTER TABLE @away RENAME TO @jobs").await;
         wait_until("the result is saved", async || scene.it.job(running.id).await.state == State::Succeeded)
             .await;
+    });
+}
+
+#[test]
+#[ignore = "needs PostgreSQL; use tests/run"]
+fn on_postgres_a_lock_key_is_handed_over_with_no_wake_and_a_job_of_another_type_is_unparked() {
+    with_actors(async {
+        let mut scene = Scene::on(TestDatabase::Postgres, "a lock_key = 'k'\nb lock_key = 'k'", 9).await;
+        let jobs = scene.it.enqueue_all("a", (0..3).map(|_| request("1"))).await;
+        let last = scene.it.enqueue("b", "1").await;
+        scene.load().await;
+        for job in jobs {
+            let started = scene.started.next().await.jobs;
+            assert_eq!(ids(&started), [job.id]);
+            scene.succeed(&started[0]);
+        }
+        assert_eq!(scene.next_wake_with(|wake| !wake.unparked.is_empty()).await.unparked[0].rank.id, last);
+    });
+}
+
+#[test]
+fn other_nodes_hear_only_of_the_unparked_jobs_that_it_cannot_start() {
+    with_actors(async {
+        let mut scene = Scene::new("a\nfar hosts = ['other']", 1).await;
+        scene.load().await;
+        scene.dispatcher.send(Finish).await.unwrap().unwrap();
+        let head = |name: &str, id| Head {
+            rank: Rank { place: 0, id: JobId(id) },
+            job_type: name.into(),
+            stage: Stage::Gated,
+        };
+        let unparked = vec![head("far", 1), head("a", 2), head("a", 3)];
+        scene.dispatcher.do_send(Woken(Wake { unparked, ..Wake::default() }));
+        assert_eq!(scene.next_wake_with(|_| true).await.heads, [head("far", 1), head("a", 3)]);
+    });
+}
+
+#[test]
+fn a_lock_key_that_went_to_sleep_as_the_node_registered_is_woken() {
+    with_actors(async {
+        let mut scene = Scene::new("a lock_key = 'k'", 1).await;
+        scene.it.enqueue_all("a", (0..20).map(|_| request("1"))).await;
+        scene.it.sql("UPDATE @cron_locks SET wake_at = wake_at + 3600000").await;
+        scene.load().await;
+        let wake = scene.next_wake_with(|wake| wake.gate_due.is_some()).await;
+        assert!(wake.gate_due <= Some(scene.it.now().await));
     });
 }

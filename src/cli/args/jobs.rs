@@ -1,6 +1,6 @@
 //! The arguments of `cronce jobs`.
 
-use super::Format;
+use super::format::Format;
 use crate::domain::{ids::FlowId, ids::JobId, time::parse_duration};
 use crate::ops::FilterText;
 use clap::{Args, Subcommand};

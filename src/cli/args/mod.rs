@@ -1,9 +1,11 @@
 //! The command line, and its help.
 
+mod format;
 mod jobs;
 mod operating;
 mod schedules;
 
+pub use format::Format;
 pub use jobs::{ChangeArgs, JobsCommand};
 pub use operating::{AuditArgs, ExecArgs, PauseArgs, TypesToChange, UnlockArgs};
 pub use schedules::{ScheduleArgs, SchedulesCommand, SetScheduleArgs};
@@ -172,13 +174,6 @@ pub enum Command {
     Schema,
     /// Print the OpenAPI description of the HTTP API
     Openapi,
-}
-
-#[derive(Args, Clone, Copy)]
-pub struct Format {
-    /// Print JSON
-    #[arg(long)]
-    pub json: bool,
 }
 
 #[derive(Args)]

@@ -1,6 +1,6 @@
 //! The arguments of `cronce exec`, `pause`, `resume`, `unlock` and `audit`.
 
-use super::Format;
+use super::format::Format;
 use crate::domain::time::parse_duration;
 use clap::Args;
 use std::time::Duration;

@@ -1,6 +1,6 @@
 //! The arguments of `cronce schedules`.
 
-use super::Format;
+use super::format::Format;
 use clap::{Args, Subcommand};
 
 #[derive(Subcommand)]

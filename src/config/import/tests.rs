@@ -1,6 +1,6 @@
 use super::*;
 use crate::config::{Config, Needs};
-use crate::domain::job::job_type::Action;
+use crate::domain::job::action::Action;
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! One `name=value` of a URL's query.
 
-use crate::domain::words::printable;
+use crate::domain::words::{printable, shortened};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 /// These three lists hold parts of names.
@@ -73,7 +73,7 @@ impl Parameter {
 
     /// A sentence about this parameter.
     pub fn says(&self, rest: &str) -> String {
-        format!("`{}` {rest}", printable(&self.name.chars().take(80).collect::<String>()))
+        format!("`{}` {rest}", printable(&shortened(&self.name, 80)))
     }
 
     pub fn has_no_effect(&self) -> String {

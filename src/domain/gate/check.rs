@@ -47,8 +47,14 @@ impl Candidate {
         self.gates.last().filter(|gate| !gate.is_lock())
     }
 
-    /// Whether one free lock is all that it may need: it has no limit, stands in no line, and lacks no key.
-    pub fn has_at_most_one_lock(&self) -> bool {
+    /// Whether one free lock is all that it may need: it has no limit, stands in no line, and lacks no key. The jobs of
+    /// a fair type must start in the order of their turns, so none of them may need even that.
+    pub fn may_start_directly(&self) -> bool {
+        if self.job_type.policy.is_fair
+            && (self.job_type.lock_key.is_some() || self.job_type.has_overlap_locks())
+        {
+            return false;
+        }
         let has_its_key = !self.job_type.needs_lock_key() || self.gates.iter().any(GateName::is_lock_key);
         self.gates.len() <= 1 && self.limit().is_none() && !self.job_type.is_ordered && has_its_key
     }

@@ -28,6 +28,10 @@
 //!    parked at another gate holds it up only for its own type.
 //! 5. Each holder of a lock gets a higher fence than the one before.
 //!
+//! On PostgreSQL, a job with one free lock and no limit starts *directly*, in one statement. The statement that saves its
+//! success frees the lock and unparks nothing. Its node then starts the next parked job itself, which is a *handover*, or
+//! else unparks it. If the node does neither, `unpark_at` comes a second later.
+//!
 //! A job of a type with a `fair_key` is not parked at a gate that the whole type shares. It stays in its lane, and the
 //! gate's `unpark_at` only tells the nodes when to try the type again.
 //!

@@ -40,7 +40,7 @@ pub struct ClaimedJob {
     pub flow: Option<FlowId>,
     /// The locks and limits that it passed.
     pub gates: Vec<GateName>,
-    /// The row's `has_follow_up` at the claim. It may be set later, so this is only a hint.
+    /// Whether its success must be saved the long way. At first this is the row's `has_follow_up`, which may be set later.
     pub has_follow_up: bool,
 }
 

@@ -1,6 +1,7 @@
 //! Makes jobs of what a reply asks for with `enqueue`.
 
-use super::job_type::{Action, JobType, JobTypes};
+use super::action::Action;
+use super::job_type::{JobType, JobTypes};
 use super::new_job::NewJob;
 use super::request::{JobRequest, RequestReader};
 use crate::domain::flow::links::Awaited;

@@ -1,6 +1,7 @@
 //! A type's keys as they are in force, for people and programs to read. No secret is among them.
 
-use super::job_type::{Action, CommandAction, JobType};
+use super::action::{Action, CommandAction};
+use super::job_type::JobType;
 use super::{template::Template, worker::WorkerSettings};
 use crate::domain::flow::links::RunsWhen;
 use crate::domain::schedule::configured::Schedule;

@@ -1,20 +1,14 @@
 //! A `[jobs.NAME]` table, validated.
 
-use super::arguments::Arguments;
-use super::mail::MailAction;
-use super::retry::RetryRule;
-use super::template::{BodyTemplate, Template};
-use super::url_path::UrlPath;
-use super::worker::WorkerSettings;
+use super::action::{Action, CommandAction};
+use super::{policy::Policy, template::Template, worker::WorkerSettings};
+use crate::domain::digest::{Digest, hash};
 use crate::domain::flow::{links::RunsWhen, run::OverlapScope};
-use crate::domain::gate::{lease::Lease, name::GateName, rate::RateLimit};
-use crate::domain::retention::TypeRetention;
+use crate::domain::gate::{lease::Lease, name::GateName};
 use crate::domain::schedule::catch_up::CatchUpRule;
-use crate::domain::words::{suggestion, word_enum};
-use crate::domain::{digest::Digest, digest::hash, secret::Secret, time::Time};
+use crate::domain::words::{shortened, suggestion, word_enum};
 use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, ops::RangeInclusive, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub type JobTypes = BTreeMap<String, Arc<JobType>>;
 
@@ -61,144 +55,6 @@ pub struct JobType {
     pub give_up_after: Duration,
     pub flow: FlowRules,
     pub policy: Policy,
-}
-
-/// The part of a type that is stored, so that any node can end its jobs. It holds no secret.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Policy {
-    pub retry: RetryRule,
-    pub max_running: Option<u32>,
-    pub rate_limit: Option<RateLimit>,
-    /// Whether jobs take the type's overlap lock. Those of a run-time schedule take one of their own instead.
-    pub one_at_a_time: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_fair: bool,
-    pub on_success: Vec<String>,
-    pub on_failure: Vec<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub on_output: Vec<String>,
-    /// Those of `on_output` that `[alerts]` notifies too, each with its `after`. They hear once of a run of failures.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub alerted_hooks: BTreeMap<String, Duration>,
-    #[serde(skip_serializing_if = "TypeRetention::is_unset")]
-    pub retention: TypeRetention,
-    pub expect_success_within: Option<Duration>,
-    /// Set for a scheduled type. Its cursor must be kept for at least this long.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub catch_up_window: Option<Duration>,
-    /// Set only in the stored policy: when a Reaper first saw that no live node defines the type. A node that
-    /// loads the type stores its own policy, and so clears this.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unloaded_since: Option<Time>,
-}
-
-/// The part of a policy that decides what follows a lost attempt. It is written on the job's row at each start,
-/// because the stored policy is that of whichever node loaded the type last.
-#[derive(Serialize, Deserialize)]
-pub struct StartRules {
-    max_attempts: u32,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    on_failure: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    on_output: Vec<String>,
-}
-
-impl From<StartRules> for Policy {
-    fn from(StartRules { max_attempts, on_failure, on_output }: StartRules) -> Self {
-        Self {
-            retry: RetryRule { max_attempts, ..RetryRule::default() },
-            on_failure,
-            on_output,
-            ..Self::default()
-        }
-    }
-}
-
-#[derive(Debug)]
-pub enum Action {
-    Command(CommandAction),
-    Url(Box<UrlAction>),
-    Worker(Arc<WorkerSettings>),
-    Mail(MailAction),
-}
-
-impl Action {
-    /// The exit codes or statuses that an attempt can end with, if it has any.
-    pub fn possible_codes(&self) -> Option<RangeInclusive<i64>> {
-        match self {
-            Self::Command(_) => Some(0..=255),
-            Self::Url(_) => Some(200..=599),
-            Self::Worker(_) | Self::Mail(_) => None,
-        }
-    }
-
-    fn usually_succeeds_with(&self, code: i64) -> bool {
-        if matches!(self, Self::Url(_)) { (200..300).contains(&code) } else { code == 0 }
-    }
-}
-
-#[derive(Debug)]
-pub struct CommandAction {
-    pub argv: Vec<String>,
-    pub args: Arguments,
-    pub cwd: PathBuf,
-    pub env: Vec<(String, Secret)>,
-    pub env_file: Option<PathBuf>,
-    pub inherits_env: bool,
-    /// In bytes, for its whole tree.
-    pub max_memory: Option<u64>,
-    pub user: Option<String>,
-    pub stdin: Option<String>,
-    pub keep_children: bool,
-    pub kill_grace: Duration,
-}
-
-pub struct UrlAction {
-    /// Its user and password are in `headers`.
-    pub uri: http::Uri,
-    pub path: Option<UrlPath>,
-    /// The only part of the URL that may be shown.
-    pub origin: String,
-    /// Not set for a host in `NO_PROXY`.
-    pub proxy: Option<Proxy>,
-    pub method: http::Method,
-    pub headers: http::HeaderMap,
-    pub body: Option<BodyTemplate>,
-    pub signing_key: Option<aws_lc_rs::hmac::Key>,
-    /// What the stored reply must not repeat.
-    pub masked: Vec<Secret>,
-}
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Proxy {
-    /// Only a scheme, host and port.
-    pub uri: http::Uri,
-    pub authorization: Option<http::HeaderValue>,
-}
-
-impl fmt::Display for Proxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.uri.to_string().trim_end_matches('/'))
-    }
-}
-
-/// The URL's path may be a secret.
-impl fmt::Debug for UrlAction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.origin)
-    }
-}
-
-impl UrlAction {
-    pub fn is_https(&self) -> bool {
-        self.uri.scheme_str() == Some("https")
-    }
-
-    /// Whether a job with no payload has the body `null`.
-    pub fn sends_null(&self) -> bool {
-        self.body.is_none() && !matches!(self.method, http::Method::GET | http::Method::HEAD)
-    }
 }
 
 #[derive(Debug)]
@@ -405,34 +261,8 @@ impl JobType {
     }
 }
 
-impl Policy {
-    /// A lost attempt's failure reaches the `alerted_hooks` like any other problem.
-    pub fn start_rules(&self) -> StartRules {
-        let on_output =
-            self.on_output.iter().filter(|name| !self.alerted_hooks.contains_key(*name)).cloned().collect();
-        StartRules { max_attempts: self.retry.max_attempts, on_failure: self.on_failure.clone(), on_output }
-    }
-
-    pub fn digest(&self) -> Digest {
-        Digest::of(&serde_json::to_string(self).unwrap_or_default())
-    }
-
-    /// Whether a job's success has consequences beyond its own row.
-    pub fn follows_up_success(&self) -> bool {
-        !self.on_success.is_empty() || !self.on_output.is_empty() || self.expect_success_within.is_some()
-    }
-
-    /// Whether a job would meet the same gates under both policies.
-    pub fn has_same_gates(&self, other: &Self) -> bool {
-        self.max_running == other.max_running
-            && self.rate_limit == other.rate_limit
-            && self.one_at_a_time == other.one_at_a_time
-            && self.is_fair == other.is_fair
-    }
-}
-
 pub fn unknown_type(types: &JobTypes, name: &str) -> String {
-    let shown: String = name.chars().take(80).collect();
+    let shown = shortened(name, 80);
     format!("the config defines no job type {shown:?}{}", suggestion(name, types.keys()))
 }
 

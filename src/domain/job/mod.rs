@@ -1,5 +1,6 @@
 //! Jobs: their types, how they are made and attempted, how they end, and how they are shown.
 
+pub mod action;
 pub mod arguments;
 pub mod attempt;
 pub mod cause;
@@ -16,6 +17,7 @@ pub mod newest_attempt;
 pub mod output;
 pub mod overdue;
 pub mod payload;
+pub mod policy;
 pub mod record;
 pub mod refusal;
 pub mod reply;

@@ -1,6 +1,7 @@
 //! Turns a request for a job into a valid one. Every way of enqueueing goes through here.
 
-use super::job_type::{Action, GateKeys, JobType};
+use super::action::Action;
+use super::job_type::{GateKeys, JobType};
 use super::payload::{Payload, PayloadError};
 use super::template::{MAX_KEY_BYTES, Template};
 use crate::domain::flow::links::{Links, Origin};

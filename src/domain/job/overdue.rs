@@ -1,6 +1,6 @@
 //! Types under `expect_success_within`.
 
-use super::job_type::Policy;
+use super::policy::Policy;
 use crate::domain::time::{Time, brief};
 use crate::domain::{cluster::Cluster, words::on_host};
 use std::collections::HashSet;

@@ -1,6 +1,6 @@
 //! A `[workers.NAME]` table, validated, and how many of its processes can take a job.
 
-use super::job_type::CommandAction;
+use super::action::CommandAction;
 use serde::{Deserialize, Serialize};
 use std::{collections::HashMap, time::Duration};
 

@@ -1,5 +1,5 @@
 //! What a node knows of the queue between two polls: the next job of each type, sorted by what must be done
-//! about it. It is only a cache. An entry that is stale costs a query, and one that is missing costs a poll.
+//! about it. It is only a cache. An entry that is stale costs a query, and one that is missing waits for a scan.
 
 use super::claim_plan::MOST_HEADS_READ_APART;
 use super::head::{Head, TypedHead};

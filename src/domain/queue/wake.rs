@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// The most heads that are sent to other nodes, since PostgreSQL's `NOTIFY` takes only 8,000 bytes.
 const MOST_HEADS_SENT: usize = 16;
 
-/// A wake only saves time: a node that misses one finds the work at its next poll.
+/// A wake only saves time: a node that misses one finds the work when a poll next scans the queue.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Wake {
     pub heads: Vec<Head>,

@@ -2,7 +2,7 @@
 //!
 //! This is built on hyper's own client, because reqwest costs a busy node about an eighth of its jobs a second.
 
-use crate::domain::job::job_type::{Proxy, UrlAction};
+use crate::domain::job::action::{Proxy, UrlAction};
 use crate::domain::uptime::Uptime;
 use bytes::Bytes;
 use http::header::{HOST, HeaderValue, PROXY_AUTHORIZATION};

@@ -5,7 +5,7 @@ mod request;
 
 use super::orders::{Orders, unless_stopped};
 use super::shortage::is_shortage;
-use crate::domain::job::job_type::UrlAction;
+use crate::domain::job::action::UrlAction;
 use crate::domain::job::reply::{MOST_OBJECT_BYTES, Reply};
 use crate::domain::job::{attempt::ClaimedJob, judge::judge, result::AttemptResult};
 use crate::domain::{job::output::Output, job::state::Outcome, tls};

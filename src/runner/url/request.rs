@@ -1,7 +1,7 @@
 //! Builds the request of one attempt.
 
 use super::connections::Request;
-use crate::domain::job::{attempt::ClaimedJob, job_type::UrlAction, payload::Payload};
+use crate::domain::job::{action::UrlAction, attempt::ClaimedJob, payload::Payload};
 use crate::runner::orders::facts;
 use aws_lc_rs::{digest, hmac};
 use base64::Engine;

@@ -6,7 +6,7 @@
 use super::nodes::live_nodes;
 use super::types::{TypeRow, create_and_lock_types};
 use crate::domain::cluster::{Cluster, split_scoped_name};
-use crate::domain::job::{job_type::Policy, state::Stage};
+use crate::domain::job::{policy::Policy, state::Stage};
 use crate::domain::schedule::cursor::CursorState;
 use crate::domain::{ids::NodeId, retention::Retention, time::Time};
 use crate::store::db::batch::update_each;

@@ -31,7 +31,7 @@ impl OpsStore {
             .await?
             .into_iter()
             .map(|name| name.0)
-            .filter(|name| !name.contains('@'))
+            .filter(|name| split_scoped_name(name).1.is_none())
             .collect())
     }
 

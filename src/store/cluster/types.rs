@@ -1,6 +1,6 @@
 //! The rows of `job_types`: each type's stored policy, its pause, and its last success.
 
-use crate::domain::job::job_type::Policy;
+use crate::domain::job::policy::Policy;
 use crate::domain::time::Time;
 use crate::store::db::batch::insert_all;
 use crate::store::db::{

@@ -112,7 +112,8 @@ impl StoreError {
 
     /// Whether the database has undone the work, and nothing is wrong with the connection.
     pub fn is_rolled_back(&self) -> bool {
-        self.kind().spares_connection()
+        let is_from_server = matches!(self, Self::Database(error) if matches!(driver_error(error), Some(sqlx::Error::Database(_))));
+        is_from_server && self.kind().spares_connection()
     }
 
     /// Whether the cause may lie in only some of the rows, so that the others would pass without them.

@@ -1,10 +1,10 @@
 //! Tells nodes of new work once it is committed.
 
 use super::connect::single_connection;
+use super::connection::from_driver;
 use super::error::Result;
-use super::{connection::from_driver, database::Database};
 use crate::domain::{ids::random_id, queue::wake::Wake};
-use sea_orm::sea_query::{Func, Query};
+use sea_orm::sea_query::{Func, Query, SelectStatement};
 use serde::{Deserialize, Serialize};
 use sqlx::postgres::{PgConnectOptions, PgListener};
 use tokio::sync::mpsc;
@@ -68,18 +68,11 @@ impl WakeChannel {
         self.postgres.is_some()
     }
 
-    /// This follows the commit. Inside a transaction, `NOTIFY` would cost it a round trip, and make all commits that
-    /// notify wait for the disk one after another.
-    pub(in crate::store) async fn notify(
-        &self,
-        database: &Database,
-        announcement: &Announcement,
-    ) -> Result<()> {
-        let Some(postgres) = &self.postgres else { return Ok(()) };
-        let notify = Query::select()
-            .expr(Func::cust("pg_notify").arg(&postgres.name).arg(announcement.encode()))
-            .take();
-        database.read(async |db| db.execute(&notify).await.map(drop)).await
+    /// The statement that sends a wake to the other nodes. It follows the commit: inside a transaction it would cost
+    /// that a round trip, and make all commits that notify wait for the disk one after another.
+    pub(in crate::store) fn notification(&self, announcement: &Announcement) -> Option<SelectStatement> {
+        let notify = Func::cust("pg_notify").arg(&self.postgres.as_ref()?.name).arg(announcement.encode());
+        Some(Query::select().expr(notify).take())
     }
 
     /// The wake in a message, unless it is this process's own. Any other text asks for a poll.

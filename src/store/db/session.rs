@@ -20,7 +20,7 @@ use sea_orm::{
     UpdateMany, Value,
 };
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -53,6 +53,7 @@ pub struct Session {
     pub dialect: Dialect,
     pub shared: Arc<Shared>,
     timeout: Duration,
+    statements: AtomicU32,
     pub(super) connection: Arc<Connection>,
 }
 
@@ -133,7 +134,12 @@ impl Session {
 /// Running statements, each within the store's time limit.
 impl Session {
     pub fn new(shared: Arc<Shared>, connection: Arc<Connection>, timeout: Duration) -> Self {
-        Self { dialect: shared.dialect, shared, timeout, connection }
+        Self { dialect: shared.dialect, shared, timeout, statements: 0.into(), connection }
+    }
+
+    /// How many statements it has sent.
+    pub fn statements(&self) -> u32 {
+        self.statements.load(Relaxed)
     }
 
     /// Reads the columns that `R` names.
@@ -261,6 +267,7 @@ impl Session {
 
     /// A driver's future is large. Unboxed, it would swell that of every caller.
     fn in_time<T>(&self, work: impl Future<Output = Result<T, DbErr>>) -> impl Future<Output = Result<T>> {
+        self.statements.fetch_add(1, Relaxed);
         let limited = in_time(self.timeout, Box::pin(work));
         async { Ok(limited.await??) }
     }

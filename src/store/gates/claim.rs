@@ -73,35 +73,8 @@ impl DispatcherStore {
         runners_up: &[Candidate],
         claimer: Claimer<'_>,
     ) -> Result<GatedClaim> {
-        let tried = Vec::from_iter(to_try(self.db.set_aside(), self.db.held_gates(), answered.iter()));
-        let direct = self.start_directly(&tried, claimer).await?;
-        let mut started: HashMap<JobId, ClaimedJob> = direct.into_iter().map(|job| (job.id, job)).collect();
-        let others = Vec::from_iter(answered.iter().filter(|it| !started.contains_key(&it.candidate.id)));
-        let mut claimed = match others.is_empty() {
-            true => GatedClaim::default(),
-            false => self.check_gates(&others, runners_up, claimer).await?,
-        };
-        started.extend(claimed.jobs.drain(..).map(|job| (job.id, job)));
-        let mut turns = self.db.turns();
-        for Candidate { id, job_type, lane, .. } in answered.iter().map(|it| &it.candidate) {
-            let job = started.remove(id);
-            if job_type.policy.is_fair && job.is_some() {
-                turns.note_start(&job_type.name, *lane);
-            } else if job_type.policy.is_fair && claimed.passed_over.contains(id) {
-                turns.pass_over(*id);
-            }
-            claimed.jobs.extend(job);
-        }
-        Ok(claimed)
-    }
-
-    async fn check_gates(
-        &self,
-        answered: &[&AnsweredCandidate],
-        runners_up: &[Candidate],
-        claimer: Claimer<'_>,
-    ) -> Result<GatedClaim> {
-        self.db
+        let claimed = self
+            .db
             .write_setting_aside(async |tx| {
                 let chosen = choose_candidates(tx, answered);
                 let candidates =
@@ -131,30 +104,38 @@ impl DispatcherStore {
                 save_checked_gates(tx, check.finish(now)).await?;
                 Ok(GatedClaim { passed_over, ..claimed })
             })
-            .await
+            .await?;
+        self.note_turns(answered, &claimed);
+        Ok(claimed)
+    }
+
+    /// Moves this node's rounds on, past the jobs of fair types that it has started.
+    pub(super) fn note_turns(&self, answered: &[AnsweredCandidate], claimed: &GatedClaim) {
+        let (mut turns, started) =
+            (self.db.turns(), HashSet::<JobId>::from_iter(claimed.jobs.iter().map(|job| job.id)));
+        for candidate in answered.iter().map(|it| &it.candidate).filter(|it| it.job_type.policy.is_fair) {
+            if started.contains(&candidate.id) {
+                turns.note_start(&candidate.job_type.name, candidate.lane);
+            } else if claimed.passed_over.contains(&candidate.id) {
+                turns.pass_over(candidate.id);
+            }
+        }
     }
 }
 
-fn choose_candidates(tx: &Tx, answered: &[&AnsweredCandidate]) -> HashSet<JobId> {
-    tx.choose(
-        to_try(&tx.shared.set_aside, &tx.shared.held_gates, answered.iter().copied())
-            .map(|it| it.candidate.id),
-    )
-    .into_iter()
-    .collect()
+fn choose_candidates(tx: &Tx, answered: &[AnsweredCandidate]) -> HashSet<JobId> {
+    let may_be_tried = may_be_tried(&tx.shared.set_aside, &tx.shared.held_gates);
+    let candidates = answered.iter().map(|it| &it.candidate).filter(|it| may_be_tried(it));
+    tx.choose(candidates.map(|candidate| candidate.id)).into_iter().collect()
 }
 
-/// Leaves out the candidates whose whole type is set aside, or that need a held gate.
-fn to_try<'a>(
-    set_aside: &SetAside,
-    held: &HeldGates,
-    answered: impl Iterator<Item = &'a AnsweredCandidate>,
-) -> impl Iterator<Item = &'a AnsweredCandidate> {
+/// A test that fails a candidate whose whole type is set aside, or that needs a held gate.
+pub(super) fn may_be_tried(set_aside: &SetAside, held: &HeldGates) -> impl Fn(&Candidate) -> bool {
     let held = held.names();
-    answered.filter(move |AnsweredCandidate { candidate, .. }| {
+    move |candidate| {
         !set_aside.has_whole_type(&candidate.job_type.name)
             && !candidate.gates.iter().chain([&candidate.hold()]).any(|gate| held.contains(gate))
-    })
+    }
 }
 
 /// Keeps an expired lock held while its job is still marked as running. Otherwise another job could take the
@@ -174,7 +155,7 @@ async fn keep_locks_awaiting_recovery(tx: &Tx, gates: &mut Gates, now: Time) -> 
 /// Keeps the order of `answered`. A job that a replacement has given other keys since the plan is left out.
 async fn still_due<'a>(
     tx: &Tx,
-    answered: &[&'a AnsweredCandidate],
+    answered: &'a [AnsweredCandidate],
     rows: Vec<JobRow>,
     host: &str,
 ) -> Result<Vec<LockedCandidate<'a>>> {
@@ -184,7 +165,7 @@ async fn still_due<'a>(
         .filter(|row| row.is_due() && !paused.contains(&*row.job_type))
         .map(|row| (row.id, row))
         .collect();
-    let locked = answered.iter().copied().filter_map(|AnsweredCandidate { candidate, grant }| {
+    let locked = answered.iter().filter_map(|AnsweredCandidate { candidate, grant }| {
         let row = rows.remove(&candidate.id)?;
         let has_same_gates = candidate.job_type.gates(host, row.gate_keys()) == candidate.gates;
         has_same_gates.then_some(LockedCandidate { candidate, grant, row })

@@ -3,19 +3,20 @@
 //! One statement takes the lock and starts the job, and the statement that saves its success frees the lock. A job
 //! about which there is any doubt is left as it is, for [`super::claim`] to decide.
 
-use super::claim::AnsweredCandidate;
+use super::claim::{AnsweredCandidate, GatedClaim, may_be_tried};
 use super::holds::none_is_on_hold;
 use super::lock_order::oldest_at;
 use crate::domain::cluster::Claimer;
 use crate::domain::gate::state::{LONGEST_WAIT, WAIT_AFTER_UNPARKING};
 use crate::domain::gate::{check::Candidate, grant::RedisGrant, name::GateName};
-use crate::domain::job::{attempt::ClaimedJob, state::Stage};
 use crate::domain::time::millis;
+use crate::domain::{ids::JobId, job::attempt::ClaimedJob};
 use crate::store::cluster::types::none_is_paused;
 use crate::store::db::dialect::{Dialect, literal, unindexed};
 use crate::store::db::one_statement::{array_from, array_of, is_in_time, look_up, step, waits_briefly};
 use crate::store::db::session::{Session, subquery};
 use crate::store::db::{error::Result, meta::meta_row};
+use crate::store::jobs::rows::DUE_STAGES;
 use crate::store::jobs::start::{StartedRow, claimed_in_order, returning_started, start_candidates};
 use crate::store::parts::DispatcherStore;
 use entity::cron_locks::{self, Column as Lock, Entity as Locks};
@@ -31,50 +32,56 @@ use sea_orm::{
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 impl DispatcherStore {
-    /// Starts those of the candidates that need no decision.
-    pub(super) async fn start_directly(
-        &self,
-        answered: &[&AnsweredCandidate],
-        claimer: Claimer<'_>,
-    ) -> Result<Vec<ClaimedJob>> {
-        let mut started = Vec::new();
-        if self.db.dialect() != Dialect::Postgres {
-            return Ok(started);
-        }
-        for alike in self.alike_candidates(answered) {
-            let start =
-                async |db: &Session| db.fetch::<StartedRow>(&start_statement(db, &alike, claimer)?).await;
-            match self.db.write_once(start).await {
-                Ok(rows) => started.extend(claimed_in_order(rows, alike.iter().copied(), claimer)),
-                Err(error) if error.is_lock_wait() => {
-                    self.db.held_gates().add(&alike.iter().flat_map(|it| it.gates.clone()).collect());
-                }
-                Err(error) if error.is_rolled_back() => {}
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(started)
-    }
-
     /// The candidates that may take the shortcut, in groups that one statement can start.
-    fn alike_candidates<'a>(&self, answered: &[&'a AnsweredCandidate]) -> Vec<Vec<&'a Candidate>> {
-        let (set_aside, mut wanted_locks) = (self.db.set_aside().ids(), HashSet::new());
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for AnsweredCandidate { candidate, grant } in answered.iter().copied() {
-            let (Candidate { id, job_type, gates, .. }, locks_before) = (candidate, wanted_locks.len());
-            wanted_locks.extend(gates);
-            let is_first_at_its_lock = wanted_locks.len() == locks_before + gates.len();
-            if is_first_at_its_lock
-                && candidate.has_at_most_one_lock()
-                && *grant == RedisGrant::Granted(None)
+    pub fn direct_groups(&self, candidates: &[Candidate]) -> Vec<HashSet<JobId>> {
+        if self.db.dialect() != Dialect::Postgres {
+            return Vec::new();
+        }
+        let (set_aside, may_be_tried) =
+            (self.db.set_aside().ids(), may_be_tried(self.db.set_aside(), self.db.held_gates()));
+        let (mut groups, mut wanted_gates) = (BTreeMap::<_, HashSet<_>>::new(), HashSet::new());
+        for candidate in candidates {
+            let (Candidate { id, job_type, gates, .. }, wanted_before) = (candidate, wanted_gates.len());
+            wanted_gates.extend(gates);
+            let is_first_at_its_gates = wanted_gates.len() == wanted_before + gates.len();
+            if is_first_at_its_gates
+                && candidate.may_start_directly()
+                && may_be_tried(candidate)
                 && set_aside.binary_search(id).is_err()
             {
                 let kind_of_lock = gates.first().map(GateName::is_lock_key);
                 let group = (kind_of_lock, job_type.lease, job_type.policy.follows_up_success());
-                groups.entry(group).or_default().push(candidate);
+                groups.entry(group).or_default().insert(*id);
             }
         }
         groups.into_values().collect()
+    }
+
+    /// Starts those of one of the [`Self::direct_groups`] that need no decision. After an error the claim may have
+    /// committed all the same, so it must be passed to `release_unstarted`.
+    pub async fn start_directly(
+        &self,
+        group: &[AnsweredCandidate],
+        claimer: Claimer<'_>,
+    ) -> Result<GatedClaim> {
+        let granted = group.iter().filter(|it| it.grant == RedisGrant::Granted(None));
+        let alike: Vec<&Candidate> = granted.map(|it| &it.candidate).collect();
+        if alike.is_empty() {
+            return Ok(GatedClaim::default());
+        }
+        let start = async |db: &Session| db.fetch::<StartedRow>(&start_statement(db, &alike, claimer)?).await;
+        let rows = match self.db.write_once(start).await {
+            Err(error) if error.is_lock_wait() => {
+                self.db.held_gates().add(&alike.iter().flat_map(|it| it.gates.clone()).collect());
+                Vec::new()
+            }
+            Err(error) if error.is_rolled_back() => Vec::new(),
+            rows => rows?,
+        };
+        let claimed =
+            GatedClaim { jobs: claimed_in_order(rows, alike.into_iter(), claimer), ..GatedClaim::default() };
+        self.note_turns(group, &claimed);
+        Ok(claimed)
     }
 }
 
@@ -124,7 +131,7 @@ fn still_due(db: &Session, alike: &[&Candidate]) -> Select<Jobs> {
         .select(Jobs)
         .column(Column::Id)
         .filter(db.is_among(Column::Id, alike.iter().map(|candidate| candidate.id)))
-        .filter(unindexed(Column::Stage).is_in([Stage::Ready, Stage::Gated, Stage::Parked].map(literal)))
+        .filter(unindexed(Column::Stage).is_in(DUE_STAGES.map(literal)))
         .filter(is_not_late)
         .filter(none_is_paused(db, types.iter().copied()))
         .filter(none_is_on_hold(db, types.iter().copied()))

@@ -9,7 +9,7 @@ use crate::domain::cluster::Claimer;
 use crate::domain::gate::name::GateName;
 use crate::domain::ids::{ClaimId, JobId};
 use crate::domain::job::attempt::{ClaimedJob, FinishedAttempt};
-use crate::domain::job::{job_type::Policy, result::AttemptResult, state::Stage};
+use crate::domain::job::{policy::Policy, result::AttemptResult, state::Stage};
 use crate::domain::queue::{claim_plan::CLAIM_BYTES, claim_plan::PlainClaim, head::Head};
 use crate::store::db::dialect::Dialect;
 use crate::store::db::error::Result;

@@ -14,7 +14,7 @@ use super::rows::{JobRow, update_jobs};
 use crate::domain::cluster::scoped_name;
 use crate::domain::job::attempt::FinishedAttempt;
 use crate::domain::job::end::JobEnd;
-use crate::domain::job::job_type::Policy;
+use crate::domain::job::policy::Policy;
 use crate::domain::job::state::{Stage, State};
 use crate::domain::queue::line::{Lines, add_lines};
 use crate::domain::time::{Time, millis};

@@ -6,7 +6,7 @@ use super::queue::{Move, move_jobs};
 use super::rows::JobRow;
 use super::snooze::{Snoozes, read_snoozes, trim_history};
 use crate::domain::job::retry::RetryDecision;
-use crate::domain::job::{end::JobEnd, job_type::Policy, new_job::NewJob, reply::Retry};
+use crate::domain::job::{end::JobEnd, new_job::NewJob, policy::Policy, reply::Retry};
 use crate::domain::job::{output::Output, result::AttemptResult, state::Outcome, usage::UsageByAttempt};
 use crate::domain::queue::{line::Lines, line::add_lines, placement::Placement};
 use crate::domain::{ids::JobId, time::Time, words::printable};

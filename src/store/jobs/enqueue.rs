@@ -3,7 +3,7 @@
 use super::keys::{Duplicate, KeyCheck, Original, check_keys, remember_absorbed_keys};
 use super::lines::take_last_steps;
 use super::new_rows::insert_new_jobs;
-use super::renew::first_lease_end;
+use super::renew::first_live_lease_end;
 use super::replace::{hand_over_unique_keys, lock_unique_owners, replace_jobs};
 use super::rows::existing_jobs;
 use crate::domain::flow::limits::FlowRefusal;
@@ -118,7 +118,7 @@ async fn would_starve_leases(tx: &Tx, began: Uptime) -> Result<bool> {
     if tx.dialect != Dialect::Sqlite {
         return Ok(false);
     }
-    Ok(first_lease_end(tx).await?.is_some_and(|end| began.elapsed() > end.since(tx.now) / 3))
+    Ok(first_live_lease_end(tx).await?.is_some_and(|end| began.elapsed() > end.since(tx.now) / 3))
 }
 
 pub async fn enqueue_batch(tx: &Tx, jobs: &[NewJob]) -> Result<EnqueuedBatch> {

@@ -2,7 +2,7 @@
 
 use super::hook_rows::enqueue_hooks;
 use crate::domain::ids::JobId;
-use crate::domain::job::{job_type::Policy, record::Job, state::State};
+use crate::domain::job::{policy::Policy, record::Job, state::State};
 use crate::store::cluster::alerts::alert_of_failure;
 use crate::store::db::{error::Result, transaction::Tx};
 use crate::store::reports::job::job_with_history;

@@ -25,6 +25,7 @@ pub mod hook_rows;
 mod hooks;
 pub mod inserted;
 pub mod keys;
+mod lane_probe;
 pub mod lanes;
 pub mod lines;
 pub mod live;

@@ -3,18 +3,18 @@
 use super::heads::heads_of_types;
 use crate::domain::job::{job_type::JobTypes, state::Stage};
 use crate::domain::{gate::name::GateName, queue::head::Head, time::Time, uptime::Uptime};
-use crate::store::cluster::types::paused_types;
+use crate::store::cluster::{nodes::is_alive, types::paused_types};
 use crate::store::db::session::{Session, subquery};
 use crate::store::db::{dialect::literal, error::Result};
 use crate::store::gates::parking::next_gate_due;
 use crate::store::parts::DispatcherStore;
 use entity::jobs::{Column, Entity as Jobs};
-use entity::{Flag, job_types};
+use entity::{Flag, job_types, nodes};
 use sea_orm::sea_query::{Expr, ExprTrait, Query};
 use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
 use std::{collections::BTreeSet, collections::HashSet, time::Duration};
 
-/// A row that is committed behind more rows than this leaves [`NewestRows`] as it is.
+/// How many of the highest ids the [`Checksum`] covers. A row that is committed behind more than these does not change it.
 const NEWEST_ROWS: u64 = 256;
 
 pub struct QueuePoll {
@@ -30,37 +30,40 @@ pub struct QueuePoll {
 pub struct Scan {
     /// The head of each type in each stage from `New` to `Gated`.
     pub heads: Vec<Head>,
-    /// As they were before the scan.
-    pub newest_rows: NewestRows,
+    /// As it was before the scan.
+    pub checksum: Checksum,
     pub took: Duration,
-    /// How long the overview took.
-    pub round_trip: Duration,
+    /// How much of that its round trips took, if each was as long as the overview.
+    pub travel: Duration,
 }
 
-/// A checksum that changes when a job is inserted.
+/// Changes when a job is inserted, and when a node comes or goes. No wake may tell of either.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct NewestRows(Option<i64>);
+pub struct Checksum([Option<i64>; 2]);
 
 #[derive(FromQueryResult)]
 struct Overview {
     now: Time,
     gate_due: Option<Time>,
     any_paused: Option<Flag>,
-    newest_rows: Option<i64>,
+    newest_jobs: Option<i64>,
+    live_nodes: Option<i64>,
 }
 
 impl DispatcherStore {
-    /// Leaves out the scan if the newest rows are still `known`.
-    pub async fn poll(&self, types: &JobTypes, known: Option<NewestRows>) -> Result<QueuePoll> {
+    /// Leaves out the scan if the checksum is still `known`.
+    pub async fn poll(&self, types: &JobTypes, known: Option<Checksum>) -> Result<QueuePoll> {
         let poll = self
             .db
             .read(async |db| {
                 let began = Uptime::now();
-                let Overview { now, gate_due, any_paused, newest_rows } = overview(db).await?;
-                let (newest_rows, round_trip, mut scan) = (NewestRows(newest_rows), began.elapsed(), None);
-                if known != Some(newest_rows) {
+                let Overview { now, gate_due, any_paused, newest_jobs, live_nodes } = overview(db).await?;
+                let (checksum, round_trip, mut scan) =
+                    (Checksum([newest_jobs, live_nodes]), began.elapsed(), None);
+                if known != Some(checksum) {
                     let heads = heads_of_types(db, Stage::New..=Stage::Gated, types).await?;
-                    scan = Some(Scan { heads, newest_rows, took: began.elapsed() - round_trip, round_trip });
+                    let (took, travel) = (began.elapsed() - round_trip, round_trip * (db.statements() - 1));
+                    scan = Some(Scan { heads, checksum, took, travel });
                 }
                 let paused =
                     if any_paused == Some(Flag::Yes) { paused_types(db).await? } else { HashSet::new() };
@@ -75,8 +78,9 @@ impl DispatcherStore {
 async fn overview(db: &Session) -> Result<Overview> {
     let any_paused = db.select(job_types::Entity).expr(job_types::Column::Paused.max());
     let newest = db.select_via_primary_key(Jobs).column(Column::Id).filter(Column::Id.gt(0i64));
-    let checksum = Query::select()
-        .expr(db.dialect.to_i64(Expr::col(Column::Id).modulo(literal(i32::MAX)).sum()))
+    let sum_of_ids = || db.dialect.to_i64(Expr::col("id").modulo(literal(i32::MAX)).sum());
+    let newest_jobs = Query::select()
+        .expr(sum_of_ids())
         .from_subquery(newest.order_by_desc(Column::Id).limit(NEWEST_ROWS).into_query(), "newest")
         .take();
     let mut query = Query::select();
@@ -84,6 +88,7 @@ async fn overview(db: &Session) -> Result<Overview> {
         .expr_as(db.dialect.now(), "now")
         .expr_as(subquery(next_gate_due(db)), "gate_due")
         .expr_as(subquery(any_paused), "any_paused")
-        .expr_as(Expr::SubQuery(None, Box::new(checksum.into())), "newest_rows");
+        .expr_as(Expr::SubQuery(None, Box::new(newest_jobs.into())), "newest_jobs")
+        .expr_as(subquery(db.select(nodes::Entity).filter(is_alive(db)).expr(sum_of_ids())), "live_nodes");
     db.fetch_one(&query).await
 }

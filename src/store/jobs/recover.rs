@@ -6,7 +6,7 @@ use super::rows::{JobRow, in_stage, lock_or_skip_jobs, not_set_aside};
 use crate::domain::cluster::Departure;
 use crate::domain::ids::{JobId, NodeId};
 use crate::domain::job::{
-    end::JobEnd, job_type::Policy, job_type::StartRules, result::AttemptResult, state::Stage,
+    end::JobEnd, policy::Policy, policy::StartRules, result::AttemptResult, state::Stage,
 };
 use crate::domain::time::Time;
 use crate::store::cluster::{

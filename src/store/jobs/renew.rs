@@ -84,7 +84,7 @@ pub fn lease_end_in_seconds(db: &Session, lease: Lease) -> Expr {
 }
 
 /// When the first lease ends of those that held a job or a user's lock when the transaction began.
-pub async fn first_lease_end(tx: &Tx) -> Result<Option<Time>> {
+pub async fn first_live_lease_end(tx: &Tx) -> Result<Option<Time>> {
     let of_jobs = in_stage(tx, Stage::Running)
         .filter(jobs::Column::LockedUntil.gt(tx.now.seconds()))
         .expr(jobs::Column::LockedUntil.min());

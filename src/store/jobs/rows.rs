@@ -25,6 +25,9 @@ use std::collections::BTreeSet;
 pub const OPEN_STAGES: [Stage; 6] =
     [Stage::Behind, Stage::Delayed, Stage::Ready, Stage::Gated, Stage::Parked, Stage::Running];
 
+/// The stages from which a job can be started.
+pub const DUE_STAGES: [Stage; 3] = [Stage::Ready, Stage::Gated, Stage::Parked];
+
 /// What is needed to move a job between stages. It leaves out the large columns.
 #[derive(FromQueryResult)]
 pub struct JobRow {
@@ -99,7 +102,7 @@ impl JobRow {
     }
 
     pub fn is_due(&self) -> bool {
-        matches!(self.stage, Stage::Ready | Stage::Gated | Stage::Parked)
+        DUE_STAGES.contains(&self.stage)
     }
 
     pub fn attempt_count(&self) -> AttemptCount {

@@ -1,17 +1,16 @@
 //! The newest attempt of each of some jobs, whether it is on the job's own row or in the history.
 
 use super::job::is_last_attempt;
-use super::search::end_of_output;
 use crate::domain::job::state::{Outcome, Stage, State};
 use crate::domain::job::{cause::Cause, newest_attempt::NewestAttempt, usage::UsageByAttempt};
 use crate::domain::{ids::JobId, time::Time};
-use crate::store::db::error::Result;
 use crate::store::db::session::{MOST_LISTED, Session};
-use crate::store::jobs::rows::readable_stage;
+use crate::store::db::{dialect::literal, error::Result};
+use crate::store::jobs::rows::{readable_stage, size_of_text};
 use crate::store::parts::OpsStore;
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Flag, attempts};
-use sea_orm::sea_query::{Func, JoinType};
+use sea_orm::sea_query::{Expr, ExprTrait, Func, JoinType};
 use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait};
 use std::collections::HashMap;
 
@@ -103,4 +102,15 @@ impl NewestAttemptRow {
             _ => None,
         }
     }
+}
+
+/// A command's error is only its exit code. What went wrong is at the end of its output.
+const END_OF_OUTPUT: i32 = 4 << 10;
+
+/// The end of the output of an attempt in the history.
+pub fn end_of_output(db: &Session) -> Expr {
+    let output = || attempts::Column::Output.into_expr();
+    let before_end = size_of_text(db.dialect, output()).sub(literal(END_OF_OUTPUT - 1));
+    let start = db.dialect.to_position(Func::greatest([before_end, literal(1)]).into());
+    Func::cust("substr").args([output(), start]).into()
 }

@@ -4,16 +4,16 @@
 
 use super::job::newer_text;
 use super::matching::matching_ids_in_one_step;
-use super::newest_attempts::newest_attempts;
+use super::newest_attempts::{end_of_output, newest_attempts};
 use crate::domain::job::filter::{Filter, Found, SearchText};
 use crate::domain::job::{cause::Cause, new_job::MAX_LABEL_BYTES, payload::MAX_BYTES};
 use crate::domain::{ids::JobId, uptime::Uptime};
 use crate::store::db::session::{MOST_LISTED, Session};
 use crate::store::db::{dialect::literal, error::Result};
-use crate::store::jobs::rows::{cut_to, payload_size, size_of_text};
+use crate::store::jobs::rows::{cut_to, payload_size};
 use entity::jobs::{Column, Entity as Jobs};
 use entity::{Text, attempts};
-use sea_orm::sea_query::{Expr, ExprTrait, Func, JoinType, Order};
+use sea_orm::sea_query::{Expr, ExprTrait, JoinType, Order};
 use sea_orm::{ColumnTrait, FromQueryResult, QueryFilter, QuerySelect, QueryTrait};
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
@@ -21,8 +21,6 @@ use std::time::Duration;
 const IDS_AT_ONCE: usize = 16 * MOST_LISTED;
 /// A larger payload is read on its own, so that one page of jobs takes little memory.
 const SMALL_PAYLOAD: i64 = 8 << 10;
-/// A command's error is only its exit code. What went wrong is at the end of its output.
-const END_OF_OUTPUT: i32 = 4 << 10;
 
 #[derive(FromQueryResult)]
 struct Texts {
@@ -142,14 +140,6 @@ async fn last_failures(db: &Session, ids: &[JobId]) -> Result<HashMap<JobId, Fai
         .and_where(Attempt::Error.into_expr().is_not_null())
         .order_by_expr(Attempt::Attempt.into_expr(), Order::Asc);
     Ok(db.fetch::<Failure>(&query).await?.into_iter().map(|failure| (failure.job_id, failure)).collect())
-}
-
-/// The end of the output of an attempt in the history.
-pub fn end_of_output(db: &Session) -> Expr {
-    let output = || attempts::Column::Output.into_expr();
-    let before_end = size_of_text(db.dialect, output()).sub(literal(END_OF_OUTPUT - 1));
-    let start = db.dialect.to_position(Func::greatest([before_end, literal(1)]).into());
-    Func::cust("substr").args([output(), start]).into()
 }
 
 async fn is_in_large_payload(db: &Session, id: JobId, text: &SearchText) -> Result<bool> {

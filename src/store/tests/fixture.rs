@@ -13,10 +13,10 @@ pub use futures_util::future::join_all;
 pub use std::time::Duration;
 
 use crate::domain::cluster::{LoadedType, Registration, TypeRules};
-use crate::domain::gate::grant::RedisGrant;
+use crate::domain::gate::{check::Candidate, grant::RedisGrant};
 use crate::domain::job::{filter::Filter, record::Job};
 use crate::domain::job::{job_type::JobTypes, output::Output, payload::Payload};
-use crate::domain::queue::claim_plan::{PlainClaim, Vacancies};
+use crate::domain::queue::claim_plan::{ClaimPlan, PlainClaim, Vacancies};
 use crate::domain::queue::head::{Head, TypedHead};
 use crate::domain::schedule::{configured::Schedules, spec::ScheduleVersion};
 use crate::domain::{settings::DatabaseSettings, time::Time, uptime::Uptime};
@@ -278,18 +278,44 @@ impl Fixture {
         heads.retain(|typed| typed.head.stage >= Stage::Ready);
         heads.sort_by_key(|typed| (typed.head.job_type.clone(), typed.head.stage));
         heads.dedup_by_key(|typed| (typed.head.job_type.clone(), typed.head.stage));
+        self.finish_and_claim_at(results, &heads, claim, slots).await
+    }
+
+    pub async fn finish_and_claim_at(
+        &self,
+        results: &[FinishedAttempt],
+        heads: &[TypedHead],
+        claim: ClaimId,
+        slots: usize,
+    ) -> Vec<ClaimedJob> {
         let plan = self
             .dispatcher
-            .plan(&heads, &Vacancies { slots, ..Vacancies::default() }, 256, "host")
+            .plan(heads, &Vacancies { slots, ..Vacancies::default() }, 256, "host")
             .await
             .unwrap();
         let claimer = Claimer { node: &self.node.identity, claim };
         let mut claimed = self.complete_and_claim(results, &plan.plain, claimer).await;
-        let granted = |candidate| AnsweredCandidate { candidate, grant: RedisGrant::Granted(None) };
-        let candidates: Vec<AnsweredCandidate> = plan.candidates.into_iter().map(granted).collect();
+        claimed.extend(self.claim_gated(plan, claim).await);
         claimed
-            .extend(self.dispatcher.claim_gated(&candidates, &plan.runners_up, claimer).await.unwrap().jobs);
-        claimed
+    }
+
+    pub async fn claim_gated(&self, plan: ClaimPlan, claim: ClaimId) -> Vec<ClaimedJob> {
+        let claimer = Claimer { node: &self.node.identity, claim };
+        let granted = |candidate: &Candidate| AnsweredCandidate {
+            candidate: candidate.clone(),
+            grant: RedisGrant::Granted(None),
+        };
+        let (mut left, mut started) = (plan.candidates, Vec::new());
+        for group in self.dispatcher.direct_groups(&left) {
+            let group = Vec::from_iter(left.iter().filter(|it| group.contains(&it.id)).map(granted));
+            started.extend(self.dispatcher.start_directly(&group, claimer).await.unwrap().jobs);
+        }
+        left.retain(|candidate| !ids(&started).contains(&candidate.id));
+        if !left.is_empty() {
+            let left = Vec::from_iter(left.iter().map(granted));
+            started.extend(self.dispatcher.claim_gated(&left, &plan.runners_up, claimer).await.unwrap().jobs);
+        }
+        started
     }
 
     pub async fn claim_one(&self) -> ClaimedJob {
@@ -349,7 +375,7 @@ impl Fixture {
         self.job(id).await.history.unwrap().iter().filter_map(|attempt| attempt.outcome).collect()
     }
 
-    fn typed(&self, heads: Vec<Head>) -> Vec<TypedHead> {
+    pub fn typed(&self, heads: Vec<Head>) -> Vec<TypedHead> {
         heads
             .into_iter()
             .filter_map(|head| Some((self.types.get(&head.job_type)?.clone(), head)))

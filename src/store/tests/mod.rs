@@ -18,5 +18,6 @@ mod queue;
 mod replace;
 mod replies;
 mod runtime_schedules;
+mod shortcuts;
 mod sqlite;
 mod ticks;

@@ -223,7 +223,7 @@ async fn a_poll_of_many_backlogs_needs_few_queries_and_a_repeat_may_need_no_scan
     assert_eq!(queries.await.len(), 6, "the overview, two pages, two probes and the last page");
 
     let scan = async |known| it.dispatcher.poll(&it.types, known).await.unwrap().scan;
-    let known = scan(None).await.map(|scan| scan.newest_rows);
+    let known = scan(None).await.map(|scan| scan.checksum);
     assert!(scan(known).await.is_none());
     it.sql("INSERT INTO @jobs (type, payload) VALUES ('t179', '1')").await;
     assert_eq!(scan(known).await.unwrap().heads[0].job_type, "t179");

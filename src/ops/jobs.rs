@@ -1,51 +1,16 @@
 //! Enqueues and lists jobs.
 
-use super::batches::Batches;
-use super::cache::Cached;
 use super::error::{OpsError, Result, no_such_job};
-use super::operator::Operator;
-use super::readings::Caches;
-use super::survey::{Counted, OwnNode};
-use super::waiting::Waiting;
+use super::handle::Ops;
 use crate::config::Config;
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::{Filter, Found};
 use crate::domain::job::job_type::{JobType, JobTypes};
 use crate::domain::job::new_job::{EnqueueRequest, NewJob};
 use crate::domain::job::record::Job;
-use crate::domain::{queue::line::Line, time::Time};
-use crate::store::{Enqueued, OpsStore, Payloads};
-use std::{collections::HashSet, rc::Rc, sync::Arc, time::Duration};
-
-#[derive(Clone)]
-pub struct Ops {
-    pub(super) store: OpsStore,
-    pub config: Arc<Config>,
-    pub operator: Operator,
-    /// Set if a node serves these operations.
-    pub(super) own_node: Option<OwnNode>,
-    pub(super) counted: Rc<Cached<Arc<Counted>>>,
-    pub(super) caches: Rc<Caches>,
-    batches: Rc<Batches>,
-    waiting: Rc<Waiting>,
-}
-
-/// Makes an [`Ops`] on another thread, for callers that would rather hear of an outage than wait it out.
-#[derive(Clone)]
-pub struct OpsSource {
-    store: OpsStore,
-    node: OwnNode,
-}
-
-impl OpsSource {
-    pub fn new(store: OpsStore, node: OwnNode) -> Self {
-        Self { store: store.with_timeout(Duration::from_secs(5)), node }
-    }
-
-    pub fn open(&self, config: Arc<Config>) -> Ops {
-        Ops { own_node: Some(self.node.clone()), ..Ops::new(self.store.with_own_connections(), config) }
-    }
-}
+use crate::domain::queue::line::Line;
+use crate::store::{Enqueued, Payloads};
+use std::{collections::HashSet, sync::Arc};
 
 /// Validates a job without touching the store.
 pub fn new_job(config: &Config, job_type: &str, request: EnqueueRequest) -> Result<NewJob> {
@@ -55,31 +20,6 @@ pub fn new_job(config: &Config, job_type: &str, request: EnqueueRequest) -> Resu
 }
 
 impl Ops {
-    pub fn new(store: OpsStore, config: Arc<Config>) -> Self {
-        Self {
-            store,
-            config,
-            operator: Operator::default(),
-            own_node: None,
-            counted: Rc::default(),
-            caches: Rc::default(),
-            batches: Rc::default(),
-            waiting: Rc::default(),
-        }
-    }
-
-    pub fn with_config(&self, config: Arc<Config>) -> Self {
-        Self { config, ..self.clone() }
-    }
-
-    pub fn for_operator(self, operator: Operator) -> Self {
-        Self { operator, ..self }
-    }
-
-    pub async fn now(&self) -> Result<Time> {
-        Ok(self.store.now().await?)
-    }
-
     /// All or nothing, for the command line. `jobs` are of one type, and it may be called more than once.
     pub async fn enqueue<I: Iterator<Item = NewJob>>(
         &self,
@@ -134,10 +74,5 @@ impl Ops {
             () = patience => {}
         }
         self.job(id).await
-    }
-
-    /// For statements that may read a long history.
-    pub(super) fn patient(&self) -> OpsStore {
-        self.store.with_timeout(Duration::from_secs(60))
     }
 }

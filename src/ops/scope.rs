@@ -1,20 +1,12 @@
-//! Who is asking, and which types they may touch. Every operation checks its own types and jobs here.
+//! Which types an operator may touch. Every operation checks its own types and jobs here.
 
 use super::error::{OpsError, Result, no_such_job};
-use super::operations::Ops;
+use super::handle::Ops;
 use crate::domain::access::Scope;
 use crate::domain::flow::{limits::FlowRefusal, links::Awaited};
 use crate::domain::{ids::JobId, job::new_job::NewJob, words::shortened};
-use std::sync::Arc;
 
 const MOST_QUOTED_CHARACTERS: usize = 80;
-
-#[derive(Clone, Default)]
-pub struct Operator {
-    /// As the audit trail shows it.
-    pub name: Arc<str>,
-    pub scope: Scope,
-}
 
 impl Ops {
     /// It answers alike for a type that does not exist, so that a token learns no names.
