@@ -18,6 +18,8 @@ use std::time::Duration;
 const SPARE_HEADS: usize = 4;
 /// A busy node waits this long for more results, since a commit costs much the same for one as for many.
 const WAIT_FOR_MORE_RESULTS: Duration = Duration::from_millis(4);
+/// A commit for this many jobs waits for no more.
+const WORTH_A_COMMIT: usize = 32;
 /// After a job was parked, more may be queued for the same gate. This many are then read and parked with it.
 const RUNNERS_UP_AFTER_PARKING: usize = 256;
 
@@ -136,7 +138,7 @@ fn slots_for_alerts(dispatcher: &Dispatcher, which: Claimable) -> usize {
 
 fn earliest_commit(dispatcher: &Dispatcher, slots: usize) -> Uptime {
     let Dispatcher { claiming, unsaved, room, .. } = dispatcher;
-    let expects_more_results = room.busy_slots > unsaved.len().max(slots);
+    let expects_more_results = unsaved.len().max(slots) < room.busy_slots.min(WORTH_A_COMMIT);
     // Jobs that are quicker than a commit would split a worker's processes in two halves, each of which idles through
     // the other's commit. It is faster to wait for all of them.
     let quick = (2 * claiming.last_took).min(WAIT_FOR_MORE_RESULTS);

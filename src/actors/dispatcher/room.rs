@@ -7,9 +7,9 @@ use crate::telemetry::Metrics;
 use std::{sync::Arc, time::Duration};
 
 const MOST_JOBS_AT_ONCE: usize = 1024;
-/// From this concurrency, a node claims for half its slots at a time, so that one half runs while the database
-/// serves the other. Below it, the second commit costs more than that gains.
-const HALVED_FROM: usize = 128;
+/// From this concurrency, a node claims for a third of its slots at a time, so that some jobs run while the database
+/// serves others. With halves, the two wait for each other. Below it, the further commits cost more than that gains.
+const IN_THIRDS_FROM: usize = 128;
 /// Alerts have slots of their own. They are most needed when all others are taken, and a mail server that hangs must
 /// not take those.
 const SLOTS_FOR_ALERTS: usize = 4;
@@ -48,7 +48,7 @@ impl Room {
     /// How many jobs the next claim may ask for.
     pub fn slots_to_fill(&self) -> usize {
         let most =
-            if self.concurrency < HALVED_FROM { self.concurrency } else { self.concurrency.div_ceil(2) };
+            if self.concurrency < IN_THIRDS_FROM { self.concurrency } else { self.concurrency.div_ceil(3) };
         most.min(self.most_in_next_claim)
             .min((self.usable_slots() + self.running_alerts).saturating_sub(self.busy_slots))
     }
