@@ -13,8 +13,8 @@ use actix::{Context, Recipient};
 use std::collections::HashSet;
 
 /// What is left to do of one plan. Each group that may start directly is a claim of its own, so that its jobs run
-/// whatever becomes of the rest. A last claim checks the gates of all that remain.
-struct Round {
+/// whatever becomes of the others. A last claim checks the gates of all that remain.
+struct RestOfPlan {
     candidates: Vec<Candidate>,
     direct_groups: Vec<HashSet<JobId>>,
     runners_up: Vec<Candidate>,
@@ -36,39 +36,39 @@ pub fn claim(
         next_heads.into_iter().partition(|head| types.contains(&head.job_type));
     dispatcher.queue.add_heads(others);
     let direct_groups = dispatcher.store.direct_groups(&candidates);
-    go_on(dispatcher, Round { candidates, direct_groups, runners_up, held_back, handovers }, ctx);
+    go_on(dispatcher, RestOfPlan { candidates, direct_groups, runners_up, held_back, handovers }, ctx);
 }
 
-fn go_on(dispatcher: &mut Dispatcher, mut round: Round, ctx: &mut Context<Dispatcher>) {
-    if round.candidates.is_empty() || dispatcher.is_draining {
-        dispatcher.queue.unpark_at(round.handovers);
-        return dispatcher.queue.add_heads(round.held_back);
+fn go_on(dispatcher: &mut Dispatcher, mut rest: RestOfPlan, ctx: &mut Context<Dispatcher>) {
+    if rest.candidates.is_empty() || dispatcher.is_draining {
+        dispatcher.queue.unpark_at(rest.handovers);
+        return dispatcher.queue.add_heads(rest.held_back);
     }
-    let (claim, began, group) = (ClaimId::random(), Uptime::now(), round.direct_groups.pop());
+    let (claim, began, group) = (ClaimId::random(), Uptime::now(), rest.direct_groups.pop());
     dispatcher.gated.is_busy = true;
-    dispatcher.room.busy_slots += round.candidates.len();
-    for candidate in &round.candidates {
+    dispatcher.room.busy_slots += rest.candidates.len();
+    for candidate in &rest.candidates {
         dispatcher.take_place(&candidate.job_type);
     }
     let (store, node, keeper) =
         (dispatcher.store.clone(), dispatcher.node.clone(), dispatcher.peers.take_keys.clone());
     let is_asked = |candidate: &&Candidate| group.as_ref().is_none_or(|ids| ids.contains(&candidate.id));
     let (asked, is_direct): (Vec<Candidate>, _) =
-        (round.candidates.iter().filter(is_asked).cloned().collect(), group.is_some());
+        (rest.candidates.iter().filter(is_asked).cloned().collect(), group.is_some());
     let claiming = async move {
         let (answered, unanswered) = ask_for_keys(&keeper, asked, claim).await;
         let claimer = Claimer { node: &node, claim };
         let result = match is_direct {
             _ if answered.is_empty() => Ok(GatedClaim::default()),
             true => store.start_directly(&answered, claimer).await,
-            false => store.claim_gated(&answered, &round.runners_up, claimer).await,
+            false => store.claim_gated(&answered, &rest.runners_up, claimer).await,
         };
-        (result, answered, unanswered, round)
+        (result, answered, unanswered, rest)
     };
-    in_background(ctx, claiming, move |dispatcher, (result, answered, unanswered, mut round), ctx| {
+    in_background(ctx, claiming, move |dispatcher, (result, answered, unanswered, mut rest), ctx| {
         dispatcher.gated.is_busy = false;
-        dispatcher.room.busy_slots -= round.candidates.len();
-        for candidate in &round.candidates {
+        dispatcher.room.busy_slots -= rest.candidates.len();
+        for candidate in &rest.candidates {
             dispatcher.give_back_place(&candidate.job_type);
         }
         dispatcher.gated.outage.note(&result);
@@ -81,17 +81,17 @@ fn go_on(dispatcher: &mut Dispatcher, mut round: Round, ctx: &mut Context<Dispat
         dispatcher.gated.last_parked_a_job = claimed.parked > 0;
         dispatcher.metrics.dispatcher.jobs_parked.add(claimed.parked);
         dispatcher.peers.free_keys.do_send(FreeRedisKeys(unused_keys(&answered, &claimed, claim)));
-        round.take_in(&claimed, &unanswered, is_last);
+        rest.take_in(&claimed, &unanswered, is_last);
         for fair_type in claimed.closed_types {
             dispatcher.queue.note_closed_gate(fair_type);
         }
         dispatcher.start_jobs(claimed.jobs, claim, began);
-        go_on(dispatcher, round, ctx);
+        go_on(dispatcher, rest, ctx);
         dispatcher.advance(ctx);
     });
 }
 
-impl Round {
+impl RestOfPlan {
     fn take_in(&mut self, claimed: &GatedClaim, unanswered: &HashSet<JobId>, is_last: bool) {
         // A type waits for the next poll rather than spin if Redis did not answer for one of its jobs, a job that must
         // go first was passed over, or a gate is closed to all its jobs.

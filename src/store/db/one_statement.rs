@@ -15,19 +15,19 @@ pub fn is_in_time() -> Expr {
     Expr::cust("(SELECT clock_timestamp() < transaction_timestamp() + interval '5 seconds')")
 }
 
-/// One named step of a `WITH`.
-pub fn step(name: &str, statement: impl Into<SubQueryStatement>) -> CommonTableExpression {
+/// One named part of a `WITH`.
+pub fn part(name: &str, statement: impl Into<SubQueryStatement>) -> CommonTableExpression {
     CommonTableExpression::new().table_name(name.to_owned()).query(statement).to_owned()
 }
 
 /// The values of a query. An array is worked out once, where `IN` may run its subquery again for each row.
 pub fn array_of(query: SelectStatement) -> Expr {
-    Func::cust("ARRAY").arg(Expr::SubQuery(None, Box::new(query.into()))).into()
+    Func::cust("ARRAY").arg(query).into()
 }
 
-/// One value for each row of an earlier step.
-pub fn array_from(step: &str, value: Expr) -> Expr {
-    array_of(Query::select().expr(value).from(step.to_owned()).take())
+/// One value for each row of an earlier part.
+pub fn array_from(part: &str, value: Expr) -> Expr {
+    array_of(Query::select().expr(value).from(part.to_owned()).take())
 }
 
 /// The item of `values` that stands where `key` does in `keys`, or else null.

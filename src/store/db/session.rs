@@ -283,7 +283,7 @@ pub(super) fn only_row<T>(mut rows: Vec<T>) -> Result<T> {
 
 /// A query as a value or a list inside another statement.
 pub fn subquery(query: Select<impl EntityTrait>) -> Expr {
-    Expr::SubQuery(None, Box::new(query.into_query().into()))
+    query.into_query().into()
 }
 
 /// Lets a test see the statements that its own thread runs.

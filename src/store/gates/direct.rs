@@ -13,7 +13,7 @@ use crate::domain::time::millis;
 use crate::domain::{ids::JobId, job::attempt::ClaimedJob};
 use crate::store::cluster::types::none_is_paused;
 use crate::store::db::dialect::{Dialect, literal, unindexed};
-use crate::store::db::one_statement::{array_from, array_of, is_in_time, look_up, step, waits_briefly};
+use crate::store::db::one_statement::{array_from, array_of, is_in_time, look_up, part, waits_briefly};
 use crate::store::db::session::{Session, subquery};
 use crate::store::db::{error::Result, meta::meta_row};
 use crate::store::jobs::rows::DUE_STAGES;
@@ -97,7 +97,7 @@ fn start_statement(db: &Session, alike: &[&Candidate], claimer: Claimer) -> Resu
     let mut with = WithClause::new();
     let (started, fence) = match alike[0].gates.first() {
         None => {
-            with.cte(step("due", still_due(db, alike).filter(Column::LockKey.is_null()).into_query()));
+            with.cte(part("due", still_due(db, alike).filter(Column::LockKey.is_null()).into_query()));
             (array_from("due", Expr::col("id")), Column::Fence.into_expr().add(literal(1)))
         }
         Some(example) => {
@@ -111,8 +111,8 @@ fn start_statement(db: &Session, alike: &[&Candidate], claimer: Claimer) -> Resu
                 .column_as(lock, "lock")
                 .column_as(Column::Fence, "job_fence")
                 .column_as(by_job(&|candidate| candidate.as_holder(claimer.node).into()), "holder");
-            with.cte(step("due", due.into_query()));
-            with.cte(step("taken", take_locks(db, alike[0], claimer)?));
+            with.cte(part("due", due.into_query()));
+            with.cte(part("taken", take_locks(db, alike[0], claimer)?));
             let jobs = array_from("taken", Expr::col("token").sub(claimer.claim));
             (jobs.clone(), look_up(Column::Id.into_expr(), jobs, array_from("taken", Expr::col("fence"))))
         }
@@ -143,7 +143,7 @@ fn is_oldest_at_its_lock_key(db: &Session) -> Expr {
     unindexed(Column::Id).eq(oldest_at(db, Column::LockKey.into_expr()))
 }
 
-/// Gives each job of the step `due` its lock, if that is free. It writes what [`GateCheck`](crate::domain::gate::check::GateCheck)
+/// Gives each job of the part `due` its lock, if that is free. It writes what [`GateCheck`](crate::domain::gate::check::GateCheck)
 /// would decide.
 fn take_locks(db: &Session, example: &Candidate, claimer: Claimer) -> Result<InsertStatement> {
     let (now, stored_lease) = (db.dialect.now(), millis(example.job_type.lease.stored_length()));

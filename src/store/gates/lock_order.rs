@@ -111,7 +111,7 @@ pub fn oldest_at(db: &Session, lock: Expr) -> Expr {
         .order_by_columns([(waiter(Column::ReadyAt), Order::Asc), (waiter(Column::Id), Order::Asc)])
         .limit(1)
         .take();
-    Expr::SubQuery(None, Box::new(oldest.into()))
+    oldest.into()
 }
 
 /// The best-ranked job that is parked at the overlap lock of `job`, or is in the queue on its way there.

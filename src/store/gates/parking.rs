@@ -62,7 +62,7 @@ impl DispatcherStore {
             .await
     }
 
-    /// For a moment after a node has loaded its types, or one was resumed. The commit that did that has ended the waits
+    /// Called shortly after a node has loaded its types, or one was resumed. The commit that did that has ended the waits
     /// which it could see, but a look at a lock key may have been under way.
     pub async fn end_waits_of_lock_keys(&self) -> Result<()> {
         self.db.write(make_waiting_lock_keys_due).await

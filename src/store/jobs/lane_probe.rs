@@ -4,7 +4,7 @@
 use super::queued::QueuedRow;
 use crate::domain::queue::fair::round_after;
 use crate::store::db::session::{Session, subquery};
-use crate::store::db::{dialect::literal, error::Result, one_statement::step};
+use crate::store::db::{dialect::literal, error::Result, one_statement::part};
 use entity::jobs::{Column, Entity as Jobs};
 use sea_orm::sea_query::{Asterisk, Expr, ExprTrait, Func, JoinType, Query, UnionType, WithClause};
 use sea_orm::{ColumnTrait, Condition, QueryFilter, QueryOrder, QuerySelect, QueryTrait, Select};
@@ -75,6 +75,6 @@ async fn lanes_between(
         .and_where(Expr::col("lane").gt(after))
         .limit(count as u64)
         .take();
-    db.first_column(&WithClause::new().recursive(true).cte(step("lanes", lanes)).to_owned().query(found))
+    db.first_column(&WithClause::new().recursive(true).cte(part("lanes", lanes)).to_owned().query(found))
         .await
 }

@@ -37,7 +37,7 @@ pub struct Scan {
     pub travel: Duration,
 }
 
-/// Changes when a job is inserted, and when a node comes or goes. No wake may tell of either.
+/// Changes when a job is inserted, and when a node comes or goes. Either can happen with no wake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Checksum([Option<i64>; 2]);
 
@@ -88,7 +88,7 @@ async fn overview(db: &Session) -> Result<Overview> {
         .expr_as(db.dialect.now(), "now")
         .expr_as(subquery(next_gate_due(db)), "gate_due")
         .expr_as(subquery(any_paused), "any_paused")
-        .expr_as(Expr::SubQuery(None, Box::new(newest_jobs.into())), "newest_jobs")
+        .expr_as(newest_jobs, "newest_jobs")
         .expr_as(subquery(db.select(nodes::Entity).filter(is_alive(db)).expr(sum_of_ids())), "live_nodes");
     db.fetch_one(&query).await
 }

@@ -10,7 +10,7 @@ use super::start::{StartedRow, start_plain_statement};
 use crate::domain::gate::name::GateName;
 use crate::domain::job::attempt::ClaimedJob;
 use crate::domain::{cluster::Claimer, queue::claim_plan::PlainClaim};
-use crate::store::db::one_statement::{array_of, is_in_time, step, waits_briefly};
+use crate::store::db::one_statement::{array_of, is_in_time, part, waits_briefly};
 use crate::store::db::{dialect::literal, error::Result, session::Session};
 use crate::store::gates::direct::free_locks;
 use entity::{cron_locks::Column as Lock, jobs::Column};
@@ -51,7 +51,7 @@ pub async fn save_and_start(
     let (mut with, mut saved) = (WithClause::new(), Vec::new());
     for (number, update) in completion.direct_updates(db).enumerate() {
         let name = format!("saved_{number}");
-        with.cte(step(&name, update?.filter(waits_briefly()).into_query().returning_col(Column::Id).take()));
+        with.cte(part(&name, update?.filter(waits_briefly()).into_query().returning_col(Column::Id).take()));
         saved.push(Query::select().column(Column::Id).from(name).take());
     }
     let saved = saved.into_iter().reduce(|mut all, next| all.union(UnionType::All, next).take());
@@ -63,7 +63,7 @@ pub async fn save_and_start(
     let mut awaited = Expr::cust("NULL::bigint[]");
     if let Some(saved) = saved.clone().filter(|_| !holders.is_empty()) {
         let returned = Query::returning().columns([Lock::Name, Lock::UnparkAt]);
-        with.cte(step("freed", free_locks(db, &holders, saved).into_query().returning(returned).take()));
+        with.cte(part("freed", free_locks(db, &holders, saved).into_query().returning(returned).take()));
         awaited = positions_of_awaited(db, &holders);
     }
     let count = saved.map_or(literal(0), |saved| Expr::cust_with_expr("cardinality($1)", array_of(saved)));
@@ -72,7 +72,7 @@ pub async fn save_and_start(
     let mut query = Query::select().column(Asterisk).from_subquery(summary, "summary").take();
     let (summary, started) = match wanted {
         Some(wanted) => {
-            with.cte(step(
+            with.cte(part(
                 "started",
                 start_plain_statement(db, wanted, claimer).and_where(is_in_time()).take(),
             ));

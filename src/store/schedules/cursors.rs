@@ -107,8 +107,7 @@ async fn lock_cursors(tx: &Tx, cursors: &[Cursor]) -> Result<LockedCursors> {
         .from_as(tx.table(Cursors), "seen")
         .and_where(Expr::col(("seen", Column::Name)).eq(Column::Name.into_expr()))
         .take();
-    let is_unchanged =
-        Column::HandledUntil.into_expr().eq(Expr::SubQuery(None, Box::new(as_they_see_it.into())));
+    let is_unchanged = Column::HandledUntil.into_expr().eq(as_they_see_it);
     let is_quiet = is_unchanged.and(none_was_ever_paused(tx, types())).and(none_has_open_jobs(tx, types()));
     let query = tx
         .select_via_primary_key(Cursors)
