@@ -75,8 +75,10 @@ async function start(t) {
   };
   const orders = [MARKUP, "late-1", "late-2", "late-3", 603].map((order) => ({ type: "charge", payload: { order } }));
   const [{ id: flow }, { id: marked }, ...others] = await api("jobs", [{ type: "split" }, ...orders]);
+  // These must be far from due on any date, or they would be the timeline's busiest time.
+  const inHalfAYear = `0 8 1 ${((new Date().getMonth() + 6) % 12) + 1} *`;
   for (const key of [MARKUP, ...Array.from({ length: 29 }, (_, n) => `shop-${n + 10}`)]) {
-    await api(`schedules/digest/${encodeURIComponent(key)}`, { schedule: "0 8 1 1 *", payload: MARKUP }, "PUT");
+    await api(`schedules/digest/${encodeURIComponent(key)}`, { schedule: inHalfAYear, payload: MARKUP }, "PUT");
   }
   await api("types/month-end/pause", { reason: MARKUP });
   await waitFor("the jobs", async () => (await api(`flows/${flow}`)).counts.succeeded === 38 && (await api("jobs?state=failed")).length === 7);
