@@ -35,8 +35,10 @@ pub fn strike_node(cluster: &Cluster, host: &Host, mut random: StdRng) -> Proces
                 node.signal(SIGTERM);
                 cluster.configure(host, random.random_range(0..3));
                 let mut draining = std::mem::replace(&mut node, cluster.start(host));
-                let code = draining.exit_code();
-                assert!(code == Some(0) || draining.output().contains("not saved"), "{code:?}");
+                if draining.exit_code() != Some(0) {
+                    // The node's last line may still be in the pipe of its log.
+                    wait_until("the node says why it failed", || draining.output().contains("not saved"));
+                }
                 "SIGTERM and restart on another config"
             }
             3 => {
