@@ -1,12 +1,12 @@
 //! `cronce flow`, and the flows in `cronce check`.
 
 use super::args::FlowArgs;
-use super::jobs::{DETAIL_WIDTH, LABEL_WIDTH};
+use super::jobs::{DETAIL_WIDTH, LABEL_WIDTH, Until, follow};
 use super::output::{Cells, Style, note, or_dash, plain, print, print_json, table};
 use crate::app::{AppError, Result};
 use crate::domain::flow::links::RunsWhen;
 use crate::domain::flow::report::{FlowReport, StepReport, TypeCounts};
-use crate::domain::job::{job_type::JobType, state::State};
+use crate::domain::job::{job_type::JobType, state::Reason, state::State};
 use crate::domain::words::{counted, shortened};
 use crate::domain::{ids::FlowId, uptime::Uptime};
 use crate::ops::{Ops, OpsError};
@@ -17,7 +17,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 
 pub async fn run(ops: &Ops, FlowArgs { id, limit, wait, format }: FlowArgs) -> Result {
     if wait {
-        until_ended(ops, FlowId(id)).await?;
+        until_ended(ops, FlowId(id), limit.into()).await?;
     }
     let flow = ops.flow(FlowId(id), limit.into()).await?;
     if format.json { print_json(&flow) } else { print(description(&flow)) }?;
@@ -28,29 +28,34 @@ pub async fn run(ops: &Ops, FlowArgs { id, limit, wait, format }: FlowArgs) -> R
 }
 
 /// It waits out an outage. Looking takes a fifth of the time at most, however large the flow is.
-async fn until_ended(ops: &Ops, id: FlowId) -> Result {
+async fn until_ended(ops: &Ops, id: FlowId, limit: usize) -> Result {
     // A parent begins its flow only when it ends, and an inserted root when it is admitted.
     if let Err(OpsError::NotFound(_)) = ops.flow(id, 0).await
         && ops.job(id.first_job()).await.is_ok_and(|job| job.flow.is_none())
     {
-        ops.job_when_ended(id.first_job(), std::future::pending()).await?;
+        follow(ops, id.first_job(), Until::Ended, false).await?;
     }
-    let (mut last_problem, mut has_seen_it) = (None, false);
+    let (mut last_note, mut has_seen_it) = (None, false);
     loop {
         let began = Uptime::now();
-        match ops.flow(id, 0).await {
+        let why = match ops.flow(id, limit).await {
             Ok(flow) if flow.state.is_final() => return Ok(()),
-            Ok(_) => has_seen_it = true,
-            Err(OpsError::Store(error)) if has_seen_it => {
-                let problem = error.to_string();
-                if last_problem.replace(problem.clone()).is_none_or(|last| last != problem) {
-                    note("waiting", &problem);
-                }
+            Ok(flow) => {
+                has_seen_it = true;
+                flow.steps.into_iter().find(needs_an_operator).and_then(|step| step.detail)
             }
+            Err(OpsError::Store(error)) if has_seen_it => Some(error.to_string()),
             Err(error) => return Err(error.into()),
-        }
+        };
+        why.iter().filter(|_| why != last_note).for_each(|why| note("waiting", why));
+        last_note = why;
         tokio::time::sleep((4 * began.elapsed()).max(SHORTEST_PAUSE)).await;
     }
+}
+
+/// Other waits end by themselves, and a large flow has too many of them to tell.
+fn needs_an_operator(step: &StepReport) -> bool {
+    matches!(step.reason, Some(Reason::NoNode | Reason::Paused))
 }
 
 fn description(flow: &FlowReport) -> String {

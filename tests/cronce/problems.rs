@@ -106,6 +106,9 @@ fn a_type_whose_attempts_all_fail_is_retrying_at_once(stores: Stores) {
     world.write("mended", "");
     world.ended(&world.enqueue("it", json!(1)));
     assert_eq!(kinds(&world), [""; 0]);
+    std::fs::remove_file(world.path("mended")).unwrap();
+    world.enqueue_all("it", (0..10).map(|n| json!(n)));
+    world.wait_for_problem("retrying", &["10 failed attempts since its last success"]);
 }
 
 fn a_per_host_type_is_judged_on_each_host(stores: Stores) {

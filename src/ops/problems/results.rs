@@ -93,10 +93,11 @@ fn retrying(survey: &Survey, share: &Share, last_success: Option<Time>) -> Optio
         return None;
     }
     let detail = format!(
-        "{}{} is retrying after {}; the last, of job {}{}, {}: {}",
+        "{}{} is retrying after {}{}; the last, of job {}{}, {}: {}",
         share.job_type,
         on_host(share.host),
         counted(in_a_row.len(), "failed attempt"),
+        if last_success.is_some() { " since its last success" } else { "" },
         latest.job_id,
         on_host(latest.node.as_deref()),
         latest.finished_at.relative_to(survey.now),

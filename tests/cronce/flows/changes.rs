@@ -36,14 +36,20 @@ fn one_retry_brings_back_a_join_and_more_children_than_one_batch() {
 }
 
 #[test]
-fn a_wait_for_a_flow_begins_with_a_wait_for_its_parent() {
+fn a_wait_for_a_flow_begins_with_a_wait_for_its_parent_and_says_what_holds_it_up() {
     let world = World::new(
         r#"jobs.split.command = '''echo '{"enqueue": {"type": "part"}}' > "$CRONCE_REPLY"'''
            jobs.part.command = 'true'"#,
     );
-    world.json(&["enqueue", "split", "--delay", "1s"]);
+    world.enqueue("split", json!(null));
+    world.json(&["pause", "part"]);
     let mut waiting = world.spawn(&mut world.command(&["flow", "1", "--wait"]));
+    wait_until("it misses a node", || waiting.output().contains("no live node runs split"));
     let _node = world.start(&[]);
+    wait_until("it names the pause", || waiting.output().contains("part is paused"));
+    world.json(&["resume", "part"]);
     assert_eq!(waiting.exit_code(), Some(0));
-    assert!(waiting.output().starts_with("Flow 1: succeeded, 100% of 2 jobs ended"), "{}", waiting.output());
+    let output = waiting.output();
+    assert!(output.contains("Flow 1: succeeded, 100% of 2 jobs ended"), "{output}");
+    assert_eq!(output.matches("part is paused").count(), 1, "{output}");
 }
