@@ -2,7 +2,7 @@
 
 use super::args::FlowArgs;
 use super::jobs::{DETAIL_WIDTH, LABEL_WIDTH, Until, follow};
-use super::output::{Cells, Style, note, or_dash, plain, print, print_json, table};
+use super::output::{Cells, Style, WaitNotes, or_dash, plain, print, print_json, table};
 use crate::app::{AppError, Result};
 use crate::domain::flow::links::RunsWhen;
 use crate::domain::flow::report::{FlowReport, StepReport, TypeCounts};
@@ -35,7 +35,7 @@ async fn until_ended(ops: &Ops, id: FlowId, limit: usize) -> Result {
     {
         follow(ops, id.first_job(), Until::Ended, false).await?;
     }
-    let (mut last_note, mut has_seen_it) = (None, false);
+    let (mut notes, mut has_seen_it) = (WaitNotes::default(), false);
     loop {
         let began = Uptime::now();
         let why = match ops.flow(id, limit).await {
@@ -47,13 +47,12 @@ async fn until_ended(ops: &Ops, id: FlowId, limit: usize) -> Result {
             Err(OpsError::Store(error)) if has_seen_it => Some(error.to_string()),
             Err(error) => return Err(error.into()),
         };
-        why.iter().filter(|_| why != last_note).for_each(|why| note("waiting", why));
-        last_note = why;
+        notes.tell(why);
         tokio::time::sleep((4 * began.elapsed()).max(SHORTEST_PAUSE)).await;
     }
 }
 
-/// Other waits end by themselves, and a large flow has too many of them to tell.
+/// A job that waits for any other reason starts by itself, and a large flow has too many of those to mention.
 fn needs_an_operator(step: &StepReport) -> bool {
     matches!(step.reason, Some(Reason::NoNode | Reason::Paused))
 }

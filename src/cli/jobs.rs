@@ -1,7 +1,7 @@
 //! `cronce jobs`.
 
 use super::args::{ChangeArgs, JobsCommand};
-use super::output::{Progress, Style, note, or_dash, plain, print, print_json, table, try_print};
+use super::output::{Progress, Style, WaitNotes, note, or_dash, plain, print, print_json, table, try_print};
 use crate::app::{AppError, Result};
 use crate::domain::ids::JobId;
 use crate::domain::job::filter::Found;
@@ -68,7 +68,7 @@ pub enum Until {
 /// Reads a job again and again, and may print its output as that grows.
 pub async fn follow(ops: &Ops, id: JobId, until: Until, prints: bool) -> Result<Job> {
     let mut until_end = until != Until::Now;
-    let (mut position, mut last_note, mut pause) = ((1, 0), None, Duration::from_millis(10));
+    let (mut position, mut notes, mut pause) = ((1, 0), WaitNotes::default(), Duration::from_millis(10));
     loop {
         let job = match ops.job(id).await {
             Err(OpsError::Store(error)) if until_end => Err(error.to_string()),
@@ -92,8 +92,7 @@ pub async fn follow(ops: &Ops, id: JobId, until: Until, prints: bool) -> Result<
             Ok(job) => job.reason.and(job.detail),
             Err(problem) => Some(problem),
         };
-        why.iter().filter(|_| why != last_note).for_each(|why| note("waiting", why));
-        last_note = why;
+        notes.tell(why);
         pause = (pause * 2).min(Duration::from_millis(250));
         tokio::time::sleep(pause).await;
     }

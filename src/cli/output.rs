@@ -32,6 +32,21 @@ pub fn note(label: &str, message: &str) {
     let _ = writeln!(io::stderr(), "{label}: {}", safe_lines(message));
 }
 
+/// Tells on stderr why a command is waiting, each time that the reason changes.
+#[derive(Default)]
+pub struct WaitNotes {
+    last: Option<String>,
+}
+
+impl WaitNotes {
+    pub fn tell(&mut self, why: Option<String>) {
+        if let Some(new) = why.as_ref().filter(|_| why != self.last) {
+            note("waiting", new);
+        }
+        self.last = why;
+    }
+}
+
 /// Reads a file, or stdin for `-`, up to `limit` bytes and one more.
 pub fn read_input(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();

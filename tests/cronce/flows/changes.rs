@@ -50,6 +50,7 @@ fn a_wait_for_a_flow_begins_with_a_wait_for_its_parent_and_says_what_holds_it_up
     world.json(&["resume", "part"]);
     assert_eq!(waiting.exit_code(), Some(0));
     let output = waiting.output();
-    assert!(output.contains("Flow 1: succeeded, 100% of 2 jobs ended"), "{output}");
+    let after_the_notes = output.lines().find(|line| !line.starts_with("waiting: ")).unwrap();
+    assert!(after_the_notes.starts_with("Flow 1: succeeded, 100% of 2 jobs ended"), "{output}");
     assert_eq!(output.matches("part is paused").count(), 1, "{output}");
 }
