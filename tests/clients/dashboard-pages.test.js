@@ -75,7 +75,7 @@ async function start(t) {
   };
   const orders = [MARKUP, "late-1", "late-2", "late-3", 603].map((order) => ({ type: "charge", payload: { order } }));
   const [{ id: flow }, { id: marked }, ...others] = await api("jobs", [{ type: "split" }, ...orders]);
-  // These must be far from due on any date, or they would be the timeline's busiest time.
+  // The run-time schedules must be far from due on any date, or they would be the timeline's busiest time.
   const inHalfAYear = `0 8 1 ${((new Date().getMonth() + 6) % 12) + 1} *`;
   for (const key of [MARKUP, ...Array.from({ length: 29 }, (_, n) => `shop-${n + 10}`)]) {
     await api(`schedules/digest/${encodeURIComponent(key)}`, { schedule: inHalfAYear, payload: MARKUP }, "PUT");
